@@ -8,7 +8,7 @@ from onceward_schemas.result import Reason
 from onceward_services.book.alerts import plan_alerts
 from onceward_services.book.closing import plan_closing
 from onceward_services.book.lot import Lot
-from onceward_services.book.order import State
+from onceward_services.book.order import Order, State
 from onceward_services.book.protection import plan_protection
 from onceward_services.book.sight import Plan, Sight, ms
 from onceward_services.book.spot import plan_spot
@@ -54,10 +54,20 @@ def _plan_readings(steps: Plan, lot: Lot) -> None:
         ):
             detail = "The venue has not said what became of it. It will not be sent again; it is being looked up."
             steps.events.append(Unknown(client_id=order.id, reason=Reason.TIMEOUT, detail=detail))
+        if order is lot.entry and order.state is State.UNKNOWN:
+            _stand_in_for_the_reconciler(steps, order)
         # Some venues acknowledge a market order first, and fill it a moment later.
         pending = order.state is State.ACKED or (order.state is State.OPEN and order.intent.price is None)
         if recent and (order.unpriced or (pending and not order.cancels)):
             steps.keep_reading(order)
+
+
+def _stand_in_for_the_reconciler(steps: Plan, entry: Order) -> None:
+    """The entry may be a position with no stop, which cannot wait for another reconciler."""
+    if steps.sight.reconciled:
+        steps.due(steps.sight.now + UNANSWERED_MS)
+    else:
+        steps.keep_reading(entry)
 
 
 def _plan_outage_report(steps: Plan, book: Book) -> None:

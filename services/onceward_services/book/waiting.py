@@ -120,10 +120,11 @@ def _cut(steps: Plan, book: Book, ticket: Ticket) -> list[Event]:
     lots = [lot for lot in lots_before(book, ticket.routed, ticket.signal.side) if not (lot.ending or lot.is_dust)]
     if any(lot.awaits_word_on(lot.entry) for lot in lots):
         raise Wait(Reason.UNKNOWN_ORDER, "An entry is still unknown.")
-    # A target may have filled unseen, and a share of the old size would be too much.
-    seen = [steps.read_back(o, ticket.received_at) for lot in lots for o in lot.legs(Leg.TARGET) if not o.settled]
+    # A stop or a target may have filled unseen, and a share of the old size would be too much.
+    exits = [order for lot in lots for order in lot.exits.values() if order.leg is not Leg.CLOSE and not order.settled]
+    seen = [steps.read_back(order, ticket.received_at) for order in exits]
     if not all(seen) and not steps.due(ticket.received_at + ms(steps.sight.policy.max_signal_age_s)):
-        raise Wait(Reason.VENUE_UNREACHABLE, "The targets of the position could not be read.")
+        raise Wait(Reason.VENUE_UNREACHABLE, "The stops and targets of the position could not be read.")
     free = {
         lot.id: lot.market.round_down(lot.open) - sum(max(ZERO, lot.left_of(cut)) for cut in lot.cuts) for lot in lots
     }

@@ -25,6 +25,8 @@ OUTAGE_AFTER = 3
 FIRST_READ_S = 2.0
 """A read's first try gives up early: a second one is more likely to be answered than one that is this late."""
 READ_AGAIN_S = 0.2
+SHORT_BAN_MS = 2_500
+"""A read waits this out. Were it to fail, every account on the address would resync, just after being told to slow."""
 
 
 class Line:
@@ -134,7 +136,7 @@ class _Caller:
 
     async def _try(self, request: Callable[[], Request], parse: Callable[[Reply], T], timeout_s: float) -> T:
         line, kind, ready = self.line, self.line.endpoint.kind, request()
-        while not line.affords(self.priority, ready.weight) and line.now() >= line.banned_until:
+        while self._must_wait(ready):
             await asyncio.sleep(READ_AGAIN_S * line.endpoint.random.uniform(0.5, 1.5))
             ready = request()
         asked_at = line.now()
@@ -151,6 +153,13 @@ class _Caller:
             await self._mend_clock(reply)
         line.failed(asked_at, detail)
         raise ReadFailed(detail)
+
+    def _must_wait(self, request: Request) -> bool:
+        line = self.line
+        if (banned_ms := line.banned_until - line.now()) > 0:
+            return banned_ms <= SHORT_BAN_MS
+        # The limits come with the markets. Judged by the usual ones, a busy address with higher limits could never ask.
+        return line.endpoint.markets is not None and not line.affords(self.priority, request.weight)
 
     async def write(self, request: Request, client_id: str, judge: Callable[[Reply], Outcome]) -> Outcome:
         line, sent_at = self.line, self.line.now()

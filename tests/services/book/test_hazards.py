@@ -156,6 +156,18 @@ def test_a_partial_close_is_sized_after_a_target_that_filled_unseen(table):
     assert [close.quantity for close in table.sent(Leg.CLOSE)] == [Decimal("0.5")]
 
 
+def test_a_partial_close_is_sized_after_a_stop_that_fired_unseen(table):
+    table.open(stop_loss="90")
+    table.open(stop_loss="97")
+    wait(table, 1)
+    table.send(action="close", percent=50)
+    stop = table.sent(Leg.STOP)[1]
+    report = Report(client_id=stop.client_id, venue_id="9", state="filled", filled=1, average_price=97)
+    table.record(Found(report=report, asked_at=table.now))
+    table.confirm()
+    assert [close.quantity for close in table.sent(Leg.CLOSE)] == [Decimal("0.5")]
+
+
 def test_a_move_is_done_only_when_every_lots_stop_has_moved(table):
     table.open(stop_loss="97")
     table.open(stop_loss="90")

@@ -1,0 +1,120 @@
+"""Single scenes on virtual time, which random seeds are too coarse to judge."""
+
+import asyncio
+import logging
+from decimal import Decimal
+
+import pytest
+
+from onceward_infra.log import Outgoing, Topic
+from onceward_schemas.event import JournalRecord
+from onceward_schemas.message import to_json
+from onceward_services.book.sight import Priority
+from onceward_services.paper.faults import Ban, Rule
+from onceward_services.paper.limits import Limits
+from tests.simulation.kafka import values
+from tests.simulation.world import POLICY, Simulation
+
+
+def stage(sim, play):
+    task = sim.world.start(play())
+    sim.scheduler.run(task.done)
+    logging.disable()  # Spans that are closed out of their context complain.
+    sim.scheduler.unwind()
+    logging.disable(logging.NOTSET)
+    assert not (sim.crashes or sim.scheduler.errors)
+    return task.result()
+
+
+async def start(sim):
+    sim.start("placement")
+    sim.start("reconciler")
+    await asyncio.sleep(3)
+
+
+def send(sim, signal_id="s1", **changes):
+    signal = {"id": signal_id, "created_at": sim.scheduler.wall_ms(), "account": "a", "symbol": "SOLUSDT"}
+    signal |= {"side": "long", "amount": "1", "stop_loss": "95"} | changes
+    sim.cluster.write(Topic.SIGNALS, 0, [Outgoing(to_json(signal))])
+
+
+def events(sim, kind):
+    records = (JournalRecord.decode(record.value) for record in values(sim.cluster, Topic.EVENTS))
+    return [event for record in records for event in record.events if event.kind == kind]
+
+
+def assert_protected_in_time(sim):
+    [span] = sim.venue.account_ledger("a").bare_spans()
+    assert (span.ongoing, span.seconds < POLICY.protect_within_s) == (False, True)
+
+
+def test_a_new_instance_works_at_once_on_an_address_whose_limit_was_raised():
+    """The venue's count is then far above the usual limit, which is all that the instance knows at first."""
+    sim = Simulation(1, "binanceusdm")
+
+    async def play():
+        sim.venue.limits = Limits.lifted()
+        sim.venue.faults.add(Rule(operation="entry", reply="drop"))
+        await start(sim)
+        await asyncio.sleep(61 - sim.scheduler.wall_ms() % 60_000 / 1000)
+        [placement] = sim.running("placement")
+        for _ in range(500):  # Five weight each.
+            placement.process.start(placement.instance.venues.lines["a"].at(Priority.PROTECT).equity(None))
+        await asyncio.sleep(1)
+        sim.terminate(sim.running("reconciler")[0])
+        await asyncio.sleep(5)
+        send(sim)
+        await asyncio.sleep(8)
+
+    stage(sim, play)
+    assert_protected_in_time(sim)
+
+
+def test_a_short_ban_is_waited_out_and_is_no_outage():
+    sim = Simulation(1, "binanceusdm")
+
+    async def play():
+        await start(sim)
+        for number in range(4):
+            send(sim, f"s{number}", price="90", stop_loss="85", allow_repeat=True)
+        await asyncio.sleep(3)
+        for _ in range(5):
+            sim.venue.faults.add(Ban(status=429, seconds=1))
+            await asyncio.sleep(4.5)
+
+    stage(sim, play)
+    assert any(request.status == 429 for request in sim.venue.account_ledger("a").requests)
+    assert events(sim, "interrupted") == []
+
+
+def test_placement_finds_a_lost_fill_itself_when_the_reconciler_has_died():
+    sim = Simulation(1, "binanceusdm")
+
+    async def play():
+        await start(sim)
+        sim.venue.faults.add(Rule(operation="entry", reply="never"))
+        sim.running("reconciler")[0].process.dead = True
+        send(sim)
+        await asyncio.sleep(10)
+
+    stage(sim, play)
+    assert_protected_in_time(sim)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_slow_replies_never_cost_a_forex_trade_its_stop(seed):
+    """A trade has one stop. Slow replies can show the one that was replaced as still standing."""
+    sim = Simulation(seed, "oanda")
+
+    async def play():
+        await start(sim)
+        sim.venue.faults.add(Rule(times=None, probability=0.4, delay_s=sim.random.uniform(0, 1.9)))
+        send(sim, symbol="EURUSD", amount="10", stop_loss="1.045", take_profit="1.21")
+        await asyncio.sleep(sim.random.uniform(4, 9))
+        send(sim, "s2", symbol="EURUSD", action="move_stop", amount=None, stop_loss="1.078")
+        await asyncio.sleep(sim.random.uniform(4, 9))
+
+    stage(sim, play)
+    ledger = sim.venue.account_ledger("a")
+    assert (len(ledger.entries()), ledger.bare_spans()) == (1, [])
+    assert [stop.trigger_price for stop in ledger.open_stops()] == [Decimal("1.078")]
