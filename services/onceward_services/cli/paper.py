@@ -34,7 +34,8 @@ def command(
     if not is_free(port):
         raise Refusal(f"Port {port} is in use or not allowed. Is the paper venue running? If not, pass another --port.")
     try:
-        serve(partial(_serve, port, data_dir, moving))
+        # uvloop accepts one connection per turn of its loop. Under load, new ones would wait for many seconds.
+        serve(partial(_serve, port, data_dir, moving), asyncio.run)
     except StoreError as error:
         raise Refusal(f"The paper venue cannot start: {error}.") from None
 

@@ -3,13 +3,14 @@
 import asyncio
 import signal
 from collections.abc import Awaitable, Callable
+from typing import Any
 
 import uvloop
 
 from onceward_services.cli.terminal import STOP_SIGNALS, end_at_next_signal
 
 
-def serve(service: Callable[[asyncio.Event], Awaitable[None]]) -> None:
+def serve(service: Callable[[asyncio.Event], Awaitable[None]], run: Callable[[Any], None] = uvloop.run) -> None:
     """The event is set on SIGTERM or SIGINT. A second signal ends the process at once."""
 
     async def until_stopped() -> None:
@@ -25,4 +26,4 @@ def serve(service: Callable[[asyncio.Event], Awaitable[None]]) -> None:
             signal.signal(number, on_signal)
         await service(stop)
 
-    uvloop.run(until_stopped())
+    run(until_stopped())
