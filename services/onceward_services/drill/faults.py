@@ -13,6 +13,8 @@ from onceward_services.paper.faults import Ban, Canned, Lag, Rule, Skew
 
 SPELL_EVERY_S = 7
 SPELL_S = 5
+LONGEST_LAG = 0.25
+"""Of `absent_after_s`."""
 
 _ON_ANY_REQUEST = {
     "lost request": Rule(executes=False, reply="never"),
@@ -64,7 +66,7 @@ def spells(plan: Plan, policy: Policy) -> Iterator[Spell]:
     for at_s, kind in zip(starts, cycle(("lag", "key ban", "skew", last))):
         match kind:
             case "lag":
-                yield Spell(at_s, Lag(name=kind, seconds=random.uniform(0.05, 0.25) * policy.absent_after_s))
+                yield Spell(at_s, Lag(name=kind, seconds=random.uniform(0.05, LONGEST_LAG) * policy.absent_after_s))
             case "skew":
                 yield Spell(at_s, Skew(name=kind, ahead_s=random.uniform(-0.125, 0.125) * policy.absent_after_s))
             case "key ban":

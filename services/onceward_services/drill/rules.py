@@ -10,6 +10,7 @@ from onceward_schemas.result import Reason, Result, Status
 from onceward_schemas.signal import Action, Side, Signal
 from onceward_services.drill.bare import TRAVEL_S, bare_times
 from onceward_services.drill.evidence import Case, Story
+from onceward_services.drill.faults import LONGEST_LAG
 from onceward_services.drill.load import MARKETS
 from onceward_services.paper.records import Order
 
@@ -146,15 +147,16 @@ def _was_refused(case: Case, entry: Order) -> bool:
 
 
 def _most_held(case: Case, close: Story) -> Decimal:
-    """The position when the close was sent, and what entries added to it until the close's result."""
+    """The position when the close was sent, or as a lagging read showed it, and what entries added until its result."""
     signal, held, added = close.signal, Decimal(0), Decimal(0)
     assert signal.side and close.last
     until_ms = (close.last.at.timestamp() + case.policy.absent_after_s) * 1000  # a result's clock may be skewed
+    seen_ms = close.appended_ms - LONGEST_LAG * case.policy.absent_after_s * 1000
     entries = {order.id for order in case.ledger.entries() if order.direction == signal.side.sign}
     for fill in case.ledger.fills:
         if fill.symbol == signal.symbol and fill.position.position_side in ("both", signal.side):
             if fill.time_ms < close.appended_ms:
-                held = max(Decimal(0), fill.position.quantity * signal.side.sign)
+                held = max(held * (fill.time_ms >= seen_ms), fill.position.quantity * signal.side.sign, Decimal(0))
             elif fill.order_id in entries and fill.time_ms <= until_ms:
                 added += fill.quantity
     return held + added
