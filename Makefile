@@ -9,13 +9,16 @@ LOCKED := --require-hashes -r requirements.lock
 # Without cached bytecode, every process would spend seconds compiling ccxt.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint lint-deploy lock install
+.PHONY: demo test bench lint lint-deploy lock install
 
 demo: $(INSTALLED)
 	@$(BIN)/onceward demo $(ARGS)
 
 test: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
+
+bench: $(INSTALLED)
+	@$(BIN)/python -m tests.bench.speed $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check

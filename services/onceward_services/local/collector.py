@@ -32,12 +32,14 @@ class Collector:
 
     def __init__(self) -> None:
         self._spans: deque[Span] = deque(maxlen=MAX_SPANS)
-        spans = self._spans
+        self.keeps = True
+        """Otherwise it takes spans and drops them unread, which leaves the processor to what is being measured."""
+        collector = self
 
         class Receiver(BaseHTTPRequestHandler):
             def do_POST(self) -> None:
                 body = self.rfile.read(int(self.headers["Content-Length"]))
-                spans.extend(_spans_in(body) if self.path == "/v1/traces" else ())
+                collector._spans.extend(_spans_in(body) if collector.keeps and self.path == "/v1/traces" else ())
                 self.send_response(200)
                 self.send_header("Content-Length", "0")
                 self.end_headers()
