@@ -16,10 +16,11 @@ from onceward_infra.settings import Settings
 from onceward_schemas.order import Keyed, Order, Routed
 from onceward_schemas.parsing import Invalid
 from onceward_schemas.result import DeadLetter, Reason, Status
-from onceward_streams.dedup import decide
+from onceward_streams.dedup import decide, decide_at_once
 from onceward_streams.intake import Arrival, dead_letter, route
 from onceward_streams.output import Output
 from onceward_streams.overrides import App
+from onceward_streams.shortcut import Shortcut
 from onceward_streams.table import ClaimTable
 
 MAX_UNACKED = 1000
@@ -42,6 +43,7 @@ class Pipeline:
         self._settings = settings
         self._producer = producer
         self._claims = ClaimTable(_new_table(self.app, settings))
+        self._shortcut = Shortcut(self.app, settings)
         self._add_agent("intake", Topic.SIGNALS, self._intake)
         self._add_agent("dedup", Topic.KEYED, self._dedup)
 
@@ -55,11 +57,14 @@ class Pipeline:
 
     def _intake(self, arrival: Arrival) -> list[Output]:
         try:
-            return route(self._settings, arrival, tracing.trace_id_of(tracing.traceparent()))
+            outputs = route(self._settings, arrival, tracing.trace_id_of(tracing.traceparent()))
         except Exception as error:
             # `route` is pure, so this record would fail again after every restart, and hold up all behind it.
             detail = f"The record could not be read ({type(error).__name__})."
             return [dead_letter(arrival, Invalid(Reason.BAD_VALUE, detail))]
+        if self._shortcut.is_open(arrival.partition):
+            return decide_at_once(self._settings, self._claims.of, arrival.partition, outputs)
+        return outputs
 
     def _dedup(self, arrival: Arrival) -> list[Output]:
         try:
@@ -77,7 +82,9 @@ class Pipeline:
                     tasks.create_task(_ack_in_order(unacked))
                     async for event in stream.noack().events():
                         self.app.check_next(event.message)
-                        await unacked.put(Sent(event, await self._process(source, step, event.message)))
+                        deliveries = await self._process(source, step, event.message)
+                        self.app.note_handled(event.message)
+                        await unacked.put(Sent(event, deliveries))
             except ExceptionGroup as errors:
                 self.failure = errors.exceptions[0]
                 await asyncio.Future()  # Faust would restart an agent that ended, and carry on past this record.
@@ -95,7 +102,14 @@ class Pipeline:
             outputs = step(arrival)
             _describe(span, outputs)
             headers = trace_headers(tracing.traceparent())
-            return [await self._send(output, headers) for output in outputs]
+            if source is Topic.KEYED:
+                return [await self._send(output, headers) for output in outputs]
+            deliveries = []
+            for output in outputs:
+                await self._shortcut.keep_order(arrival.partition, output)
+                deliveries.append(await self._send(output, headers))
+                self._shortcut.note(arrival.partition, output, deliveries[-1])
+            return deliveries
 
     async def _send(self, output: Output, headers: list[tuple[str, bytes]]) -> asyncio.Future[Any]:
         """Through our own producer: Faust's logs a failed delivery, and commits the offset all the same."""

@@ -1,10 +1,10 @@
 """Dedup's decision for one record of `keyed`. The rule itself is `onceward_schemas.window`."""
 
-from collections.abc import MutableMapping
+from collections.abc import Callable, MutableMapping
 
 from onceward_infra.log import Topic
 from onceward_infra.settings import Settings
-from onceward_schemas.order import Order, Release, Routed
+from onceward_schemas.order import Keyed, Order, Release, Routed
 from onceward_schemas.window import Claims, judge, release
 from onceward_streams.output import Output
 
@@ -19,3 +19,18 @@ def decide(settings: Settings, claims_by_key: MutableMapping[str, Claims], item:
     policy = account.policy if account else settings.policy
     order = Order(routed=item, duplicate_of=judge(claims_by_key, item, round(policy.dedup_window_s * 1000)))
     return [Output(Topic.ORDERS, settings.partition_of(item.account), item.account, order)]
+
+
+def decide_at_once(
+    settings: Settings, claims_of: Callable[[str], MutableMapping[str, Claims]], partition: int, routed: list[Output]
+) -> list[Output]:
+    """Turns intake's outputs into dedup's, if the signal is for one account and came on that account's partition.
+
+    A duplicate still goes through `keyed`, where the release of the claim that it met may be ahead of it.
+    """
+    match routed:
+        case [Output(message=Keyed(item=item)) as output] if output.partition == partition:
+            match decided := decide(settings, claims_of(item.account), item):
+                case [Output(message=Order(duplicate_of=None))]:
+                    return decided
+    return routed

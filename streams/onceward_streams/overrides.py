@@ -17,6 +17,7 @@ from contextlib import suppress
 from typing import Any
 
 import faust
+import uvloop
 from aiokafka import AIOKafkaConsumer, TopicPartition
 from faust.tables import TableManager
 from faust.transport.drivers import aiokafka as driver
@@ -100,11 +101,14 @@ class _Consumer(driver.Consumer):  # type: ignore[misc]
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self.must_rewind = True
         self.fetched: defaultdict[Any, deque[int]] = defaultdict(deque)
+        self.handled_to: dict[Any, int] = {}
         self.progress_at = time.monotonic()
         super().__init__(*args, **kwargs)
 
     def _new_consumer_thread(self) -> _ConsumerThread:
-        return _ConsumerThread(self, loop=self.loop, beacon=self.beacon)
+        thread = _ConsumerThread(self, loop=self.loop, thread_loop=uvloop.new_event_loop(), beacon=self.beacon)
+        thread._close_thread_loop_on_stop = True
+        return thread
 
     def stop_flow(self) -> None:
         self.must_rewind = True
@@ -140,11 +144,13 @@ class _Consumer(driver.Consumer):  # type: ignore[misc]
     async def _rewind(self) -> None:
         self.must_rewind = False
         self.fetched.clear()
+        self.handled_to.clear()
         committed = await self._thread.call_thread(self._thread.rewind)
         self.must_rewind = self.must_rewind or not committed
         for tp, offset in committed.items():
             self._read_offset[tp] = None
             self._committed_offset[tp] = offset
+            self.handled_to[tp] = offset or 0
 
     def _new_offset(self, tp: Any) -> int | None:
         """Faust's own waits for ever for offsets that a transaction's marker or an aborted record has taken."""
@@ -205,6 +211,20 @@ class App(faust.App):  # type: ignore[misc]
                 f"{message.topic} partition {message.partition}: offset {message.offset} is out of turn"
             )
         self.consumer.progress_at = time.monotonic()
+
+    def note_handled(self, message: Any) -> None:
+        """An agent calls this once a record's outputs are with the producer."""
+        place, handled_to = TopicPartition(message.topic, message.partition), self.consumer.handled_to
+        if place in handled_to:
+            handled_to[place] = message.offset + 1
+
+    def has_handled(self, topic: str, partition: int, up_to: int) -> bool:
+        """Every record of the partition before this offset, and before its end at the last fetch."""
+        place = TopicPartition(topic, partition)
+        if not self.is_flowing or (handled_to := self.consumer.handled_to.get(place)) is None:
+            return False
+        end = self.consumer.highwater(place)
+        return end is not None and bool(handled_to >= max(end, up_to))
 
     @property
     def is_flowing(self) -> bool:

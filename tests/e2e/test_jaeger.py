@@ -13,7 +13,7 @@ from tests.e2e.scenario import Trader
 
 BINARY = os.environ.get("ONCEWARD_JAEGER")
 STORY = [
-    *("process signals", "process keyed", "process orders", "entry unanswered", "result unknown"),
+    *("process signals", "process orders", "entry unanswered", "result unknown"),
     *("interrupted by owner_changed", "process corrections", "place stop", "result protected"),
 ]
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from onceward_infra.log import Outgoing, Topic
 from onceward_schemas.order import Keyed
-from onceward_streams.dedup import decide
+from onceward_streams.dedup import decide, decide_at_once
 from onceward_streams.intake import Arrival, route
 
 SIGNAL_PARTITIONS = 2
@@ -31,6 +31,9 @@ class Streams:
         for record in records:
             if place[0] is Topic.SIGNALS:
                 outputs = route(self.settings, Arrival(record.value, place[1], record.offset, record.timestamp))
+                keyed = Topic.KEYED, place[1]
+                if keyed in self.places and self.positions[keyed] == len(self.cluster.topics[keyed]):
+                    outputs = decide_at_once(self.settings, self.table.__getitem__, place[1], outputs)
             else:
                 item = Keyed.decode(record.value).item
                 outputs = decide(self.settings, self.table[item.account], item)

@@ -135,3 +135,6 @@ class Rig:
 
     def committed(self, name, partition):
         return self._reader.committed([TopicPartition(self.topic(name), partition)], timeout=60)[0].offset
+
+    def end(self, name, partition):
+        return self._reader.get_watermark_offsets(TopicPartition(self.topic(name), partition), timeout=60)[1]

@@ -1,8 +1,9 @@
 import json
+from collections import defaultdict
 
 from onceward_infra.settings import Account, Policy, Settings
 from onceward_schemas.order import Release
-from onceward_streams.dedup import decide
+from onceward_streams.dedup import decide, decide_at_once
 from onceward_streams.intake import Arrival, route
 
 SETTINGS = Settings(
@@ -75,3 +76,15 @@ def test_the_window_is_the_accounts_own_or_else_the_default():
 
 def test_a_release_is_not_forwarded():
     assert decide(SETTINGS, {}, Release(account="main", symbol_key="BTCUSDT", side="long", signal_id="s0")) == []
+
+
+def test_only_an_accepted_signal_on_its_own_partition_is_decided_at_once():
+    table, partition = defaultdict(dict), SETTINGS.partition_of("main")
+
+    def topics(partition, outputs):
+        return {output.topic for output in decide_at_once(SETTINGS, table.__getitem__, partition, outputs)}
+
+    assert topics(partition + 1, routes(0, account="main")) == {"keyed"}
+    assert topics(partition, routes(1, group="followers")) == {"keyed"}
+    assert topics(partition, routes(2, account="main")) == {"orders"}
+    assert topics(partition, routes(3, account="main")) == {"keyed"}  # A release may be on its way.

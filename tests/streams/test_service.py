@@ -10,7 +10,7 @@ from onceward_infra.broker import Broker
 from onceward_infra.kafka.clients import connection
 from onceward_infra.ports import free_port
 from onceward_schemas.order import Keyed, Release
-from tests.streams.rig import ACCOUNTS, Rig, signal, wait_for
+from tests.streams.rig import ACCOUNTS, PARTITIONS, Rig, signal, wait_for
 
 TRACE = "4bf92f3577b34da6a3ce929d0e0e4736"
 
@@ -117,6 +117,26 @@ def test_a_repeat_is_a_duplicate_until_the_first_is_released(rig):
     rig.publish(release.encode(), topic="keyed", partition=rig.settings.partition_of("main"))
     rig.publish(signal("resend", symbol="btcusdt"))
     assert "duplicate_of" not in rig.order("resend")
+
+
+def test_a_signal_on_its_accounts_partition_skips_keyed_but_overtakes_nothing(broker, tmp_path):
+    with Rig(broker, tmp_path) as rig:
+        partition = rig.settings.partition_of("main")
+        rig.publish(signal("elsewhere"), partition=(partition + 1) % PARTITIONS)
+        rig.start().ready()
+        rig.order("elsewhere")
+        rig.publish(signal("alone"), partition=partition)
+        rig.order("alone")
+        assert rig.end("keyed", partition) == 1
+
+        mixed = {f"m{n}": {"account": None, "group": "all"} if n % 3 == 1 else {} for n in range(60)}
+        rig.publish(*(signal(id, **whom) for id, whom in mixed.items()), partition=partition)
+
+        def mains():
+            return [order["routed"]["signal"]["id"] for order in rig.records("orders") if order["_key"] == b"main"][2:]
+
+        wait_for(lambda: len(mains()) == len(mixed), "every order")
+        assert mains() == [*mixed]
 
 
 def test_a_clean_stop_repeats_nothing_and_the_next_process_knows_the_window(broker, tmp_path):
