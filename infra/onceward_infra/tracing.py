@@ -3,6 +3,7 @@
 import re
 import time
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from types import TracebackType
 from typing import Any
 from urllib.parse import urlsplit
@@ -91,7 +92,8 @@ def messaging(operation: str, topic: str, partition: int | None = None, offset: 
     return attributes
 
 
-def http_request(method: str, url: str) -> dict[str, Any]:
+@lru_cache(256)
+def http_request(method: str, url: str) -> Mapping[str, Any]:
     """The semantic conventions' attributes for a request that we send. `url` must have no query."""
     parts = urlsplit(url)
     return {
@@ -103,6 +105,7 @@ def http_request(method: str, url: str) -> dict[str, Any]:
     }
 
 
+@lru_cache(1024)
 def _context_of(parent: str | None) -> context.Context | None:
     if parent is None:
         return None

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections import Counter
 from decimal import Decimal
 
 import pytest
@@ -99,6 +100,58 @@ def test_placement_finds_a_lost_fill_itself_when_the_reconciler_has_died():
 
     stage(sim, play)
     assert_protected_in_time(sim)
+
+
+def test_one_read_of_the_position_serves_only_the_signals_that_came_before_it():
+    sim = Simulation(1, "binanceusdm")
+
+    async def play():
+        await start(sim)
+        for number in range(3):
+            send(sim, f"s{number}", allow_repeat=True)
+        await asyncio.sleep(1)
+        send(sim, "later", allow_repeat=True)
+        await asyncio.sleep(1)
+
+    stage(sim, play)
+    read_at = [intent.terms.position_read_at for intent in events(sim, "intent") if intent.terms]
+    assert read_at[0] == read_at[1] == read_at[2] < events(sim, "received")[3].routed.appended_at <= read_at[3]
+
+
+def test_an_unknown_entry_has_only_its_own_symbol_read_between_sweeps():
+    sim = Simulation(1, "binanceusdm")
+
+    async def play():
+        await start(sim)
+        send(sim, "held", symbol="ETHUSDT", stop_loss="2900")
+        await asyncio.sleep(1)
+        sim.venue.faults.add(Rule(operation="entry", executes=False, reply="drop"))
+        send(sim)
+        await asyncio.sleep(3 * POLICY.sweep_every_s)
+
+    stage(sim, play)
+    reads = Counter(r.symbol for r in sim.venue.account_ledger("a").requests if r.path.endswith("/openOrders"))
+    assert 3 <= reads["ETHUSDT"] <= 4 < reads["SOLUSDT"]
+
+
+def test_an_account_with_a_position_is_swept_ahead_of_a_crowd_of_flat_ones():
+    """At the venue's real limits, reading the crowd for the first time takes several minutes."""
+    sim = Simulation(1, "binanceusdm")
+    url = sim.settings.accounts["a"].base_url
+    crowd = {f"c{number}": sim.profile.account(f"c{number}", url, policy=POLICY) for number in range(400)}
+    sim.settings = sim.settings.model_copy(update={"accounts": sim.settings.accounts | crowd})
+
+    async def play():
+        await start(sim)
+        await asyncio.sleep(61 - sim.scheduler.wall_ms() % 60_000 / 1000)
+        send(sim)
+        await asyncio.sleep(5)
+        sim.venue.engine.end(*sim.venue.account_ledger("a").open_stops())
+        await asyncio.sleep(65)
+
+    stage(sim, play)
+    assert len(events(sim, "synced")) < 300
+    assert len(sim.venue.account_ledger("a").open_stops()) == 1
 
 
 @pytest.mark.parametrize("seed", range(20))

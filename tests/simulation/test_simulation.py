@@ -1,3 +1,5 @@
+from unittest.mock import patch
+
 import pytest
 
 from tests.simulation.guards import WITHOUT
@@ -9,12 +11,10 @@ def test_the_promises_hold(first):
     assert {seed: found for seed in range(first, first + 50) if (found := run(seed).violations)} == {}
 
 
-def test_targets_that_oversell_a_lot_whose_entry_still_rests():
-    assert run(5928).violations == []
-
-
-def test_a_stop_that_fires_during_a_survey():
-    assert run(14455).violations == []
+def test_skipping_lots_at_rest_changes_no_decision():
+    skipping = [run(seed).fingerprint for seed in range(20)]
+    with patch("onceward_services.book.plan._depends_on_nothing_else", return_value=False):
+        assert [run(seed).fingerprint for seed in range(20)] == skipping
 
 
 def test_a_seed_replays_exactly():

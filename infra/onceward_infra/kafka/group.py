@@ -14,7 +14,7 @@ from aiokafka import TopicPartition
 from aiokafka.errors import TopicAuthorizationFailedError
 
 from onceward_infra.errors import Refusal
-from onceward_infra.kafka.clients import topic_name
+from onceward_infra.kafka.clients import PARTITION_BYTES, topic_name
 from onceward_infra.kafka.feed import Batch, Feed
 from onceward_infra.kafka.link import Refused
 from onceward_infra.kafka.membership import Membership
@@ -23,12 +23,14 @@ from onceward_infra.settings import Settings
 
 
 class KafkaGroup:
-    def __init__(self, settings: Settings, name: str, topics: Sequence[Topic]) -> None:
+    def __init__(self, settings: Settings, name: str, topics: Sequence[Topic], *, in_batches: bool = False) -> None:
+        """With `in_batches`, records come ten times a second, and not each as it is written."""
         self._names = {topic: topic_name(settings, topic) for topic in topics}
         self._topics = {full: topic for topic, full in self._names.items()}
         self._membership = Membership(settings, topic_name(settings, name), list(self._topics))
         places = [self._place(*each) for each in product(topics, range(settings.kafka.partitions))]
-        self._feed = Feed(settings, places, fatal=[TopicAuthorizationFailedError])
+        least = PARTITION_BYTES if in_batches else 1
+        self._feed = Feed(settings, places, fatal=[TopicAuthorizationFailedError], fetch_min_bytes=least)
         self._owned: frozenset[int] = frozenset()
 
     async def run(self, member: Member) -> None:

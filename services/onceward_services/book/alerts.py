@@ -18,8 +18,8 @@ STAYS_UP = (AlertCode.CLOSED_UNPROTECTED, AlertCode.LATE_FIND)
 Cause = tuple[AlertCode, str, str]
 
 
-def plan_alerts(steps: Plan, book: Book) -> None:
-    causes = [*_of_account(steps, book), *(cause for lot in book.lots() for cause in _of_lot(steps, lot))]
+def plan_alerts(steps: Plan, book: Book, of_lots: list[Cause]) -> None:
+    causes = [*_of_account(steps, book), *of_lots]
     wanted = {f"{code} {subject}": (code, subject, detail) for code, subject, detail in causes}
     for key, (code, subject, detail) in wanted.items():
         if key not in book.alerts:
@@ -57,7 +57,7 @@ def _of_account(steps: Plan, book: Book) -> Iterator[Cause]:
             yield AlertCode.UNEXPLAINED_POSITION, symbol, f"{symbol} is {sides}. No fill explains it; the stops stay."
 
 
-def _of_lot(steps: Plan, lot: Lot) -> Iterator[Cause]:
+def causes_of_lot(steps: Plan, lot: Lot) -> Iterator[Cause]:
     policy, name = steps.sight.policy, f"{lot.side} {plain(lot.open)} {lot.market.symbol}"
     within = ms(policy.protect_within_s)
     if lot.bare and steps.due(lot.bare.since + within):

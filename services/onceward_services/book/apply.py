@@ -134,7 +134,7 @@ def _change_order(book: Book, event: e.Evidence | e.Absent | e.Cancel, at: Milli
         case e.Absent():
             evidence.give_up(book, lot, order, event, at)
         case e.Cancel():
-            evidence.cancel(order, event, at)
+            evidence.cancel(order, at)
     return _lot_changed(book, lot, at, at)
 
 

@@ -4,7 +4,6 @@ from decimal import Decimal
 
 from onceward_schemas.event import (
     Absent,
-    Cancel,
     Ending,
     Intent,
     Leg,
@@ -81,7 +80,7 @@ def _traded(book: Book, lot: Lot, at: Millis) -> None:
     holding.changed, holding.changed_at = book.version, at
 
 
-def cancel(order: Order, _: Cancel, at: Millis) -> None:
+def cancel(order: Order, at: Millis) -> None:
     order.cancels += 1
     order.cancelled_at = at
 

@@ -83,8 +83,12 @@ class Lot:
     @property
     def balance(self) -> Decimal:
         """Below zero when two of its exits raced, and both filled."""
-        sold = sum(order.filled for order in self.exits.values())
-        return self.entered - sold - self.dust - sum(event.quantity for _, event in self.shrunk)
+        left = self.entered - self.dust
+        for order in self.exits.values():
+            left -= order.filled
+        for _, event in self.shrunk:
+            left -= event.quantity
+        return left
 
     @property
     def open(self) -> Decimal:

@@ -5,8 +5,8 @@ A plan holds no memory. Its events are applied, and it is made again, until it h
 
 from onceward_schemas.event import Leg, OutageReport, Refiltered, Unknown
 from onceward_schemas.result import Reason
-from onceward_services.book.alerts import plan_alerts
-from onceward_services.book.closing import plan_closing
+from onceward_services.book.alerts import Cause, causes_of_lot, plan_alerts
+from onceward_services.book.closing import next_sale, plan_closing
 from onceward_services.book.lot import Lot
 from onceward_services.book.order import Order, State
 from onceward_services.book.protection import plan_protection
@@ -19,26 +19,45 @@ UNANSWERED_MS = 1_000
 """An entry or a close with no reply for this long is unknown, although its request is still open."""
 
 
-def plan(book: Book, sight: Sight) -> Plan:
-    steps = Plan(sight)
+def plan(book: Book, sight: Sight, at_rest: dict[str, int] | None = None) -> Plan:
+    """`at_rest` is a cache, kept by the caller: the lots that need nothing until they change, with their versions."""
+    steps, at_rest = Plan(sight), {} if at_rest is None else at_rest
+    causes: list[Cause] = []
     for lot in book.lots():
-        if sight.markets and (market := sight.markets.latest(lot.market)) and market != lot.market and lot.committed:
+        market = sight.markets.latest(lot.market) if sight.markets else None
+        if market and market is not lot.market and market != lot.market and lot.committed:
             steps.events.append(Refiltered(lot=lot.id, market=market))
-            continue
-        _plan_readings(steps, lot)
-        if not book.holdings[lot.market.key].listed:
-            continue
-        if lot.terms.traits.spot:
-            plan_spot(steps, book, lot)
-        else:
-            plan_closing(steps, book, lot)
-            plan_protection(steps, book, lot)
+        elif at_rest.get(lot.id) != (version := book.tickets[lot.id].version):
+            own = _plan_lot(Plan(sight), book, lot)
+            alerts = [*causes_of_lot(own, lot)]
+            if not (own.events or own.wants or own.wake_at or alerts) and _depends_on_nothing_else(book, lot):
+                at_rest[lot.id] = version
+            steps.take(own)
+            causes += alerts
     if not steps.events:
         plan_waiting(steps, book)
     if not steps.events:
-        plan_alerts(steps, book)
+        plan_alerts(steps, book, causes)
         _plan_outage_report(steps, book)
     return steps
+
+
+def _plan_lot(steps: Plan, book: Book, lot: Lot) -> Plan:
+    _plan_readings(steps, lot)
+    if not book.holdings[lot.market.key].listed:
+        return steps
+    if lot.terms.traits.spot:
+        plan_spot(steps, book, lot)
+    else:
+        plan_closing(steps, book, lot)
+        plan_protection(steps, book, lot)
+    return steps
+
+
+def _depends_on_nothing_else(book: Book, lot: Lot) -> bool:
+    """Any other lot may be waiting for its neighbours, for a survey, or for its symbol to be listed again."""
+    whole = lot.entry.settled and lot.stop is not None and not (lot.ending or next_sale(lot))
+    return whole and book.holdings[lot.market.key].listed and all(o.settled or o.standing for o in lot.orders())
 
 
 def _plan_readings(steps: Plan, lot: Lot) -> None:

@@ -104,6 +104,9 @@ class Deny(Exception):
 
 
 RETRY_MS = 250
+FRESH_MS = 5_000
+"""How long a turn and the readings taken for a waiting signal are good for. They are used in the next round, which
+normally comes within milliseconds; were this tight, an overloaded process would read and read, and never send."""
 
 
 @dataclass(slots=True)
@@ -121,6 +124,12 @@ class Plan:
             return True
         self.wake_at = at if self.wake_at is None else min(self.wake_at, at)
         return False
+
+    def take(self, part: "Plan") -> None:
+        self.events += part.events
+        self.wants += part.wants
+        if part.wake_at is not None:
+            self.due(part.wake_at)
 
     def may_send(self, priority: Priority) -> bool:
         """Rate budget is checked before the intent, so that no queue stands between an intent and its request."""

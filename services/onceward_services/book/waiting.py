@@ -11,7 +11,7 @@ from onceward_services.book.entry import entry_for, price_of
 from onceward_services.book.lot import Lot, stop_at
 from onceward_services.book.order import ZERO, State
 from onceward_services.book.receive import lots_before, nothing_to_close
-from onceward_services.book.sight import Deny, Plan, Priority, Wait, Want, ms
+from onceward_services.book.sight import FRESH_MS, Deny, Glance, Plan, Priority, Wait, Want, ms
 from onceward_services.book.state import Book, Ticket, time_of
 
 MARKET_WAIT_MS = 1_000
@@ -67,9 +67,7 @@ def _open(steps: Plan, book: Book, ticket: Ticket, ahead: Wait | None) -> Event:
         steps.wants.append((Want.TURN, ""))
         raise Wait(Reason.RATE_LIMIT, "It expired in the queue of entries.")
     # Asked for before the price, so that the two requests travel together.
-    if (glance := sight.glance(ticket.symbol)) is None or _is_stale(book, ticket.symbol, glance.basis):
-        steps.wants.append((Want.POSITION, ticket.symbol))
-        glance = None
+    glance = _glance(steps, book, ticket)
     intent = entry_for(steps, book, ticket, glance.at if glance else 0)
     if glance is None:
         raise Wait(Reason.VENUE_UNREACHABLE, "The account's position could not be read.")
@@ -79,8 +77,16 @@ def _open(steps: Plan, book: Book, ticket: Ticket, ahead: Wait | None) -> Event:
     return intent
 
 
-def _is_stale(book: Book, symbol: str, basis: int) -> bool:
-    return symbol in book.holdings and basis < book.holdings[symbol].changed
+def _glance(steps: Plan, book: Book, ticket: Ticket) -> Glance | None:
+    """One read of the position serves every signal that had arrived before it."""
+    read_at = max((lot.terms.position_read_at for lot in book.lots(ticket.symbol)), default=0)
+    if ticket.received_at <= read_at and steps.sight.now < read_at + FRESH_MS:
+        return Glance(None, read_at, book.version)
+    glance, holding = steps.sight.glance(ticket.symbol), book.holdings.get(ticket.symbol)
+    if glance is None or (holding and glance.basis < holding.changed):
+        steps.wants.append((Want.POSITION, ticket.symbol))
+        return None
+    return glance
 
 
 def _wait_for_the_account(steps: Plan, book: Book) -> None:

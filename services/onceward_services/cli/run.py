@@ -1,6 +1,8 @@
 """`onceward run`"""
 
 import asyncio
+import gc
+import sys
 from collections.abc import Callable, Coroutine
 from functools import partial
 from inspect import iscoroutinefunction
@@ -34,6 +36,10 @@ VETS = {
 }
 """What raises if a service could not run on a new config."""
 ROUTE_AFTER_S = 2
+SWITCH_S = 0.0005
+"""While a thread encodes spans, the event loop waits this long after every system call. Python's default is 5 ms."""
+YOUNG_OBJECTS = 20_000
+"""Between collections. With Python's 700, most of what a request allocates lives to be scanned several times."""
 
 
 def command(
@@ -51,6 +57,8 @@ def command(
         announce(f"{name} is ready at {address}" if address else f"{name} is ready")
 
     start_telemetry(name)
+    sys.setswitchinterval(SWITCH_S)
+    gc.set_threshold(YOUNG_OBJECTS)
     # Those that route signals wait, so that placement knows a new account before its first signal.
     vet, after_s = VETS.get(name), 0 if name in ("placement", "reconciler") else ROUTE_AFTER_S
     reloads = ConfigWatch(config, settings, resolve_name(vet) if vet else lambda _: None, after_s).start()

@@ -24,7 +24,7 @@ class Journal:
     def __init__(self, log: Log, partition: int, fold: Fold, epoch: int) -> None:
         self.fold, self.epoch = fold, epoch
         self._log, self._partition = log, partition
-        self._group: dict[tuple[str, Millis], list[Event]] = {}
+        self._group: dict[str, list[tuple[Millis, list[Event]]]] = {}
 
     @classmethod
     async def claim(cls, log: Log, partition: int, instance: str, at: Millis) -> Self:
@@ -36,8 +36,10 @@ class Journal:
 
     def record(self, account: str, event: Event, at: Millis) -> list[str]:
         """Apply an event now. Nothing may be done about it until `flush` has returned."""
-        # One record per account and time. A later time starts a new one, so that the order of events is kept.
-        self._group.setdefault((account, at), []).append(event)
+        records = self._group.setdefault(account, [])
+        if not records or records[-1][0] != at:
+            records.append((at, []))
+        records[-1][1].append(event)
         return self.fold.apply(account, event, at, self.fold.offset)
 
     async def flush(self) -> None:
@@ -46,7 +48,8 @@ class Journal:
         await self._append(
             [
                 JournalRecord(epoch=self.epoch, at=at, account=account, events=tuple(events))
-                for (account, at), events in group.items()
+                for account, records in group.items()
+                for at, events in records
             ]
         )
 

@@ -14,16 +14,13 @@ from onceward_schemas.venue import Traits
 from onceward_services.book.lot import Lot
 from onceward_services.book.markets import Markets
 from onceward_services.book.order import Order
-from onceward_services.book.sight import Glance, Priority, Want
+from onceward_services.book.sight import FRESH_MS, Glance, Priority, Want
 from onceward_services.book.state import FLAT, Book
 from onceward_services.runtime.tasks import Tasks
 from onceward_services.runtime.turns import Turns
 from onceward_services.venues.adapter import ReadFailed, Sought, Unlisted
 from onceward_services.venues.line import Line
 
-FRESH_MS = 5_000
-"""How long a turn and the readings taken for a waiting signal are good for. They are used in the next round, which
-normally comes within milliseconds; were this tight, an overloaded process would read and read, and never send."""
 GLANCE_S = 1.0
 AFTER_FAILURE_S = 0.5
 BETWEEN_LOOKS_MS = 20
@@ -57,6 +54,8 @@ class Desk:
         self.now: Millis = line.now()
         self.surveyed_at: Millis = 0
         self.causes: dict[str, str] = {}  # By lot: the span of the correction that last changed it.
+        self.sending = 0  # Orders that await their replies.
+        self.at_rest: dict[str, int] = {}
         self._turn_until: Millis = 0
         self._equity: dict[str, tuple[Decimal, Millis]] = {}
         self._prices: dict[str, tuple[Decimal, Millis]] = {}
@@ -94,6 +93,10 @@ class Desk:
     @property
     def clock_skew_ms(self) -> int:
         return self.line.endpoint.clock.skew_ms
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._reading or self.sending)
 
     def affords(self, priority: Priority) -> bool:
         # An order may weigh nothing, but an entry must not go when its stop could not be read back.

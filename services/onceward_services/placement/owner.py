@@ -2,42 +2,35 @@
 
 import asyncio
 import logging
-from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 from onceward_infra.errors import Refusal, lost_offset
 from onceward_infra.log import LogError, Record, Topic
-from onceward_infra.tracing import trace_id_of
-from onceward_schemas.control import Command
-from onceward_schemas.correction import Alive, Correction
-from onceward_schemas.event import Alert, AlertCode, Cancel, Evidence, Heartbeat, Intent, Interrupted, Leg
+from onceward_schemas.event import Alert, AlertCode, Evidence, Heartbeat, Interrupted
 from onceward_schemas.result import Reason
 from onceward_services.book.order import State
-from onceward_services.book.sight import ms
 from onceward_services.book.state import Book
 from onceward_services.journal import checkpoints
 from onceward_services.journal.fold import Fold
 from onceward_services.journal.writer import Fenced, Journal
+from onceward_services.placement.aftermath import announce, halts, send_all
 from onceward_services.placement.desk import Desk
+from onceward_services.placement.inbox import BACKLOG, Inbox
 from onceward_services.placement.outbox import Outbox
 from onceward_services.placement.round import Round
-from onceward_services.placement.sender import send, send_cancel
 from onceward_services.runtime.agenda import Agenda
 from onceward_services.runtime.instance import Instance
 from onceward_services.runtime.tasks import RETRY_S
 from onceward_services.runtime.turns import Turns
-from onceward_services.venues.adapter import Sought
 
 logger = logging.getLogger(__name__)
 
 TICK_S = 0.5
-RECONCILER_S = 3.0
-"""A reconciler says every second that it is alive. Entries wait once it has been silent for this long."""
 DRAIN_S = 1.2
-ROUND_ORDERS, ROUND_BYTES = 64, 500_000
-BACKLOG = 2_000
+LINGER_S = 0.1
+"""The longest that routine news waits for the replies that are about to follow it. No request ever does."""
 CHECKPOINT_EVERY = 300
 """Records. Until a new owner or reconciler has folded those since the last, nobody looks after the accounts."""
 
@@ -54,12 +47,7 @@ class PartitionOwner:
         self._desks = {name: Desk(instance.venues.lines[name], self) for name in instance.accounts[partition]}
         self._clock = asyncio.get_running_loop().time
         self._agenda = Agenda()
-        self._orders: deque[Record] = deque()
-        self._corrections: list[Record] = []
-        self._resume_at: int | None = None
-        self._commands = 0
-        self._alive_at: float | None = None
-        self._claimed_at = 0.0
+        self._inbox: Inbox | None = None
         self._retire_at: float | None = None
         self._leaving = False
         self._to_resync: set[str] = set()
@@ -68,7 +56,7 @@ class PartitionOwner:
 
     @property
     def reconciled(self) -> bool:
-        return self._alive_at is not None and self._clock() < self._alive_at + RECONCILER_S
+        return self._inbox is not None and self._inbox.reconciled
 
     @property
     def takes_entries(self) -> bool:
@@ -100,21 +88,17 @@ class PartitionOwner:
             elif account in rekeyed:
                 self._to_resync.add(account)
             self.replan(account)
-        self._commands = 0  # A halt of all accounts holds for a new one too.
+        if self._inbox:
+            self._inbox.commands_taken = 0  # A halt of all accounts holds for a new one too.
 
     def retire(self, *, leaving: bool) -> None:
         self._retire_at, self._leaving = self._clock() + DRAIN_S * leaving, leaving
         self._agenda.wake()
 
     def deliver(self, topic: Topic, records: list[Record]) -> None:
-        if topic is Topic.CORRECTIONS:
-            self._corrections += records
-        else:
-            self._orders += records
-            if len(self._orders) > BACKLOG:
-                self._world.group.pause(topic, self._partition)
-                self._resume_at = records[-1].offset + 1
-        self._agenda.wake()
+        if self._inbox:
+            self._inbox.deliver(topic, records)
+            self._agenda.wake()
 
     # Ownership.
 
@@ -148,14 +132,15 @@ class PartitionOwner:
         journal = self.journal = await Journal.claim(world.log, partition, world.name, world.wall_ms())
         if self._retire_at is not None:
             return
-        self._orders, self._corrections, self._resume_at, self._commands = deque(), [], None, 0
-        self._alive_at, self._claimed_at = None, self._clock()
+        for desk in self._desks.values():
+            desk.at_rest.clear()  # The last books may have run ahead, and used the same versions for other events.
+        inbox = self._inbox = Inbox(world, partition, journal.epoch, orders_from)
         world.group.start_at(Topic.CORRECTIONS, partition, corrections_from)
         world.group.start_at(Topic.ORDERS, partition, orders_from)
         outbox = Outbox(world.log, world.group, partition)
         helpers = [self.tasks.spawn(work) for work in (outbox.run(), outbox.keep_committing(), self._tick())]
         try:
-            await self._work(journal, outbox, orders_from)
+            await self._work(journal, inbox, outbox)
         finally:
             for helper in helpers:
                 helper.cancel()
@@ -165,13 +150,13 @@ class PartitionOwner:
             await asyncio.sleep(TICK_S if self._retire_at is None else TICK_S / 10)
             self._agenda.wake()
 
-    async def _work(self, journal: Journal, outbox: Outbox, orders_at: int) -> None:
+    async def _work(self, journal: Journal, inbox: Inbox, outbox: Outbox) -> None:
         wall_ms = self._world.wall_ms
         beat_every_s = min([10, *(max(0.5, desk.policy.manage_only_after_s / 30) for desk in self._desks.values())])
         beat_at, saved_at = 0.0, max(0, journal.epoch - CHECKPOINT_EVERY)
         step = self._take_over(journal)
         while True:
-            orders_at = await self._play(step, journal, outbox, orders_at)
+            await self._play(step, journal, inbox, outbox)
             if self._is_done():
                 break
             if self._clock() >= beat_at:
@@ -209,6 +194,7 @@ class PartitionOwner:
             if account not in self._instance.settings.accounts and not book.active:
                 del self._desks[account]
             desk.causes = {signal_id: cause for signal_id, cause in desk.causes.items() if signal_id in book.active}
+            desk.at_rest = {lot: version for lot, version in desk.at_rest.items() if lot in book.active}
             if book.alerts or abs(desk.clock_skew_ms) > 1_000:
                 self.replan(account)
 
@@ -238,123 +224,42 @@ class PartitionOwner:
                     raise Refusal(detail)
                 step.record(account, [Alert(code=AlertCode.UNREACHABLE, detail=detail)])
         for account, changes in fold.unpublished.items():
-            step.now(account)
-            step.touched[account] |= dict.fromkeys(changes)
+            step.touch(account, changes)
         return step
 
-    async def _play(self, step: Round, journal: Journal, outbox: Outbox, orders_at: int) -> int:
+    async def _play(self, step: Round, journal: Journal, inbox: Inbox, outbox: Outbox) -> None:
         # 1. Decide. The books run ahead of the journal from here.
-        evidence = len(self.evidence)
-        for account, fact in self.evidence:
-            step.record(account, [fact])
-        self._take_new_keys(step)
-        self._take_corrections(step, journal)
-        self._take_commands(step)
-        if self.takes_entries and len(outbox) < BACKLOG:
-            orders_at = self._take_orders(step, orders_at)
-        for account in dict.fromkeys([*self._agenda.take(), *step.touched]):
-            if desk := self._desks.get(account):
-                self._agenda.add_in(account, step.plan(desk))
-        # 2. Make it durable, and learn that nobody else has claimed the partition.
+        evidence = self._decide(step, inbox, outbox, evidence=0)
+        # 2. If nothing waits for this append, let what is about to come share it.
+        if step.can_linger and not inbox.has_orders:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(LINGER_S):
+                    while step.can_linger and not inbox.has_orders:
+                        await self._agenda.wait()
+                        evidence = self._decide(step, inbox, outbox, evidence)
+        # 3. Make it durable, and learn that nobody else has claimed the partition.
         await journal.flush()
         del self.evidence[:evidence]
-        # 3. Only now send, stops first.
-        for desk, order in sorted(step.to_send, key=lambda sending: getattr(sending[1], "leg", None) is not Leg.STOP):
-            self._send(desk, order)
-        # 4. Tell everyone else.
-        self._announce(step, journal, outbox)
-        outbox.seal(journal.fold.offset, orders_at)
-        return orders_at
-
-    def _take_new_keys(self, step: Round) -> None:
-        """What the book knows was read with another key, or before the account last left the config."""
-        accounts, self._to_resync = self._to_resync, set()
-        for account in sorted(accounts):
-            if self.book(account).synced:
-                since, detail = step.now(account), "The account's key or venue was changed."
-                step.record(account, [Interrupted(cause=Reason.RESYNCING, detail=detail, since=since)])
-
-    def _take_corrections(self, step: Round, journal: Journal) -> None:
-        corrections, self._corrections = self._corrections, []
-        for raw in corrections:
-            correction = Correction.decode(raw.value)
-            if not isinstance(correction.fact, Alive):
-                assert correction.account is not None
-                step.take_correction(correction.account, correction.fact, raw)
-            elif correction.fact.offset > journal.epoch:
-                for account in () if self.reconciled else self._desks:
-                    self.replan(account)
-                self._alive_at = self._clock()
-        silent_s = self._clock() - (self._alive_at or self._claimed_at)
-        if silent_s > self._world.settings.kafka.session_timeout_s + RECONCILER_S:
-            self._miss_the_reconciler(step, ms(silent_s))
-
-    def _miss_the_reconciler(self, step: Round, silent_ms: int) -> None:
-        for account in self._desks:
-            book = self.book(account)
-            if book.synced or (book.outage and book.outage.cause is Reason.OWNER_CHANGED):
-                detail, since = "No reconciler is running.", step.now(account) - silent_ms
-                step.record(account, [Interrupted(cause=Reason.NO_RECONCILER, detail=detail, since=since)])
-
-    def _take_commands(self, step: Round) -> None:
-        commands = self._instance.control.commands
-        for offset, command in commands[self._commands :]:
-            step.take_command(offset, command)
-        self._commands = len(commands)
-
-    def _take_orders(self, step: Round, orders_at: int) -> int:
-        count = size = 0
-        while self._orders and count < ROUND_ORDERS and size < ROUND_BYTES:
-            raw = self._orders.popleft()
-            step.take_order(raw)
-            count, size, orders_at = count + 1, size + len(raw.value), raw.offset + 1
-        if self._orders:
-            self._agenda.wake()
-        elif self._resume_at is not None:
-            self._world.group.start_at(Topic.ORDERS, self._partition, self._resume_at)
-            self._resume_at = None
-        return orders_at
-
-    def _send(self, desk: Desk, order: Intent | Cancel) -> None:
-        found = self.book(desk.account).find(order.client_id)
-        assert found is not None
-        lot, known = found
-        if isinstance(order, Cancel):
-            self.tasks.spawn(send_cancel(desk, order, Sought.of(self.book(desk.account), lot, known)))
-        else:
-            self.tasks.spawn(send(desk, order, lot.terms))
-
-    def _announce(self, step: Round, journal: Journal, outbox: Outbox) -> None:
-        for account, signals in step.touched.items():
-            for signal_id in signals:
-                outbox.add_result(journal.fold.book(account), signal_id)
-        for account, signal_id, traceparent in step.repeats:
-            outbox.add_result(journal.fold.book(account), signal_id, asked_by=traceparent or "")
-        for release in step.releases:
-            outbox.add_release(release)
-        for letter, traceparent in step.dead_letters:
-            outbox.add_dead_letter(letter, traceparent)
-        for account, alert in step.alerts:
-            _log_alert(journal.fold.book(account), alert)
-        for desk, reject in step.unsupported:
-            self._halt_venue(desk, reject.client_id, reject.detail)
-
-    def _halt_venue(self, desk: Desk, client_id: str, detail: str) -> None:
-        """A venue that takes no stops from one account takes none from any."""
-        found = self.book(desk.account).find(client_id)
-        if found and found[1].leg is Leg.STOP and found[0].tries_at("stop").failures == 1:
-            note = f"The venue takes no stops. {detail}"
-            halt = Command(
-                verb="halt", venue=desk.line.account.venue, by="onceward", note=note, at=self._world.wall_ms()
-            )
+        # 4. Only now send, stops first.
+        send_all(step, journal.fold, self.tasks)
+        # 5. Tell everyone else.
+        announce(step, journal.fold, outbox)
+        for halt in halts(step, journal.fold, self._world.wall_ms()):
             self.tasks.spawn(self._instance.control.publish(halt))
+        outbox.seal(journal.fold.offset, inbox.orders_at)
 
-
-def _log_alert(book: Book, alert: Alert) -> None:
-    about: dict[str, Any] = {"account": book.account, "alert": alert.code, "firing": alert.firing}
-    if ticket := book.tickets.get(alert.subject):
-        about |= {"signal_id": ticket.id, "trace_id": trace_id_of(ticket.traceparent)}
-    if alert.firing:
-        logger.error("%s", alert.detail, extra=about)
-    else:
-        logger.info("Over: %s", alert.detail, extra=about)
+    def _decide(self, step: Round, inbox: Inbox, outbox: Outbox, evidence: int) -> int:
+        """`evidence` is how much of that the round has had, and the new count is returned."""
+        for account, fact in self.evidence[evidence:]:
+            step.record(account, [fact])
+        evidence, rekeyed, self._to_resync = len(self.evidence), self._to_resync, set()
+        step.take_new_keys(sorted(rekeyed))
+        inbox.hand_corrections(step)
+        inbox.hand_commands(step, self._instance.control.commands)
+        if self.takes_entries and len(outbox) < BACKLOG:
+            inbox.hand_orders(step)
+            if inbox.has_orders:
+                self._agenda.wake()
+        for account, delay_ms in step.plan(self._agenda.take()):
+            self._agenda.add_in(account, delay_ms)
+        return evidence

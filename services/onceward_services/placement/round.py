@@ -11,7 +11,21 @@ from onceward_infra.log import Record, Topic
 from onceward_infra.tracing import mark_failed, messaging, span, trace_id_of, traceparent
 from onceward_schemas.control import Command
 from onceward_schemas.correction import Sightings, Survey, Unreachable
-from onceward_schemas.event import Alert, Cancel, Event, Intent, Received, Refused, Reject, StopMoved, Unknown
+from onceward_schemas.event import (
+    Ack,
+    Alert,
+    Cancel,
+    Event,
+    Found,
+    Intent,
+    Interrupted,
+    Leg,
+    Received,
+    Refused,
+    Reject,
+    StopMoved,
+    Unknown,
+)
 from onceward_schemas.message import Millis, to_json
 from onceward_schemas.order import Order, Release, Routed
 from onceward_schemas.redaction import redact
@@ -42,12 +56,21 @@ class Round:
         self.releases: list[Release] = []
         self._journal, self._desks, self._partition, self._prefix = journal, desks, partition, prefix
         self._wall_ms = wall_ms
+        self._to_plan: dict[str, None] = {}
+        self._recorded: set[str] = set()
+        self._is_routine = True
+
+    @property
+    def can_linger(self) -> bool:
+        """It holds only routine news, and a reply is due for an account that the news is about."""
+        desks = (self._desks.get(account) for account in self._recorded)
+        return self._is_routine and any(desk and desk.is_busy for desk in desks)
 
     def now(self, account: str) -> Millis:
-        """One time for all that an account does in this round, which therefore makes one record."""
+        """One time for all that an account does until it has been planned, which therefore makes one record."""
         desk = self._desks.get(account)
-        if account not in self.touched:
-            self.touched[account] = {}
+        if account not in self._to_plan:
+            self._to_plan[account] = None
             if desk:
                 desk.now = desk.line.now()
         return desk.now if desk else self._wall_ms
@@ -57,14 +80,19 @@ class Round:
         for event in events:
             with moments.applying(self._journal.fold.book(account), event, now):
                 changed += self._journal.record(account, event, now)
+            self._recorded.add(account)
+            self._is_routine &= isinstance(event, Received | Ack | Found)
             if isinstance(event, Intent | Cancel):
                 self.to_send.append((self._desks[account], event))
             elif isinstance(event, Alert):
                 self.alerts.append((account, event))
             elif isinstance(event, Reject) and event.reason is Reason.UNSUPPORTED and account in self._desks:
                 self.unsupported.append((self._desks[account], event))
-        self.touched[account] |= dict.fromkeys(changed)
+        self.touch(account, changed)
         return changed
+
+    def touch(self, account: str, signal_ids: Iterable[str]) -> None:
+        self.touched.setdefault(account, {}).update(dict.fromkeys(signal_ids))
 
     def take_order(self, raw: Record) -> None:
         order = Order.decode(raw.value)
@@ -124,8 +152,33 @@ class Round:
             if named and offset > book.commanded:
                 self.record(account, obey(book, command, offset, self.now(account)))
 
-    def plan(self, desk: Desk) -> int | None:
-        """Plans until there is nothing more to decide. Returns how soon to plan again."""
+    def take_new_keys(self, accounts: Iterable[str]) -> None:
+        """What the book knows was read with another key, or before the account last left the config."""
+        for account in accounts:
+            if self._journal.fold.book(account).synced:
+                since, detail = self.now(account), "The account's key or venue was changed."
+                self.record(account, [Interrupted(cause=Reason.RESYNCING, detail=detail, since=since)])
+
+    def miss_the_reconciler(self, silent_ms: int) -> None:
+        for account in self._desks:
+            book = self._journal.fold.book(account)
+            if book.synced or (book.outage and book.outage.cause is Reason.OWNER_CHANGED):
+                detail, since = "No reconciler is running.", self.now(account) - silent_ms
+                self.record(account, [Interrupted(cause=Reason.NO_RECONCILER, detail=detail, since=since)])
+
+    def plan_all(self) -> None:
+        for account in self._desks:
+            self.now(account)
+
+    def plan(self, due: list[str]) -> list[tuple[str, int | None]]:
+        """Plans these accounts, and those that have had news. Returns how soon to plan each again."""
+        accounts = [account for account in dict.fromkeys([*due, *self._to_plan]) if account in self._desks]
+        delays = [(account, self._plan(self._desks[account])) for account in accounts]
+        self._to_plan = {}
+        return delays
+
+    def _plan(self, desk: Desk) -> int | None:
+        """Until there is nothing more to decide."""
         account, book = desk.account, self._journal.fold.book(desk.account)
         now = self.now(account)
         if book.synced and (outage := desk.line.outage()):
@@ -133,7 +186,7 @@ class Round:
             desk.line.answered()
         for _ in range(MOST_STEPS):
             try:
-                steps = plan(book, desk)
+                steps = plan(book, desk, desk.at_rest)
             except Exception:
                 # Planning changes nothing, so a fault in it need not stop the other accounts.
                 logger.exception("Cannot plan", extra={"account": account})
@@ -142,7 +195,7 @@ class Round:
             for event in steps.events:
                 if isinstance(event, Unknown) and (found := book.find(event.client_id)):
                     _trace_silence(desk, found[1].intent, now - found[1].sent_at)
-            if any(isinstance(event, Refused | StopMoved) or getattr(event, "terms", None) for event in steps.events):
+            if any(map(_decides_a_signal, steps.events)):
                 desk.end_turn()
             had_turn = desk.has_turn
             for want, subject in steps.wants if not steps.events else ():
@@ -150,6 +203,10 @@ class Round:
             if not steps.events and not ((Want.TURN, "") in steps.wants and desk.has_turn and not had_turn):
                 return None if steps.wake_at is None else steps.wake_at - now
         return 0
+
+
+def _decides_a_signal(event: Event) -> bool:
+    return isinstance(event, Refused | StopMoved) or (isinstance(event, Intent) and event.leg is Leg.ENTRY)
 
 
 def _trace_silence(desk: Desk, intent: Intent, waited_ms: int) -> None:

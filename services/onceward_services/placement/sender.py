@@ -76,7 +76,9 @@ async def _place(desk: Desk, intent: Intent, terms: Terms) -> Outcome:
         else:
             moments.leaving(desk.office.book(desk.account), intent)
             timeout_s = try_timeout_ms(desk.policy) / 1000 if intent.leg in (Leg.STOP, Leg.TARGET) else None
+            desk.sending += 1
             outcome = await desk.line.at(PRIORITY[intent.leg], timeout_s).place(intent, terms)
+            desk.sending -= 1
         current.set_attribute(tracing.OUTCOME, outcome.kind)
         if not isinstance(outcome, Ack):
             current.set_attribute(tracing.REASON, outcome.reason.value)

@@ -32,6 +32,8 @@ from onceward_services.venues.stream_clients import Update
 
 FLAT_SHARE = 0.2
 """The part of an address's budget that sweeps of flat accounts may take."""
+UNWATCHED, STREAMED, FLAT = 1, 5, 8
+"""The lanes of the queue of sweeps, for when the budget cannot carry them all on time."""
 URGENT_RETRY_MS = 2_000
 VET_EVERY_MS = 600_000
 """A key's permissions can be changed at the venue while we run."""
@@ -51,6 +53,8 @@ class Post(Protocol):
 
     def revisit(self, account: str) -> None: ...
 
+    def is_streamed(self, account: str) -> bool: ...
+
 
 class Inspector:
     def __init__(self, line: Line, post: Post, sweeps: Turns) -> None:
@@ -60,6 +64,7 @@ class Inspector:
         self._names: dict[str, str] = {}
         self._surveying = self._has_turn = False
         self._surveyed_at: Millis = 0
+        self._swept_at: Millis = 0  # The last survey of the whole account.
         self._wanted_at: Millis | None = None
         self._repeats = 0  # Surveys in a row that failed, or did not end the outage.
         self._resync_from = -1
@@ -69,7 +74,7 @@ class Inspector:
 
     def forget(self) -> None:
         """A new owner has none of the corrections that were sent to the last."""
-        self._looked_at, self._surveyed_at, self._repeats = {}, 0, 0
+        self._looked_at, self._surveyed_at, self._swept_at, self._repeats = {}, 0, 0, 0
 
     def prompt(self, update: Update) -> None:
         self._prompts.add(update, self._line.now())
@@ -106,11 +111,14 @@ class Inspector:
             return due
         self._wanted_at = self._wanted_at or now
         if priority is Priority.SWEEP and not self._has_turn:
-            self._sweeps.ask(self._account, self._admit)
+            lane = FLAT if not book.lots() else STREAMED if self._post.is_streamed(self._account) else UNWATCHED
+            self._sweeps.ask(self._account, self._admit, lane)
             return None
         self._surveying, self._has_turn = True, False
-        self._prompts.surveying(now)
-        self._run(lambda: self._survey(min(priority, Priority.ENTER)))
+        if whole := not book.synced or bool(self._failures) or self._next_sweep(book) <= now:
+            self._swept_at = now
+            self._prompts.surveying(now)
+        self._run(lambda: self._survey(min(priority, Priority.ENTER), whole=whole))
         return None
 
     def _admit(self) -> None:
@@ -130,14 +138,18 @@ class Inspector:
             if not book.synced or self._failures:
                 return last + wait, priority
             self._repeats = 0
-        sweep = last + (every if exposed else max(every, flat_every_ms(self._line.endpoint)))
-        sweep = min(sweep, self._prompts.survey_at or sweep)
+        sweep = self._next_sweep(book)
         due = min((next_survey(*times, last, policy) for times in doubted.values()), default=None)
         return (
             (sweep, Priority.SWEEP)
             if due is None or (sweep < due and due > self._line.now())
             else (due, Priority.RESOLVE)
         )
+
+    def _next_sweep(self, book: Book) -> Millis:
+        every = ms(self._line.account.policy.sweep_every_s)
+        sweep = self._swept_at + (every if book.lots() else max(every, flat_every_ms(self._line.endpoint)))
+        return min(sweep, self._prompts.survey_at or sweep)
 
     def _run(self, read: Callable[[], Awaitable[None]]) -> None:
         async def run() -> None:
@@ -176,7 +188,8 @@ class Inspector:
         self._looked_at[order.id] = self._line.now()
         self._looking.discard(order.id)
 
-    async def _survey(self, priority: Priority) -> None:
+    async def _survey(self, priority: Priority, *, whole: bool) -> None:
+        """Unless `whole`, only the symbols in doubt are read."""
         line, book, started_at = self._line, self._post.book(self._account), self._line.now()
         name, surveyor = "sweep" if book.synced else "resync", None
         links = [ticket.traceparent for ticket in book.active_tickets() if ticket.traceparent]
@@ -193,7 +206,7 @@ class Inspector:
                 doubted = doubts(book, line.account.policy)
                 surveyor = Surveyor(
                     book,
-                    self._markets(book, set(doubted)),
+                    self._markets(book, set(doubted), whole=whole or not book.synced),
                     set(doubted),
                     self._names,
                     ms(line.account.policy.absent_after_s),
@@ -212,9 +225,10 @@ class Inspector:
         self._sweeps.leave(self._account)
         self._surveying, self._wanted_at = False, None
 
-    def _markets(self, book: Book, doubted: set[str]) -> dict[str, tuple[Market, bool]]:
+    def _markets(self, book: Book, doubted: set[str], *, whole: bool) -> dict[str, tuple[Market, bool]]:
         """The symbols worth reading one by one: reading all at once costs forty times as much."""
         markets = self._line.endpoint.markets
         assert markets is not None
         known = {symbol: (market, True) for symbol in sorted(doubted) if (market := markets.get(symbol))}
-        return known | {lot.market.key: (lot.market, markets.latest(lot.market) is not None) for lot in book.lots()}
+        held = (lot.market for lot in book.lots() if whole or lot.market.key in doubted)
+        return known | {market.key: (market, markets.latest(market) is not None) for market in held}

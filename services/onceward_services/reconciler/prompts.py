@@ -8,7 +8,7 @@ from onceward_services.book.state import Book
 from onceward_services.venues.stream_clients import Update
 
 MOST_UPDATES = 200
-JOURNAL_MS = 250
+JOURNAL_MS = 500
 """An update can overtake the journal. This long is left for the order's intent, or its reply, to show there."""
 LOOKS_MS = (0, 100, 300, 700)
 """Reads can lag behind the stream, so a look-up that finds nothing new is repeated."""

@@ -61,6 +61,9 @@ class Watcher:
     def revisit(self, account: str) -> None:
         self._agenda.add(account)
 
+    def is_streamed(self, account: str) -> bool:
+        return self._streams.is_up(account)
+
     async def publish(self, account: str | None, fact: Fact) -> None:
         """Whoever's turn it is appends all that is waiting, so a fill never queues behind other accounts' surveys.
 
@@ -117,11 +120,13 @@ class Watcher:
         self._agenda.close()
 
     async def _say_alive(self) -> None:
+        """All partitions at the same instant, which takes one request and wakes placement once."""
+        clock = asyncio.get_running_loop().time
         while True:
             self._claimed.clear()
             await self.publish(None, Alive(offset=self.fold.offset))
             with suppress(TimeoutError):
-                async with asyncio.timeout(ALIVE_EVERY_S):
+                async with asyncio.timeout_at(round(clock() / ALIVE_EVERY_S + 1) * ALIVE_EVERY_S):
                     await self._claimed.wait()
 
 

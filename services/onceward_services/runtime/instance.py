@@ -181,10 +181,12 @@ async def serve(
         return
     name = f"{socket.gethostname()}:{os.getpid()}"
     async with KafkaLog(settings) as log, new_session() as session:
-        membership = KafkaGroup(settings, group, topics)
+        owner = Topic.ORDERS in topics
+        # A reconciler that woke at each intent would take the processor just as the order is leaving.
+        membership = KafkaGroup(settings, group, topics, in_batches=not owner)
         instance = kind(World(settings, name, log, membership, session, wall_ms, Random(), has_sockets=True))
         gc.freeze()  # A full collection over ccxt's tables would hold up a stop for hundreds of milliseconds.
-        gauges = Gauges(instance, owner=Topic.ORDERS in topics)
+        gauges = Gauges(instance, owner=owner)
         instance.tasks.spawn(gauges.run())
         instance.tasks.spawn(LagProbe(settings, group, gauges.positions).run())
         instance.tasks.spawn((reloads or Reloads()).follow(instance.reconfigure))

@@ -11,13 +11,20 @@ class Turns:
 
     def __init__(self, places: int, hold_s: float, is_open: Callable[[], bool] = lambda: True) -> None:
         self._places, self._hold_s, self._is_open = places, hold_s, is_open
-        self._waiting: dict[str, Callable[[], None]] = {}
+        self._lanes: dict[int, dict[str, Callable[[], None]]] = {}
+        self._given = 0
         self._inside: dict[str, asyncio.TimerHandle] = {}
-        self._retry: asyncio.TimerHandle | None = None
+        self._next: asyncio.Handle | None = None
 
-    def ask(self, account: str, admit: Callable[[], None]) -> None:
-        """Calls `admit` when it is the account's turn, which may be at once."""
-        self._waiting[account] = admit
+    def ask(self, account: str, admit: Callable[[], None], lane: int = 1) -> None:
+        """Calls `admit` when it is the account's turn, which may be at once.
+
+        Lower lanes go first, but lane n has every nth turn, so that none starves.
+        """
+        for other, waiting in self._lanes.items():
+            if other != lane:
+                waiting.pop(account, None)
+        self._lanes.setdefault(lane, {})[account] = admit
         self._admit()
 
     def leave(self, account: str) -> None:
@@ -26,16 +33,21 @@ class Turns:
             self._admit()
 
     def _admit(self) -> None:
+        """One in each pass of the event loop. A busy loop thus takes on less, and stays quick for what it has begun."""
+        lanes = [lane for lane, waiting in self._lanes.items() if waiting]
+        if self._next or not lanes or len(self._inside) >= self._places:
+            return
         loop = asyncio.get_running_loop()
-        while self._waiting and len(self._inside) < self._places:
-            if not self._is_open():
-                self._retry = self._retry or loop.call_later(CLOSED_S, self._try_again)
-                return
-            account = next(iter(self._waiting))
-            if account not in self._inside:
-                self._inside[account] = loop.call_later(self._hold_s, self.leave, account)
-            self._waiting.pop(account)()
+        if not self._is_open():
+            self._next = loop.call_later(CLOSED_S, self._go_on)
+            return
+        self._next, self._given = loop.call_soon(self._go_on), self._given + 1
+        waiting = self._lanes[max((lane for lane in lanes if self._given % lane == 0), default=min(lanes))]
+        account = next(iter(waiting))
+        if account not in self._inside:
+            self._inside[account] = loop.call_later(self._hold_s, self.leave, account)
+        waiting.pop(account)()
 
-    def _try_again(self) -> None:
-        self._retry = None
+    def _go_on(self) -> None:
+        self._next = None
         self._admit()

@@ -34,7 +34,7 @@ FIRST_RETRY_S, LAST_RETRY_S = 0.5, 120
 CLOSE_S = 1.0
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class _Stream:
     line: Line
     priority: Priority
@@ -47,7 +47,7 @@ class Streams:
     def __init__(self, settings: Settings, venues: Venues, session: Any, tasks: Tasks, *, enabled: bool) -> None:
         self._venues, self._session, self._tasks = venues, session, tasks
         self._streams: dict[str, _Stream] = {}
-        self._connected = 0
+        self._connected: set[_Stream] = set()
         self._settings, self._enabled = settings, enabled
         self._templates: dict[str, Any] = {}
         self._connections: dict[str, Budget] = {}
@@ -75,6 +75,9 @@ class Streams:
             stream = self._streams[account] = _Stream(line, priority, on_update)
             stream.task = self._tasks.spawn(self._keep_open(stream))
 
+    def is_up(self, account: str) -> bool:
+        return self._streams.get(account) in self._connected
+
     def close(self, account: str) -> None:
         if stream := self._streams.pop(account, None):
             for pending in (stream.task, stream.closing):
@@ -100,7 +103,7 @@ class Streams:
         return (
             not stream.closing
             and now >= line.banned_until
-            and self._connected < MOST_STREAMS * CEILING[stream.priority]
+            and len(self._connected) < MOST_STREAMS * CEILING[stream.priority]
             and self._connections[line.endpoint.name].affords(1, stream.priority, now)
             and line.affords(stream.priority, CONNECT_WEIGHT)
         )
@@ -114,11 +117,11 @@ class Streams:
         )
         # A task of its own, since ccxt ends some waits by cancelling them. No update is left to end this one.
         watching = asyncio.ensure_future(client.watch_orders())
-        self._connected += 1
+        self._connected.add(stream)
         try:
             await asyncio.wait([watching])
         finally:
-            self._connected -= 1
+            self._connected.discard(stream)
             watching.cancel()
             await _retire(client)
         error = None if watching.cancelled() else watching.exception()

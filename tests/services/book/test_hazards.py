@@ -168,6 +168,33 @@ def test_a_partial_close_is_sized_after_a_stop_that_fired_unseen(table):
     assert [close.quantity for close in table.sent(Leg.CLOSE)] == [Decimal("0.5")]
 
 
+def filled(intent, quantity, state="filled", **more):
+    return Report(
+        client_id=intent.client_id, venue_id=intent.client_id, state=state, filled=quantity, average_price=99, **more
+    )
+
+
+def test_exits_that_oversell_a_lot_whose_entry_still_rests_are_charged_when_it_ends(table):
+    table.send(amount="2", price="99", take_profit="105")
+    [entry] = table.sent(Leg.ENTRY)
+    table.record(Found(report=filled(entry, 1, "open"), asked_at=table.now))
+    table.confirm()
+    exits = [*table.sent(Leg.STOP), *table.sent(Leg.TARGET)]
+    table.record(*(Found(report=filled(order, 1), asked_at=table.now) for order in exits))
+    table.record(Found(report=filled(entry, 1, "ended"), asked_at=table.now))
+    assert table.book.expected("SOLUSDT").long == -1
+
+
+def test_a_stop_that_fires_during_a_survey_leaves_the_position_unjudged(table):
+    table.open()
+    wait(table, 20)
+    seen = SymbolSurvey(orders=(filled(table.sent(Leg.STOP)[0], 1, at=table.now + 5),), fills=())
+    times = {"basis": table.book.version, "wanted_at": table.now, "asked_at": table.now}
+    during = Survey(**times, symbols={"SOLUSDT": seen}, positions={"SOLUSDT": Position(long=1)})
+    take(table, review(table.book, during, table.policy))
+    assert (table.book.expected("SOLUSDT"), table.book.holdings["SOLUSDT"].doubted) == (Position(), False)
+
+
 def test_a_move_is_done_only_when_every_lots_stop_has_moved(table):
     table.open(stop_loss="97")
     table.open(stop_loss="90")
