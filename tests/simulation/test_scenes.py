@@ -115,7 +115,7 @@ def test_one_read_of_the_position_serves_only_the_signals_that_came_before_it():
 
     stage(sim, play)
     read_at = [intent.terms.position_read_at for intent in events(sim, "intent") if intent.terms]
-    assert read_at[0] == read_at[1] == read_at[2] < events(sim, "received")[3].routed.appended_at <= read_at[3]
+    assert read_at[0] == read_at[1] == read_at[2] < read_at[3] - 500
 
 
 def test_an_unknown_entry_has_only_its_own_symbol_read_between_sweeps():

@@ -135,7 +135,11 @@ def _change_order(book: Book, event: e.Evidence | e.Absent | e.Cancel, at: Milli
             evidence.give_up(book, lot, order, event, at)
         case e.Cancel():
             evidence.cancel(order, at)
-    return _lot_changed(book, lot, at, at)
+    # A close's price can come after its signal is done. That one takes the event's own version, since two readers of
+    # a journal must count alike, whichever release wrote their checkpoints.
+    if asker := book.tickets.get(order.intent.signal_id or ""):
+        asker.version, asker.changed_at = book.version, at
+    return list(dict.fromkeys([*_lot_changed(book, lot, at, at), *([asker.id] if asker else [])]))
 
 
 def _earliest_change(order: Order, event: e.Ack | e.Found, at: Millis) -> Millis:

@@ -149,8 +149,9 @@ class Plan:
         return False
 
     def keep_reading(self, order: Order) -> None:
-        """Look an order up at once, and then after waits that double."""
-        if order.asked_at < order.state_at or self.due(order.asked_at + max(100, order.asked_at - order.state_at)):
+        """Look an order up at once, and then after waits that double, up to five seconds."""
+        wait = min(5_000, max(100, order.asked_at - order.state_at))
+        if order.asked_at < order.state_at or self.due(order.asked_at + wait):
             self.wants.append((Want.ORDER, order.id))
 
 

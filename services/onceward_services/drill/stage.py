@@ -1,6 +1,7 @@
 """The processes of a drill, with nothing outside one folder."""
 
 import asyncio
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,6 +17,8 @@ from onceward_services.paper.client import PaperClient
 from onceward_services.paper.limits import Limits
 
 PARTITIONS_PER_PLACEMENT = 2
+BELOW_THE_VENUE = 10
+"""Niceness. A real venue does not wait for our processor, and one that did would be down without being counted so."""
 OWN_COINS = 1_000_000
 """Of each kind, on spot. They are the customer's, and are what a sale too many would take."""
 
@@ -35,10 +38,13 @@ class Stage(Stack):
         return {name: value for name, value in super().env.items() if not name.startswith("OTEL_")}
 
     def launch(self, name: str) -> Child:
-        if name != BOT:
-            return super().launch(name)
-        arguments = ["drill", "--as-bot", "--config", str(self.config)]
-        self.children.append(Child(name, arguments, log=self.folder / "logs" / "bot.log", env=self.env))
+        if name == BOT:
+            arguments = ["drill", "--as-bot", "--config", str(self.config)]
+            self.children.append(Child(name, arguments, log=self.folder / "logs" / "bot.log", env=self.env))
+        else:
+            super().launch(name)
+        if name != "paper":
+            os.setpriority(os.PRIO_PROCESS, self.children[-1].pid, os.getpriority(os.PRIO_PROCESS, 0) + BELOW_THE_VENUE)
         return self.children[-1]
 
 

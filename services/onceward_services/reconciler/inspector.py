@@ -111,15 +111,19 @@ class Inspector:
             return due
         self._wanted_at = self._wanted_at or now
         if priority is Priority.SWEEP and not self._has_turn:
-            lane = FLAT if not book.lots() else STREAMED if self._post.is_streamed(self._account) else UNWATCHED
-            self._sweeps.ask(self._account, self._admit, lane)
-            return None
+            self._sweeps.ask(self._account, self._admit, self._lane(book))
+            return self._next_doubt(book) if book.synced and not self._repeats else None
         self._surveying, self._has_turn = True, False
         if whole := not book.synced or bool(self._failures) or self._next_sweep(book) <= now:
             self._swept_at = now
             self._prompts.surveying(now)
         self._run(lambda: self._survey(min(priority, Priority.ENTER), whole=whole))
         return None
+
+    def _lane(self, book: Book) -> int:
+        if not book.lots():
+            return FLAT
+        return STREAMED if self._post.is_streamed(self._account) and not self._prompts.survey_at else UNWATCHED
 
     def _admit(self) -> None:
         self._has_turn = True
@@ -128,7 +132,7 @@ class Inspector:
     def _next_survey(self, book: Book) -> tuple[Millis, Priority]:
         """Unknown first, exposed next, flat accounts rarely."""
         policy, last = self._line.account.policy, self._surveyed_at
-        doubted, exposed, every = doubts(book, policy), bool(book.lots()), ms(policy.sweep_every_s)
+        exposed, every = bool(book.lots()), ms(policy.sweep_every_s)
         if self._resync_from != book.resync_from:
             self._resync_from, self._repeats = book.resync_from, 0
         if not book.synced or self._repeats:
@@ -138,12 +142,15 @@ class Inspector:
             if not book.synced or self._failures:
                 return last + wait, priority
             self._repeats = 0
-        sweep = self._next_sweep(book)
-        due = min((next_survey(*times, last, policy) for times in doubted.values()), default=None)
-        return (
-            (sweep, Priority.SWEEP)
-            if due is None or (sweep < due and due > self._line.now())
-            else (due, Priority.RESOLVE)
+        sweep, due = self._next_sweep(book), self._next_doubt(book)
+        if due is None or (sweep < due and due > self._line.now()):
+            return sweep, Priority.SWEEP
+        return due, Priority.RESOLVE
+
+    def _next_doubt(self, book: Book) -> Millis | None:
+        policy = self._line.account.policy
+        return min(
+            (next_survey(*times, self._surveyed_at, policy) for times in doubts(book, policy).values()), default=None
         )
 
     def _next_sweep(self, book: Book) -> Millis:
@@ -189,7 +196,6 @@ class Inspector:
         self._looking.discard(order.id)
 
     async def _survey(self, priority: Priority, *, whole: bool) -> None:
-        """Unless `whole`, only the symbols in doubt are read."""
         line, book, started_at = self._line, self._post.book(self._account), self._line.now()
         name, surveyor = "sweep" if book.synced else "resync", None
         links = [ticket.traceparent for ticket in book.active_tickets() if ticket.traceparent]
@@ -206,10 +212,11 @@ class Inspector:
                 doubted = doubts(book, line.account.policy)
                 surveyor = Surveyor(
                     book,
-                    self._markets(book, set(doubted), whole=whole or not book.synced),
+                    self._markets(book, set(doubted)),
                     set(doubted),
                     self._names,
                     ms(line.account.policy.absent_after_s),
+                    whole=whole or not book.synced,
                 )
                 vet = not book.synced or bool(book.objection) or started_at > self._vetted_at + VET_EVERY_MS
                 survey = await surveyor.survey(line.at(priority), self._wanted_at or started_at, vet=vet)
@@ -225,10 +232,9 @@ class Inspector:
         self._sweeps.leave(self._account)
         self._surveying, self._wanted_at = False, None
 
-    def _markets(self, book: Book, doubted: set[str], *, whole: bool) -> dict[str, tuple[Market, bool]]:
+    def _markets(self, book: Book, doubted: set[str]) -> dict[str, tuple[Market, bool]]:
         """The symbols worth reading one by one: reading all at once costs forty times as much."""
         markets = self._line.endpoint.markets
         assert markets is not None
         known = {symbol: (market, True) for symbol in sorted(doubted) if (market := markets.get(symbol))}
-        held = (lot.market for lot in book.lots() if whole or lot.market.key in doubted)
-        return known | {market.key: (market, markets.latest(market) is not None) for market in held}
+        return known | {lot.market.key: (lot.market, markets.latest(lot.market) is not None) for lot in book.lots()}

@@ -36,14 +36,28 @@ class _Symbol:
 
 class Surveyor:
     def __init__(
-        self, book: Book, markets: dict[str, tuple[Market, bool]], doubted: set[str], names: dict[str, str], lag_ms: int
+        self,
+        book: Book,
+        markets: dict[str, tuple[Market, bool]],
+        doubted: set[str],
+        names: dict[str, str],
+        lag_ms: int,
+        *,
+        whole: bool = True,
     ) -> None:
-        """`markets` says whether each is listed. `names` caches the client ids of other people's orders."""
+        """`markets` says whether each is listed. `names` caches the client ids of other people's orders.
+
+        Unless `whole`, orders and fills are read only for the symbols in doubt.
+        """
         self._basis, self._resync, self._hedged, self._names = book.version, not book.synced, book.hedged, names
         self._objection = book.objection
         self._symbols = {
-            key: _believed(book, market, listed, key in doubted, lag_ms) for key, (market, listed) in markets.items()
+            key: _believed(book, market, listed, key in doubted, lag_ms)
+            for key, (market, listed) in markets.items()
+            if whole or key in doubted
         }
+        # On some venues these decide which positions are read, and one that is left out would look flat.
+        self._others = [market for key, (market, listed) in markets.items() if listed and key not in self._symbols]
 
     @property
     def reports(self) -> list[Report]:
@@ -61,7 +75,7 @@ class Surveyor:
             await venue.equity(None)
             if self._hedged is None:
                 self._hedged = await venue.hedged()
-        positions = await venue.positions([symbol.market for symbol in self._listed()])
+        positions = await venue.positions([*(symbol.market for symbol in self._listed()), *self._others])
         for symbol in self._listed():
             # Read after the position, the fills include whatever made it.
             if positions.get(symbol.market.key, FLAT) != symbol.expected or (symbol.in_doubt and symbol.fills is None):

@@ -12,6 +12,7 @@ from onceward_schemas.venue import Position, Report
 from onceward_services.book.apply import MEMORY_MS, age, apply
 from onceward_services.book.markets import Markets
 from onceward_services.book.receive import is_forgotten, obey
+from onceward_services.book.results import result_of
 from onceward_services.book.review import review
 from onceward_services.journal.fold import Fold
 from tests.services.book.table import NOON, Table, market
@@ -193,6 +194,21 @@ def test_a_stop_that_fires_during_a_survey_leaves_the_position_unjudged(table):
     during = Survey(**times, symbols={"SOLUSDT": seen}, positions={"SOLUSDT": Position(long=1)})
     take(table, review(table.book, during, table.policy))
     assert (table.book.expected("SOLUSDT"), table.book.holdings["SOLUSDT"].doubted) == (Position(), False)
+
+
+def test_a_price_that_comes_after_the_next_close_still_gets_a_version_of_its_own(table):
+    table.open(amount="4")
+    first = table.book.tickets[table.send(action="close", percent=25)]
+    table.confirm()
+    [close] = table.sent(Leg.CLOSE)
+    table.fill(close, price=None)
+    table.send(action="close", percent=50)
+    table.confirm()
+    before = result_of(table.book, first)
+    touched = apply(table.book, Found(report=filled(close, 1), asked_at=table.now), table.now)
+    after = result_of(table.book, first)
+    assert (before.average_price, after.average_price) == (None, 99)
+    assert (after.version > before.version, first.id in touched) == (True, True)
 
 
 def test_a_move_is_done_only_when_every_lots_stop_has_moved(table):
