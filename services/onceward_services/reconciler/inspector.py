@@ -65,6 +65,7 @@ class Inspector:
         self._surveying = self._has_turn = False
         self._surveyed_at: Millis = 0
         self._swept_at: Millis = 0  # The last survey of the whole account.
+        self._was_flat = False
         self._wanted_at: Millis | None = None
         self._repeats = 0  # Surveys in a row that failed, or did not end the outage.
         self._resync_from = -1
@@ -104,6 +105,9 @@ class Inspector:
         return later
 
     def _inspect_account(self, book: Book, now: Millis) -> Millis | None:
+        if self._was_flat and book.lots() and self._swept_at:
+            self._swept_at = now  # Placement has just read it. After a group's signal all would be due at once.
+        self._was_flat = not book.lots()
         if self._surveying:
             return None
         due, priority = self._next_survey(book)
