@@ -15,6 +15,11 @@ Positive = Annotated[Decimal, Field(gt=0)]
 Port = Annotated[int, Field(ge=0, le=65535)]
 
 
+def partition_for(key: str, partitions: int) -> int:
+    """The one that Java's producer would choose."""
+    return int(murmur2(key.encode()) & 0x7FFFFFFF) % partitions
+
+
 class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -123,8 +128,7 @@ class Settings(Section):
     sources: dict[str, Source] = {}
 
     def partition_of(self, account: str) -> int:
-        """The partition that Java's producer would choose for this key."""
-        return int(murmur2(account.encode()) & 0x7FFFFFFF) % self.kafka.partitions
+        return partition_for(account, self.kafka.partitions)
 
     @cached_property
     def groups(self) -> dict[str, list[str]]:

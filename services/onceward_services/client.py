@@ -7,7 +7,6 @@ async with Client.from_config("onceward.toml") as client:
 
 import asyncio
 import secrets
-import zlib
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import ExitStack, suppress
@@ -27,7 +26,7 @@ from onceward_infra.kafka.clients import connection, topic_name
 from onceward_infra.kafka.log import KafkaLog
 from onceward_infra.kafka.topics import partition_count
 from onceward_infra.log import LogError, Outgoing, Topic
-from onceward_infra.settings import Kafka, Settings
+from onceward_infra.settings import Kafka, Settings, partition_for
 from onceward_schemas.message import to_json
 from onceward_schemas.parsing import Invalid, parse_signal, signal_from
 from onceward_schemas.result import DeadLetter, Reason, Result, Status
@@ -196,7 +195,7 @@ class Client:
         batches: dict[int, list[tuple[int, _Checked]]] = defaultdict(list)
         for number, checked in enumerate(map(self._check, signals)):
             addressee = (checked.signal.account or checked.signal.group or "").casefold()
-            batches[zlib.crc32(addressee.encode()) % self._partitions].append((number, checked))
+            batches[partition_for(addressee, self._partitions)].append((number, checked))
         sent: dict[int, Sent] = {}
         for partition, batch in batches.items():
             appended = await self._append(partition, [checked for _, checked in batch])

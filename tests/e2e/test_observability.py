@@ -92,6 +92,11 @@ async def break_things(rig, chat):
     await rig.result(ids[echo], lambda result: "Bad signature" in (result.detail or ""))
     bad = [rig.signal(locked, token=SOURCE_TOKEN), rig.signal(locked, side=SOURCE_TOKEN)]
     await rig.log.append(Topic.SIGNALS, 0, [Outgoing(json.dumps(signal, default=str).encode()) for signal in bad])
+
+    async def has_told_of_the_wrong_key():
+        return any(b"-1022" in record.value for record in await rig.records(Topic.CORRECTIONS))
+
+    await rig.until(has_told_of_the_wrong_key)
     await rig.paper.inject(Ban(status=418, seconds=600))
     await chat.hears("told us to stop sending")
     return ids

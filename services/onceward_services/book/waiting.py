@@ -126,8 +126,9 @@ def _cut(steps: Plan, book: Book, ticket: Ticket) -> list[Event]:
     lots = [lot for lot in lots_before(book, ticket.routed, ticket.signal.side) if not (lot.ending or lot.is_dust)]
     if any(lot.awaits_word_on(lot.entry) for lot in lots):
         raise Wait(Reason.UNKNOWN_ORDER, "An entry is still unknown.")
-    # A stop or a target may have filled unseen, and a share of the old size would be too much.
-    exits = [order for lot in lots for order in lot.exits.values() if order.leg is not Leg.CLOSE and not order.settled]
+    # A target, or the stop of one lot among several, may have filled unseen. A share of the old size would be too much.
+    legs = (Leg.TARGET, Leg.STOP) if len(lots) > 1 else (Leg.TARGET,)
+    exits = [order for lot in lots for order in lot.exits.values() if order.leg in legs and not order.settled]
     seen = [steps.read_back(order, ticket.received_at) for order in exits]
     if not all(seen) and not steps.due(ticket.received_at + ms(steps.sight.policy.max_signal_age_s)):
         raise Wait(Reason.VENUE_UNREACHABLE, "The stops and targets of the position could not be read.")
