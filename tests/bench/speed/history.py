@@ -1,7 +1,7 @@
 """What months of journal cost a takeover, and the services' memory.
 
-One real open and its close are copied, under new ids and times, into a journal that ends two hours ago. The first
-placement folds all of it, and leaves the checkpoints that the rounds then start from.
+One real open and its close are copied, under new ids and times, into a journal whose last trade was two hours ago.
+The first placement folds all of it, and leaves the checkpoints that the rounds then start from.
 """
 
 import asyncio
@@ -16,6 +16,7 @@ from rich.table import Table
 from onceward_infra.log import Outgoing, Topic
 from onceward_schemas.event import Heartbeat, JournalRecord, Owner
 from onceward_services.local.stack import PIPELINE
+from onceward_services.reports.reading import load_folds
 from tests.bench.speed.rig import PARTITIONS, Rig, Round, rigged
 
 ACCOUNTS = 24
@@ -36,12 +37,22 @@ async def history(broker, count):
                 assert first.running, first.refusal
                 await asyncio.sleep(0.2)
             folding = f"{time.monotonic() - began:.0f}", f"{rig.memory_mib(['placement']):.0f}"
+            await _check_that_all_is_over(rig, size)
             await rig.stack.start("dedup", "reconciler")
             takeovers = [await _take_over(rig) for _ in range(count)]
             await rig.judge()
             seconds = median(round.last_entry_ms / 1000 - ended_at for round, ended_at in takeovers)
             table.add_row(f"{size:,}", f"{seconds:.2f}", f"{rig.memory_mib():.0f}", *folding)
     return table
+
+
+async def _check_that_all_is_over(rig, size):
+    for partition in set(map(rig.stack.settings.partition_of, rig.stack.settings.accounts)):
+        while not (await rig.log.bounds(Topic.CHECKPOINTS, partition))[1]:
+            await asyncio.sleep(0.2)
+    books = [book for fold in (await load_folds(rig.log, range(PARTITIONS))).values() for book in fold.books.values()]
+    assert sum(book.version for book in books) > 10 * size
+    assert not any(book.tickets for book in books)
 
 
 async def _take_over(rig):
@@ -95,5 +106,6 @@ async def _write(rig, pattern, trades):
         waiting[partition].append(f'{{"v":1,"epoch":0,"at":{at},"account":"{account}","events":{text}}}'.encode())
         if len(waiting[partition]) >= BATCH:
             await flush(partition)
+    at += 3_660_000
     for partition in written:
         await flush(partition, leaving=True)
