@@ -46,6 +46,7 @@ def square(book: Book, symbol: str, survey: Survey, policy: Policy) -> Iterator[
         surplus = min(_surplus(book, symbol, held, fills, side), max(ZERO, held.of(side) - book.ours(symbol).of(side)))
         yield from _presume(book, symbol, side, surplus, fills, lasting)
     explained = not any(_surplus(book, symbol, held, fills, side) for side in Side)
+    lasting = lasting and not _awaits_a_close(book, symbol, seen, survey.asked_at - lag)
     # The read that the sum starts from may itself have lagged, so slightly older fills count here too.
     if explained or (lasting and _may_take_as_read(book, symbol, held, fills := recent)):
         if _is_news(book, symbol, holding, held, fills, seen):
@@ -107,10 +108,14 @@ def _may_have_filled(lot: Lot) -> bool:
     return lot.entry.in_doubt or (lot.entry.state is State.ABSENT and lot.entry.reason is not Reason.RESOLVED)
 
 
+def _awaits_a_close(book: Book, symbol: str, seen: SymbolSurvey, settled_by: int) -> bool:
+    """One that is long overdue and still missing does not count: it is called absent only once the position agrees."""
+    doubted = (order for lot in book.lots(symbol) for order in lot.legs(Leg.CLOSE) if order.in_doubt)
+    return any(order.id not in seen.missing or order.intent.deadline >= settled_by for order in doubted)
+
+
 def _may_take_as_read(book: Book, symbol: str, held: Position, fills: list[Fill]) -> bool:
     """An unexplained figure has stood for longer than reads lag. The venue is right, unless that would bare a lot."""
-    if any(order.in_doubt and order.leg is Leg.CLOSE for lot in book.lots(symbol) for order in lot.orders()):
-        return False
     ours, foreign = book.ours(symbol), book.foreign(symbol)
     return all(
         ours.of(side) - held.of(side)

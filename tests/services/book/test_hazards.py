@@ -8,7 +8,7 @@ from onceward_schemas.control import Command
 from onceward_schemas.correction import Survey, SymbolSurvey
 from onceward_schemas.event import Absent, Found, Heartbeat, Leg, Missing, Reject, Squared
 from onceward_schemas.result import Reason
-from onceward_schemas.venue import Position, Report
+from onceward_schemas.venue import Fill, Position, Report
 from onceward_services.book.apply import MEMORY_MS, age, apply
 from onceward_services.book.markets import Markets
 from onceward_services.book.receive import is_forgotten, obey
@@ -209,6 +209,22 @@ def test_a_price_that_comes_after_the_next_close_still_gets_a_version_of_its_own
     after = result_of(table.book, first)
     assert (before.average_price, after.average_price) == (None, 99)
     assert (after.version > before.version, first.id in touched) == (True, True)
+
+
+def test_a_close_that_never_shows_does_not_keep_a_mismatch_open_for_ever(table):
+    """A lagging read hid the customer's short, and our long only reduced it. Each doubt could wait for the other."""
+    lot = table.open()
+    by_hand = Fill(id="1", venue_id="m", client_id="manual", quantity=-4, price=100, at=table.now - 500)
+    close = table.send(action="close")
+    wait(table, 2)
+    for _ in range(3):
+        missing = tuple(intent.client_id for intent in table.sent(Leg.CLOSE))
+        times = {"basis": table.book.version, "wanted_at": table.now, "asked_at": table.now}
+        seen = {"SOLUSDT": SymbolSurvey(missing=missing, fills=(by_hand,))}
+        latest = Survey(**times, symbols=seen, positions={"SOLUSDT": Position(short=3)})
+        take(table, review(table.book, latest, table.policy))
+        wait(table, 25)
+    assert (table.outcome(lot), table.outcome(close)) == (("closed", "external"), ("closed", "signal"))
 
 
 def test_a_move_is_done_only_when_every_lots_stop_has_moved(table):
