@@ -48,6 +48,8 @@ def square(book: Book, symbol: str, survey: Survey, policy: Policy) -> Iterator[
     explained = not any(_surplus(book, symbol, held, fills, side) for side in Side)
     lasting = lasting and not _awaits_a_close(book, symbol, seen, survey.asked_at - lag)
     # The read that the sum starts from may itself have lagged, so slightly older fills count here too.
+    for side in Side if lasting and not explained else ():
+        yield from _presume(book, symbol, side, min(ZERO, _surplus(book, symbol, held, recent, side)), recent, lasting)
     if explained or (lasting and _may_take_as_read(book, symbol, held, fills := recent)):
         if _is_news(book, symbol, holding, held, fills, seen):
             yield from _shrink(book, symbol, held, fills)

@@ -227,6 +227,20 @@ def test_a_close_that_never_shows_does_not_keep_a_mismatch_open_for_ever(table):
     assert (table.outcome(lot), table.outcome(close)) == (("closed", "external"), ("closed", "signal"))
 
 
+def test_a_purchase_that_a_lagging_read_hid_is_not_presumed_ours_for_ever(table):
+    by_hand = Fill(id="1", venue_id="m", client_id="manual", quantity=3, price=100, at=table.now - 500)
+    lot = table.send()
+    wait(table, 2)
+    seen = {"SOLUSDT": SymbolSurvey(missing=(table.sent(Leg.ENTRY)[0].client_id,), fills=(by_hand,))}
+    for _ in range(3):
+        times = {"basis": table.book.version, "wanted_at": table.now, "asked_at": table.now}
+        latest = Survey(**times, symbols=seen, positions={"SOLUSDT": Position(long=3)})
+        take(table, review(table.book, latest, table.policy))
+        table.confirm()
+        wait(table, 25)
+    assert (table.outcome(lot), table.book.foreign("SOLUSDT").long) == (("not_placed", "timeout"), 3)
+
+
 def test_a_move_is_done_only_when_every_lots_stop_has_moved(table):
     table.open(stop_loss="97")
     table.open(stop_loss="90")
