@@ -44,12 +44,15 @@ def square(book: Book, symbol: str, survey: Survey, policy: Policy) -> Iterator[
     for side in Side:
         # Where the sides net, a short that does not show yet looks like growth of the long. So it must really be held.
         surplus = min(_surplus(book, symbol, held, fills, side), max(ZERO, held.of(side) - book.ours(symbol).of(side)))
-        yield from _presume(book, symbol, side, surplus, fills, lasting)
+        if surplus > 0:
+            yield from _presume(book, symbol, side, surplus, survey.asked_at - lag)
+        else:
+            yield from _take_back(book, symbol, side, -surplus, fills, lasting)
     explained = not any(_surplus(book, symbol, held, fills, side) for side in Side)
     lasting = lasting and not _awaits_a_close(book, symbol, seen, survey.asked_at - lag)
     # The read that the sum starts from may itself have lagged, so slightly older fills count here too.
     for side in Side if lasting and not explained else ():
-        yield from _presume(book, symbol, side, min(ZERO, _surplus(book, symbol, held, recent, side)), recent, lasting)
+        yield from _take_back(book, symbol, side, -_surplus(book, symbol, held, recent, side), recent, lasting)
     if explained or (lasting and _may_take_as_read(book, symbol, held, fills := recent)):
         if _is_news(book, symbol, holding, held, fills, seen):
             yield from _shrink(book, symbol, held, fills)
@@ -89,17 +92,27 @@ def _surplus(book: Book, symbol: str, held: Position, fills: list[Fill], side: S
     return towards(held) - towards(book.expected(symbol)) - sum(_flow(book, fills, side))
 
 
-def _presume(
-    book: Book, symbol: str, side: Side, surplus: Decimal, fills: list[Fill], lasting: bool
-) -> Iterator[Event]:
+def _presume(book: Book, symbol: str, side: Side, surplus: Decimal, settled_by: int) -> Iterator[Event]:
     """Growth that nothing else explains is protected as the unknown entry's fill, until something else does."""
-    lots = book.lots(symbol, side)
-    if surplus > 0 and (lot := next((lot for lot in reversed(lots) if _may_have_filled(lot)), None)):
-        if (quantity := min(lot.entered + surplus, lot.entry.intent.quantity)) > lot.entered:
+    if lot := next((lot for lot in reversed(book.lots(symbol, side)) if _may_have_filled(lot)), None):
+        # A read that does not yet show a sale of ours looks just like growth.
+        growth = surplus - _sold_since(book, symbol, side, max(settled_by, lot.entry.sent_at))
+        if (quantity := min(lot.entered + growth, lot.entry.intent.quantity)) > lot.entered:
             yield Presumed(lot=lot.id, quantity=quantity)
-    elif surplus < 0 and (lasting or any(added > 0 for added in _flow(book, fills, side))):
-        for lot in lots:
-            if (doubtful := min(lot.unproven, lot.open, -surplus)) > 0:
+
+
+def _sold_since(book: Book, symbol: str, side: Side, since: int) -> Decimal:
+    recent = {client_id for client_id, at in book.holdings[symbol].own_fills.values() if at > since}
+    orders = (found[1] for client_id in recent if (found := book.find(client_id)))
+    return sum((order.filled for order in orders if order.leg is not Leg.ENTRY and order.intent.side is side), ZERO)
+
+
+def _take_back(
+    book: Book, symbol: str, side: Side, shortfall: Decimal, fills: list[Fill], lasting: bool
+) -> Iterator[Event]:
+    if lasting or any(added > 0 for added in _flow(book, fills, side)):
+        for lot in book.lots(symbol, side):
+            if (doubtful := min(lot.unproven, lot.open, shortfall)) > 0:
                 yield Presumed(lot=lot.id, quantity=lot.presumed - doubtful)
                 return
 

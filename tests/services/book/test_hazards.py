@@ -241,6 +241,24 @@ def test_a_purchase_that_a_lagging_read_hid_is_not_presumed_ours_for_ever(table)
     assert (table.outcome(lot), table.book.foreign("SOLUSDT").long) == (("not_placed", "timeout"), 3)
 
 
+@pytest.mark.parametrize("absent", [False, True])
+def test_a_read_that_lags_behind_our_own_sale_is_not_growth(table, absent):
+    """Taken for the lost entry's fill and then closed, it would be sold out of the other lot."""
+    table.open(amount="4", take_profit=[{"price": "105", "percent": 25}])
+    lost = table.send()
+    wait(table, 12)
+    if absent:
+        table.record(Absent(client_id=table.sent(Leg.ENTRY)[-1].client_id))
+    table.record(Found(report=filled(table.sent(Leg.TARGET)[0], 1), asked_at=table.now))
+    table.confirm()
+    survey(table, 4)
+    wait(table, 5)
+    assert (table.book.lot(lost).presumed, table.sent(Leg.CLOSE)) == (0, [])
+    wait(table, 11)
+    survey(table, 4)
+    assert table.book.lot(lost).presumed == 1  # No read lags for so long.
+
+
 def test_a_move_is_done_only_when_every_lots_stop_has_moved(table):
     table.open(stop_loss="97")
     table.open(stop_loss="90")
