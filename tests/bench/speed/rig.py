@@ -26,6 +26,7 @@ from onceward_services.reports.reading import read_status
 PARTITIONS = 12
 TOPICS = {"onceward": Topic.SIGNALS, "relay": "relay", "relay with reads": "relay"}
 STEADY_S = 5
+CLOSES_AT_ONCE = 250
 QUIET_S, QUIET_SHARE = 0.25, 0.3
 
 
@@ -114,9 +115,18 @@ class Rig:
         round.cpu_s = self.cpu_s() - before
         self.rounds.append(round)
         if system == "onceward":  # Or its sweeps of these lots would weigh on the next round.
-            await self.publish(system, group="all", action="close")
-            await self.quiet()
+            await self._close(Counter(name for name, _ in round.published))
         return round
+
+    async def _close(self, lots):
+        """A few hundred at a time. Closes do not queue as entries do, and thousands at once would time out."""
+        sent = 0
+        for name, held in lots.items():
+            await self.publish("onceward", account=name, action="close")
+            if (sent := sent + held) >= CLOSES_AT_ONCE:
+                sent = 0
+                await self.quiet()
+        await self.quiet()
 
     async def records(self, topic):
         for partition in range(PARTITIONS):
