@@ -53,12 +53,12 @@ async def test_sigkill_of_every_service_while_the_venue_holds_the_reply(private_
 
 
 async def test_resetting_every_consumer_offset_places_nothing_new(private_rig):
-    rig = await private_rig({"open": {}, "closed": {}, "lost": {}}, policy=UNGUARDED)
+    rig = await private_rig({"open": {}, "closed": {"groups": ["alone"]}, "lost": {}}, policy=UNGUARDED)
     traders = still_open, closed, lost = [Trader(rig, name) for name in rig.stack.settings.accounts]
     await still_open.open(amount="2", take_profit="110")
     await still_open.close(percent=50)
     await still_open.holds(1, stops=[(1, 95)], targets=[(1, 110)])
-    await closed.open()
+    await closed.open(account=None, group="alone")  # Only a group's signal is sure to go through `keyed`.
     await closed.close()
     await closed.flat()
     await lost.fault("entry", reply="drop")
