@@ -13,6 +13,7 @@ from onceward_schemas.message import to_json
 from onceward_services.book.sight import Priority
 from onceward_services.paper.faults import Ban, Rule
 from onceward_services.paper.limits import Limits
+from onceward_services.placement.service import TURNS_AT_ONCE
 from tests.simulation.kafka import values
 from tests.simulation.world import POLICY, Simulation
 
@@ -171,3 +172,45 @@ def test_slow_replies_never_cost_a_forex_trade_its_stop(seed):
     ledger = sim.venue.account_ledger("a")
     assert (len(ledger.entries()), ledger.bare_spans()) == (1, [])
     assert [stop.trigger_price for stop in ledger.open_stops()] == [Decimal("1.078")]
+
+
+def with_crowd(sim, size):
+    url, names = sim.settings.accounts["a"].base_url, [f"c{number}" for number in range(size)]
+    crowd = {name: sim.profile.account(name, url, groups=("crowd",), policy=POLICY) for name in names}
+    sim.settings = sim.streams.settings = sim.settings.model_copy(update={"accounts": sim.settings.accounts | crowd})
+    return names
+
+
+def most_within(times, span_ms):
+    return max(sum(at <= other < at + span_ms for other in times) for at in times)
+
+
+@pytest.mark.parametrize(
+    ("venue", "change", "first_request"),
+    [
+        ("binanceusdm", {"action": "close", "stop_loss": None}, "close"),
+        ("binanceusdm", {"action": "move_stop", "stop_loss": "96"}, "stop"),
+        ("binance", {"action": "close", "stop_loss": None}, "cancel"),
+    ],
+)
+def test_a_crowd_of_closes_or_moves_takes_turns(venue, change, first_request):
+    """All at once, they would time out, and hold up the stops of other accounts."""
+    sim = Simulation(1, venue)
+    names = with_crowd(sim, 4 * TURNS_AT_ONCE)
+
+    async def play():
+        sim.venue.limits = Limits.lifted()
+        await start(sim)
+        await asyncio.sleep(5)
+        send(sim, account=None, group="crowd")
+        await asyncio.sleep(3)
+        began = sim.scheduler.wall_ms()
+        send(sim, "s2", account=None, group="crowd", amount=None, **change)
+        await asyncio.sleep(3)
+        return began
+
+    began = stage(sim, play)
+    requests = [request for name in names for request in sim.venue.account_ledger(name).requests]
+    times = [r.arrived_ms for r in requests if r.operation == first_request and r.arrived_ms > began]
+    assert len(times) == len(names)
+    assert most_within(times, 50) <= TURNS_AT_ONCE

@@ -106,8 +106,12 @@ def _ready(steps: Plan, book: Book, lot: Lot) -> bool:
     closed = bool(closes) and closes[-1].reason is Reason.MARKET_CLOSED  # It can stay so for a weekend.
     if not backed_off(steps, book, tries, urgent=not closed):
         return False
-    since = max(lot.close_asked_at, steps.sight.banned_until, tries.failed_at if tries.failures else 0)
-    return lot.bare is not None or _exits_still_stand(steps, book, lot, since)
+    if lot.bare:
+        return True
+    if (turn := steps.sight.turn(lot.id)) is None:
+        return False
+    since = max(turn, lot.close_asked_at, steps.sight.banned_until, tries.failed_at if tries.failures else 0)
+    return _exits_still_stand(steps, book, lot, since)
 
 
 def _exits_still_stand(steps: Plan, book: Book, lot: Lot, since: Millis) -> bool:

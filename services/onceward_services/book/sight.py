@@ -36,7 +36,6 @@ class Want(StrEnum):
     EQUITY = "equity"
     POSITION = "position"
     ORDER = "order"
-    TURN = "turn"
 
 
 class Glance(NamedTuple):
@@ -72,15 +71,17 @@ class Sight(Protocol):
         """A reconciler is watching, so a lost reply would be followed up."""
 
     @property
-    def has_turn(self) -> bool:
-        """Entries take turns, so that stops never queue behind a crowd of them."""
-
-    @property
     def banned_until(self) -> Millis:
         """The end of the last ban, past or future."""
 
     @property
     def clock_skew_ms(self) -> int: ...
+
+    def turn(self, lot: str = "") -> Millis | None:
+        """Since when it has been the turn of this lot's close, or else of the account's next signal.
+
+        Whatever leaves no position bare by waiting takes turns, so that a stop never queues behind a crowd.
+        """
 
     def affords(self, priority: Priority) -> bool: ...
 

@@ -33,6 +33,7 @@ def plan_waiting(steps: Plan, book: Book) -> None:
             if ticket.signal.action is Action.OPEN and steps.due(ticket.expires_at):
                 steps.events.append(_refuse(ticket, Status.EXPIRED, wait))
                 return
+            wait.__traceback__ = None  # It holds this frame, which would keep the whole plan for the collector.
             held.setdefault(ticket.symbol, wait)
 
 
@@ -63,9 +64,7 @@ def _open(steps: Plan, book: Book, ticket: Ticket, ahead: Wait | None) -> Event:
     _wait_for_the_symbol(steps, book, ticket)
     if sight.now >= ticket.expires_at:
         raise Wait(Reason.VENUE_UNREACHABLE, "It expired before the venue had answered what the entry depends on.")
-    if not sight.has_turn:
-        steps.wants.append((Want.TURN, ""))
-        raise Wait(Reason.RATE_LIMIT, "It expired in the queue of entries.")
+    _wait_for_a_turn(steps)
     # Asked for before the price, so that the two requests travel together.
     glance = _glance(steps, book, ticket)
     intent = entry_for(steps, book, ticket, glance.at if glance else 0)
@@ -75,6 +74,11 @@ def _open(steps: Plan, book: Book, ticket: Ticket, ahead: Wait | None) -> Event:
         return Doubted(symbol=ticket.symbol)
     checks.check_foreign(book, ticket)
     return intent
+
+
+def _wait_for_a_turn(steps: Plan) -> None:
+    if steps.sight.turn() is None:
+        raise Wait(Reason.RATE_LIMIT, "It expired in the queue of entries.")
 
 
 def _glance(steps: Plan, book: Book, ticket: Ticket) -> Glance | None:
@@ -173,6 +177,7 @@ def _move(steps: Plan, book: Book, ticket: Ticket) -> list[Event]:
         raise Deny(Reason.SUPERSEDED, "A newer signal has already moved this stop.")
     if not book.holdings[ticket.symbol].listed:
         raise Deny(Reason.MARKET_CLOSED, f"{signal.symbol} is no longer listed.")
+    _wait_for_a_turn(steps)
     price = price_of(steps, lots[0].market)
     for lot in lots:
         _check_move(lot, signal.stop_loss, price)

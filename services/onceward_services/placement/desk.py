@@ -1,14 +1,15 @@
 """One account's view of its venue: the readings that a plan asks for, taken in the background."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Container
 from contextlib import suppress
 from decimal import Decimal
+from functools import partial
 from typing import Protocol
 
 from onceward_infra.settings import Policy
 from onceward_infra.tracing import CLIENT_ORDER_ID, span
-from onceward_schemas.event import Evidence, Found, Leg, Missing
+from onceward_schemas.event import Evidence, Found, Intent, Leg, Missing
 from onceward_schemas.message import Millis
 from onceward_schemas.venue import Traits
 from onceward_services.book.lot import Lot
@@ -24,6 +25,8 @@ from onceward_services.venues.line import Line
 GLANCE_S = 1.0
 AFTER_FAILURE_S = 0.5
 BETWEEN_LOOKS_MS = 20
+CLOSES, SIGNALS = 1, 4
+"""The lanes of the queue for turns."""
 
 
 class Office(Protocol):
@@ -56,7 +59,7 @@ class Desk:
         self.causes: dict[str, str] = {}  # By lot: the span of the correction that last changed it.
         self.sending = 0  # Orders that await their replies.
         self.at_rest: dict[str, int] = {}
-        self._turn_until: Millis = 0
+        self._turns: dict[str, Millis] = {}
         self._equity: dict[str, tuple[Decimal, Millis]] = {}
         self._prices: dict[str, tuple[Decimal, Millis]] = {}
         self._glances: dict[str, tuple[Glance, Millis]] = {}
@@ -83,10 +86,6 @@ class Desk:
         return self.office.reconciled
 
     @property
-    def has_turn(self) -> bool:
-        return self.now < self._turn_until and self.office.takes_entries
-
-    @property
     def banned_until(self) -> Millis:
         return self.line.banned_until
 
@@ -97,6 +96,21 @@ class Desk:
     @property
     def is_busy(self) -> bool:
         return bool(self._reading or self.sending)
+
+    def turn(self, lot: str = "") -> Millis | None:
+        if not lot and not self.office.takes_entries:
+            return None
+        # A close keeps its turn until it is sent, or a look-up slower than the turn would never be of use.
+        if (since := self._turns.get(lot)) is None or (not lot and self.now >= since + FRESH_MS):
+            lane = CLOSES if lot else SIGNALS
+            if not self.office.turns.ask((self.account, lot), partial(self._admit, lot), lane):
+                return None
+            since = self._turns[lot] = self.now
+        return since
+
+    def _admit(self, lot: str) -> None:
+        self._turns[lot] = self.line.now()
+        self.office.replan(self.account)
 
     def affords(self, priority: Priority) -> bool:
         # An order may weigh nothing, but an entry must not go when its stop could not be read back.
@@ -119,24 +133,30 @@ class Desk:
 
     def end_turn(self) -> None:
         """A signal has been decided. The next gets a turn, and readings, of its own."""
-        self._turn_until = 0
+        self._turns.pop("", None)
         self._equity, self._prices, self._glances = {}, {}, {}
+
+    def answered(self, intent: Intent) -> None:
+        """An entry or a close makes way for the next."""
+        if intent.leg is Leg.ENTRY:
+            self.office.turns.leave((self.account, ""))
+        elif intent.leg is Leg.CLOSE:
+            self._turns.pop(intent.lot, None)
+            self.office.turns.leave((self.account, intent.lot))
+
+    def keep_only(self, signal_ids: Container[str]) -> None:
+        self.causes = {signal_id: cause for signal_id, cause in self.causes.items() if signal_id in signal_ids}
+        self.at_rest = {lot: version for lot, version in self.at_rest.items() if lot in signal_ids}
+        self._turns = {lot: since for lot, since in self._turns.items() if not lot or lot in signal_ids}
 
     def trace_of(self, signal_id: str) -> str | None:
         ticket = self.office.book(self.account).tickets.get(signal_id)
         return self.causes.get(signal_id) or (ticket.traceparent if ticket else None)
 
     def want(self, want: Want, subject: str) -> None:
-        if want is Want.TURN:
-            if self.office.takes_entries:
-                self.office.turns.ask(self.account, self._admit)
-        elif (want, subject) not in self._reading:
+        if (want, subject) not in self._reading:
             self._reading.add((want, subject))
             self.office.tasks.spawn(self._read(want, subject))
-
-    def _admit(self) -> None:
-        self._turn_until = self.line.now() + FRESH_MS
-        self.office.replan(self.account)
 
     async def _read(self, want: Want, subject: str) -> None:
         readers: dict[Want, Callable[[str], Awaitable[None]]] = {

@@ -193,8 +193,7 @@ class PartitionOwner:
             # A signal can slip in between the check of a new config and its use, so the desk stays while it is needed.
             if account not in self._instance.settings.accounts and not book.active:
                 del self._desks[account]
-            desk.causes = {signal_id: cause for signal_id, cause in desk.causes.items() if signal_id in book.active}
-            desk.at_rest = {lot: version for lot, version in desk.at_rest.items() if lot in book.active}
+            desk.keep_only(book.active)
             if book.alerts or abs(desk.clock_skew_ms) > 1_000:
                 self.replan(account)
 

@@ -33,7 +33,6 @@ from onceward_schemas.result import DeadLetter, Reason, Status
 from onceward_services.book.plan import plan
 from onceward_services.book.receive import is_forgotten, obey, receive
 from onceward_services.book.review import is_news, review
-from onceward_services.book.sight import Want
 from onceward_services.journal.writer import Journal
 from onceward_services.placement.desk import Desk
 from onceward_services.vitals import moments
@@ -197,10 +196,9 @@ class Round:
                     _trace_silence(desk, found[1].intent, now - found[1].sent_at)
             if any(map(_decides_a_signal, steps.events)):
                 desk.end_turn()
-            had_turn = desk.has_turn
-            for want, subject in steps.wants if not steps.events else ():
-                desk.want(want, subject)
-            if not steps.events and not ((Want.TURN, "") in steps.wants and desk.has_turn and not had_turn):
+            if not steps.events:
+                for want, subject in steps.wants:
+                    desk.want(want, subject)
                 return None if steps.wake_at is None else steps.wake_at - now
         return 0
 

@@ -18,11 +18,10 @@ from onceward_services.vitals import moments
 
 async def send(desk: Desk, intent: Intent, terms: Terms) -> None:
     outcome = await _place(desk, intent, terms)
-    if intent.leg is Leg.ENTRY:
-        desk.office.turns.leave(desk.account)
-        if isinstance(outcome, Ack) and outcome.report.filled:
-            await _protect(desk, intent, terms, outcome)
-            return
+    desk.answered(intent)
+    if intent.leg is Leg.ENTRY and isinstance(outcome, Ack) and outcome.report.filled:
+        await _protect(desk, intent, terms, outcome)
+        return
     if isinstance(outcome, Reject) and outcome.reason in (Reason.STALE_FILTERS, Reason.MARKET_CLOSED):
         with suppress(ReadFailed, TimeoutError):
             async with asyncio.timeout(try_timeout_ms(desk.policy) / 1000):

@@ -16,14 +16,14 @@ from onceward_services.runtime.turns import Turns
 
 TOPICS = [Topic.ORDERS, Topic.CORRECTIONS]
 
-ENTRIES_AT_ONCE = 32
-ENTRY_HOLD_S = 0.1
+TURNS_AT_ONCE = 32
+TURN_HOLD_S = 0.1
 
 
 class Placement(Instance[PartitionOwner]):
     def __init__(self, world: World) -> None:
         super().__init__(world)
-        self._turns = Turns(ENTRIES_AT_ONCE, ENTRY_HOLD_S)
+        self._turns = Turns(TURNS_AT_ONCE, TURN_HOLD_S)
         self._partition_of = cache(world.settings.partition_of)
 
     def new_worker(self, partition: int) -> PartitionOwner:

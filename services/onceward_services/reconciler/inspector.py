@@ -114,8 +114,8 @@ class Inspector:
         if due > now:
             return due
         self._wanted_at = self._wanted_at or now
-        if priority is Priority.SWEEP and not self._has_turn:
-            self._sweeps.ask(self._account, self._admit, self._lane(book))
+        may_wait = priority is Priority.SWEEP and not self._has_turn
+        if may_wait and not self._sweeps.ask(self._account, self._admit, self._lane(book)):
             return self._next_doubt(book) if book.synced and not self._repeats else None
         self._surveying, self._has_turn = True, False
         if whole := not book.synced or bool(self._failures) or self._next_sweep(book) <= now:

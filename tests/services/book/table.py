@@ -45,12 +45,15 @@ MARKETS = Markets(
 class Table:
     """Its own `Sight`. Signals and the venue's replies go in, and intents and results come out."""
 
-    prefix, markets, reconciled, has_turn, banned_until, clock_skew_ms = "test", MARKETS, True, True, 0, 0
-    traits = Traits()
+    prefix, markets, reconciled, banned_until, clock_skew_ms = "test", MARKETS, True, 0, 0
+    traits, turn_since = Traits(), 0
 
     def __init__(self, **policy):
         self.policy, self.now, self.book, self.intents = Policy(**policy), NOON, Book("main"), []
         self.record(Synced(hedged=False))
+
+    def turn(self, lot=""):
+        return self.turn_since
 
     def affords(self, priority):
         return True

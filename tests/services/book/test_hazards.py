@@ -286,3 +286,19 @@ def test_a_fast_clock_does_not_make_the_book_forget(table):
     signal = table.send(stop_loss=None)
     Fold(books={"main": table.book}).beat(Heartbeat(published=0, venue_time=table.now), table.now + 2 * MEMORY_MS)
     assert signal in table.book.tickets
+
+
+def test_only_a_lot_with_a_stop_waits_for_its_turn_to_be_closed(table):
+    protected, bare = table.open(), table.send()
+    table.fill(table.sent(Leg.ENTRY)[-1])
+    table.turn_since = None
+    table.send(action="close")
+    table.now += 60_000
+    table.record()
+    assert [close.lot for close in table.sent(Leg.CLOSE)] == [bare]
+
+    table.turn_since = table.now
+    table.record()
+    assert len(table.sent(Leg.CLOSE)) == 1, "The stop may have fired during the wait."
+    table.confirm()
+    assert [close.lot for close in table.sent(Leg.CLOSE)] == [bare, protected]
