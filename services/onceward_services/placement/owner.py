@@ -37,11 +37,11 @@ CHECKPOINT_EVERY = 300
 
 class PartitionOwner:
     def __init__(
-        self, instance: Instance[Any], partition: int, turns: Turns, route: Callable[[str, Evidence], None]
+        self, instance: Instance[Any], partition: int, turns: Turns, route: Callable[[str, Evidence, int], None]
     ) -> None:
         self.ready = asyncio.Event()
         self.prefix, self.tasks, self.turns = instance.settings.kafka.topic_prefix, instance.tasks, turns
-        self.evidence: list[tuple[str, Evidence]] = []
+        self._evidence: list[tuple[str, Evidence]] = []
         self.journal: Journal | None = None
         self._instance, self._world, self._partition, self._route = instance, instance.world, partition, route
         self._desks = {name: Desk(instance.venues.lines[name], self) for name in instance.accounts[partition]}
@@ -70,8 +70,16 @@ class PartitionOwner:
         assert self.journal is not None
         return self.journal.fold.book(account)
 
-    def post(self, account: str, evidence: Evidence) -> None:
-        self._route(account, evidence)
+    def post(self, account: str, evidence: Evidence, within_ms: int = 0) -> None:
+        self._route(account, evidence, within_ms)
+
+    def take(self, account: str, evidence: Evidence, within_ms: int) -> None:
+        """No account is planned before all evidence has been recorded."""
+        self._evidence.append((account, evidence))
+        if within_ms:
+            self._agenda.add_in(account, within_ms)
+        else:
+            self.replan(account)
 
     def replan(self, account: str) -> None:
         self._agenda.add(account)
@@ -118,8 +126,8 @@ class PartitionOwner:
             if self._retire_at is None:
                 await asyncio.sleep(RETRY_S / 2)
         self._agenda.close()
-        for account, evidence in self.evidence if not self._leaving else ():
-            self._route(account, evidence)
+        for account, evidence in self._evidence if not self._leaving else ():
+            self.post(account, evidence)
 
     async def _own(self) -> None:
         world, partition = self._world, self._partition
@@ -238,7 +246,7 @@ class PartitionOwner:
                         evidence = self._decide(step, inbox, outbox, evidence)
         # 3. Make it durable, and learn that nobody else has claimed the partition.
         await journal.flush()
-        del self.evidence[:evidence]
+        del self._evidence[:evidence]
         # 4. Only now send, stops first.
         send_all(step, journal.fold, self.tasks)
         # 5. Tell everyone else.
@@ -249,9 +257,9 @@ class PartitionOwner:
 
     def _decide(self, step: Round, inbox: Inbox, outbox: Outbox, evidence: int) -> int:
         """`evidence` is how much of that the round has had, and the new count is returned."""
-        for account, fact in self.evidence[evidence:]:
+        for account, fact in self._evidence[evidence:]:
             step.record(account, [fact])
-        evidence, rekeyed, self._to_resync = len(self.evidence), self._to_resync, set()
+        evidence, rekeyed, self._to_resync = len(self._evidence), self._to_resync, set()
         step.take_new_keys(sorted(rekeyed))
         inbox.hand_corrections(step)
         inbox.hand_commands(step, self._instance.control.commands)

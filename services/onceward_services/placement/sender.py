@@ -15,6 +15,9 @@ from onceward_services.placement.desk import Desk
 from onceward_services.venues.adapter import Outcome, ReadFailed, Sought, Unlisted
 from onceward_services.vitals import moments
 
+STOP_AHEAD_MS = 20
+"""How long the news of a fill may wait, so that planning does not come between the fill and its stop."""
+
 
 async def send(desk: Desk, intent: Intent, terms: Terms) -> None:
     outcome = await _place(desk, intent, terms)
@@ -52,7 +55,7 @@ async def _protect(desk: Desk, entry: Intent, terms: Terms, ack: Ack) -> None:
     # No await between the check and the post, so a plan sees either this stop or a lot that it must protect itself.
     known = desk.office.book(desk.account).find(entry.client_id)
     stop = known and first_stop(known[0], report, desk.line.now(), desk.policy)
-    desk.office.post(desk.account, Ack(report=report, first_stop=stop))
+    desk.office.post(desk.account, Ack(report=report, first_stop=stop), STOP_AHEAD_MS if stop else 0)
     if stop:
         await send(desk, stop, terms)
 

@@ -29,12 +29,11 @@ class Placement(Instance[PartitionOwner]):
     def new_worker(self, partition: int) -> PartitionOwner:
         return PartitionOwner(self, partition, self._turns, self._route)
 
-    def _route(self, account: str, evidence: Evidence) -> None:
+    def _route(self, account: str, evidence: Evidence, within_ms: int) -> None:
         """A reply that comes after its partition has gone still settles its intent: it is sent on as a correction."""
         partition = self._partition_of(account)
         if owner := self.workers.get(partition):
-            owner.evidence.append((account, evidence))
-            owner.replan(account)
+            owner.take(account, evidence, within_ms)
         else:
             self.tasks.spawn(self._forward(account, partition, evidence))
 
