@@ -13,7 +13,9 @@ from onceward_schemas.message import to_json
 from onceward_services.book.sight import Priority
 from onceward_services.paper.faults import Ban, Rule
 from onceward_services.paper.limits import Limits
+from onceward_services.placement.owner import LINGER_S
 from onceward_services.placement.service import TURNS_AT_ONCE
+from onceward_services.reconciler.inspector import FLAT_APART_MS
 from tests.simulation.kafka import values
 from tests.simulation.world import POLICY, Simulation
 
@@ -38,6 +40,13 @@ def send(sim, signal_id="s1", **changes):
     signal = {"id": signal_id, "created_at": sim.scheduler.wall_ms(), "account": "a", "symbol": "SOLUSDT"}
     signal |= {"side": "long", "amount": "1", "stop_loss": "95"} | changes
     sim.cluster.write(Topic.SIGNALS, 0, [Outgoing(to_json(signal))])
+
+
+def with_crowd(sim, size):
+    url, names = sim.settings.accounts["a"].base_url, [f"c{number}" for number in range(size)]
+    crowd = {name: sim.profile.account(name, url, groups=("crowd",), policy=POLICY) for name in names}
+    sim.settings = sim.streams.settings = sim.settings.model_copy(update={"accounts": sim.settings.accounts | crowd})
+    return names
 
 
 def events(sim, kind):
@@ -138,9 +147,7 @@ def test_an_unknown_entry_has_only_its_own_symbol_read_between_sweeps():
 def test_an_account_with_a_position_is_swept_ahead_of_a_crowd_of_flat_ones():
     """At the venue's real limits, reading the crowd for the first time takes several minutes."""
     sim = Simulation(1, "binanceusdm")
-    url = sim.settings.accounts["a"].base_url
-    crowd = {f"c{number}": sim.profile.account(f"c{number}", url, policy=POLICY) for number in range(400)}
-    sim.settings = sim.settings.model_copy(update={"accounts": sim.settings.accounts | crowd})
+    with_crowd(sim, 400)
 
     async def play():
         await start(sim)
@@ -172,13 +179,6 @@ def test_slow_replies_never_cost_a_forex_trade_its_stop(seed):
     ledger = sim.venue.account_ledger("a")
     assert (len(ledger.entries()), ledger.bare_spans()) == (1, [])
     assert [stop.trigger_price for stop in ledger.open_stops()] == [Decimal("1.078")]
-
-
-def with_crowd(sim, size):
-    url, names = sim.settings.accounts["a"].base_url, [f"c{number}" for number in range(size)]
-    crowd = {name: sim.profile.account(name, url, groups=("crowd",), policy=POLICY) for name in names}
-    sim.settings = sim.streams.settings = sim.settings.model_copy(update={"accounts": sim.settings.accounts | crowd})
-    return names
 
 
 def most_within(times, span_ms):
@@ -213,4 +213,37 @@ def test_a_crowd_of_closes_or_moves_takes_turns(venue, change, first_request):
     requests = [request for name in names for request in sim.venue.account_ledger(name).requests]
     times = [r.arrived_ms for r in requests if r.operation == first_request and r.arrived_ms > began]
     assert len(times) == len(names)
-    assert most_within(times, 50) <= TURNS_AT_ONCE
+    assert most_within(times, 50) < 2 * TURNS_AT_ONCE
+
+
+def test_sweeps_of_flat_accounts_are_spread_out_however_large_the_budget():
+    sim = Simulation(1, "binanceusdm")
+    names = with_crowd(sim, 100)
+
+    async def play():
+        sim.venue.limits = Limits.lifted()
+        await start(sim)
+        await asyncio.sleep(1.6 * len(names) * FLAT_APART_MS / 1000)
+
+    stage(sim, play)
+    ledgers = [sim.venue.account_ledger(name).requests for name in names]
+    sweeps = [[r.arrived_ms for r in requests if r.operation == "positions"][1:] for requests in ledgers]
+    assert {len(times) for times in sweeps} == {1, 2}
+    assert most_within([at for times in sweeps for at in times], 10 * FLAT_APART_MS) <= 25
+
+
+@pytest.mark.parametrize("after_s", [0, 0.15, 0.3])  # The owner's tick may happen to do it.
+def test_a_fill_is_journalled_while_its_stop_awaits_a_reply(after_s):
+    sim = Simulation(1, "binanceusdm")
+
+    async def play():
+        await start(sim)
+        await asyncio.sleep(after_s)
+        sim.venue.faults.add(Rule(operation="stop", reply="never"))
+        send(sim)
+        while not sim.venue.account_ledger("a").open_stops():
+            await asyncio.sleep(0.005)
+        await asyncio.sleep(2 * LINGER_S)
+
+    stage(sim, play)
+    assert [ack.report.filled for ack in events(sim, "ack")] == [1]

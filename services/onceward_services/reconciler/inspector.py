@@ -32,6 +32,8 @@ from onceward_services.venues.stream_clients import Update
 
 FLAT_SHARE = 0.2
 """The part of an address's budget that sweeps of flat accounts may take."""
+FLAT_APART_MS = 250
+"""Between one such sweep and the next, however large the budget. Each costs as much processor time as an order."""
 UNWATCHED, STREAMED, FLAT = 1, 5, 8
 """The lanes of the queue of sweeps, for when the budget cannot carry them all on time."""
 URGENT_RETRY_MS = 2_000
@@ -40,8 +42,9 @@ VET_EVERY_MS = 600_000
 
 
 def flat_every_ms(endpoint: Endpoint) -> int:
-    weight = endpoint.accounts * endpoint.kind.positions_weight
-    return max((int(weight * limit.per_ms / (limit.most * FLAT_SHARE)) for limit in endpoint.budget.limits), default=0)
+    weight = endpoint.kind.positions_weight
+    apart_ms = (weight * limit.per_ms / (limit.most * FLAT_SHARE) for limit in endpoint.budget.limits)
+    return int(endpoint.accounts * max([FLAT_APART_MS, *apart_ms]))
 
 
 class Post(Protocol):
@@ -65,7 +68,7 @@ class Inspector:
         self._surveying = self._has_turn = False
         self._surveyed_at: Millis = 0
         self._swept_at: Millis = 0  # The last survey of the whole account.
-        self._was_flat = False
+        self._was_flat, self._phase = False, line.endpoint.random.random()
         self._wanted_at: Millis | None = None
         self._repeats = 0  # Surveys in a row that failed, or did not end the outage.
         self._resync_from = -1
@@ -159,7 +162,11 @@ class Inspector:
 
     def _next_sweep(self, book: Book) -> Millis:
         every = ms(self._line.account.policy.sweep_every_s)
-        sweep = self._swept_at + (every if book.lots() else max(every, flat_every_ms(self._line.endpoint)))
+        sweep = self._swept_at + every
+        if self._swept_at and not book.lots() and (period := flat_every_ms(self._line.endpoint)) > every:
+            # Each at its own point of the period. Accounts that were resynced together would otherwise stay a crowd.
+            earliest = self._swept_at + period // 2
+            sweep = earliest + (int(self._phase * period) - earliest) % period
         return min(sweep, self._prompts.survey_at or sweep)
 
     def _run(self, read: Callable[[], Awaitable[None]]) -> None:
