@@ -176,7 +176,7 @@ def _new_app(settings: Settings) -> App:
         broker_session_timeout=session_timeout_s,
         broker_heartbeat_interval=min(0.5, session_timeout_s / 4),
         broker_commit_interval=0.5,
-        producer_linger=0.05,
+        producer_linger=1,  # The changelog's. Each commit flushes it first, in one request for all partitions.
         producer_request_timeout=30,
     )
 

@@ -173,6 +173,12 @@ class _Producer(driver.Producer):  # type: ignore[misc]
     def _settings_extra(self) -> dict[str, Any]:
         return {"acks": "all", "enable_idempotence": True}
 
+    async def flush(self) -> None:
+        """Faust calls this before each commit. Its own would sit out the linger of every partition."""
+        await self.buffer.flush()
+        if self._producer is not None:
+            await self._producer._message_accumulator.flush_for_commit()
+
 
 class _Transport(driver.Transport):  # type: ignore[misc]
     Consumer = _Consumer
