@@ -37,6 +37,8 @@ LIBRARY_LEVELS = {
 }
 _RETRYING_LIBRARIES = ("aiokafka", "opentelemetry")
 _NOT_EXTRA = {*vars(logging.makeLogRecord({})), "message", "asctime"}
+# Not orjson, which refuses some strings and integers that a sender can put in a signal.
+_to_json = json.JSONEncoder(default=str, separators=(",", ":")).encode
 
 
 def start_telemetry(service: str) -> None:
@@ -112,7 +114,7 @@ class JsonLines(logging.Formatter):
 
     def format(self, record: logging.LogRecord) -> str:
         line: dict[str, object] = {
-            "time": f"{datetime.fromtimestamp(record.created, UTC):%Y-%m-%dT%H:%M:%S.%fZ}",
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="microseconds")[:26] + "Z",
             "level": record.levelname.lower(),
             "service": self._service,
             "logger": record.name,
@@ -124,8 +126,7 @@ class JsonLines(logging.Formatter):
         line |= {key: value for key, value in vars(record).items() if key not in _NOT_EXTRA}
         if record.exc_info:
             line["exception"] = self.formatException(record.exc_info)
-        # Not orjson, which refuses some strings and integers that a sender can put in a signal.
-        return json.dumps(line, default=str, separators=(",", ":"))
+        return _to_json(line)
 
 
 class NoRepeats(logging.Filter):

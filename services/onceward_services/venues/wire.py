@@ -15,6 +15,7 @@ import aiohttp
 import ccxt.async_support as ccxt
 import certifi
 import orjson
+from yarl import URL
 
 from onceward_infra.secrets import Credentials
 from onceward_schemas.message import Millis
@@ -80,13 +81,19 @@ class RawReplies:
         """The session is shared, and not this client's to close."""
 
 
-class _NoRedirects:
-    """A 307 would make aiohttp send the order a second time."""
+class _Session:
+    """What ccxt sees of the shared one."""
 
     def __init__(self, session: Any) -> None:
         self.headers: dict[str, str] = {}
-        for method in ("get", "post", "put", "delete"):
-            setattr(self, method, partial(getattr(session, method), allow_redirects=False))
+        self.get, self.post, self.put, self.delete = (
+            partial(_request, session, method) for method in ("GET", "POST", "PUT", "DELETE")
+        )
+
+
+def _request(session: Any, method: str, url: URL, **options: Any) -> Any:
+    # A 307 would make aiohttp send the order a second time. `Wire.send` keeps the time, so ccxt's timers are waste.
+    return session.request(method, url, **options | {"allow_redirects": False, "timeout": None})
 
 
 def new_session() -> aiohttp.ClientSession:
@@ -136,7 +143,7 @@ class Wire:
     @classmethod
     def _copying(cls, template: Any, session: Any, credentials: Credentials) -> Self:
         client = copy.copy(template)
-        client.session, client.asyncio_loop = _NoRedirects(session), asyncio.get_running_loop()
+        client.session, client.asyncio_loop = _Session(session), asyncio.get_running_loop()
         client.apiKey, client.secret, client.password = credentials.key, credentials.secret, credentials.passphrase
         return cls(client)
 
