@@ -1,4 +1,4 @@
-"""onceward against the bare relay, in alternating rounds on one broker and one venue."""
+"""onceward against the bare relay and the floor, in alternating rounds on one broker and one venue."""
 
 import asyncio
 import sys
@@ -37,29 +37,31 @@ RACES = {
 
 
 @asynccontextmanager
-async def relaying(rig):
+async def running(rig, system, *inner_topics):
     settings = rig.stack.settings
-    servers, topic = settings.kafka.bootstrap_servers, topic_name(settings, TOPICS["relay"])
+    servers = settings.kafka.bootstrap_servers
     admin = AIOKafkaAdminClient(bootstrap_servers=servers)
     await admin.start()
-    await admin.create_topics([NewTopic(topic, PARTITIONS, 1)])
+    await admin.create_topics([NewTopic(topic_name(settings, name), PARTITIONS, 1) for name in (system, *inner_topics)])
     await admin.close()
-    arguments = ("-m", "tests.bench.speed.relay", servers, topic, rig.stack.paper_url, str(len(settings.accounts)))
-    relay = await asyncio.create_subprocess_exec(sys.executable, *arguments, stdout=asyncio.subprocess.PIPE)
+    arguments = (servers, settings.kafka.topic_prefix, rig.stack.paper_url, str(len(settings.accounts)))
+    process = await asyncio.create_subprocess_exec(
+        sys.executable, "-m", f"tests.bench.speed.{system}", *arguments, stdout=asyncio.subprocess.PIPE
+    )
     try:
-        assert await relay.stdout.readline() == b"ready\n"
-        rig.others["relay"] = relay.pid
+        assert await process.stdout.readline() == b"ready\n"
+        rig.others[system] = process.pid
         yield
     finally:
-        relay.kill()
-        await relay.wait()
+        process.kill()
+        await process.wait()
 
 
 async def race(name, broker, count, curves):
     """Adds to `curves` every latency of a steady load."""
     accounts, load, options, figures = RACES[name]
-    systems = [*TOPICS] if figures is CROWD else ["onceward", "relay"]
-    async with rigged(broker, accounts) as rig, relaying(rig):
+    systems, inner = [*TOPICS], ("floor-orders", "floor-events", "floor-results")
+    async with rigged(broker, accounts) as rig, running(rig, "relay"), running(rig, "floor", *inner):
         await rig.stack.start(*PIPELINE)
         await rig.status()
         for system in systems:  # Warms the connections and the JVM, and is not counted.
@@ -70,11 +72,11 @@ async def race(name, broker, count, curves):
     sides = {system: [round for round in rounds if round.system == system] for system in systems}
     if figures is STEADY:
         curves |= {(system, name): [ms for round in sides[system] for ms in round.entry_ms] for system in systems}
-    table = Table(f"{name}, {accounts} accounts", *systems, "ratio", box=None)
+    table = Table(f"{name}, {accounts} accounts", *systems, "onceward / relay", "floor / relay", box=None)
     for title, figure in figures.items():
         medians = [median(map(figure, rounds)) for rounds in sides.values()]
-        table.add_row(title, *(f"{each:.2f}" for each in (*medians, medians[0] / medians[1])))
-    for process in (*PIPELINE, "relay", "paper", "broker"):
+        table.add_row(title, *(f"{each:.2f}" for each in (*medians, medians[0] / medians[1], medians[2] / medians[1])))
+    for process in (*PIPELINE, "relay", "floor", "paper", "broker"):
         costs = (median(round.cpu_ms(process) for round in rounds) for rounds in sides.values())
         table.add_row(f"CPU per signal, {process} (ms)", *(f"{ms:.2f}" for ms in costs))
     table.add_row("Memory of the three services (MiB)", f"{memory_mib:.0f}")

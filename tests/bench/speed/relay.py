@@ -23,33 +23,41 @@ STOP = {"side": "SELL", "type": "STOP_MARKET", "algoType": "CONDITIONAL", "reduc
 
 
 async def trade(client, signal, places):
-    """A signal marked `reads` also gets the three reads that onceward makes, to show what those alone cost."""
-    symbol, reads = {"symbol": signal["symbol"]}, signal.get("reads")
-    order = symbol | {"quantity": signal["amount"]}
     async with places:
-        if reads:
-            await client.fapiPrivateV3GetPositionRisk()
-        entry = await client.fapiPrivatePostOrder(order | ENTRY)
-        stop = await client.fapiPrivatePostAlgoOrder(order | STOP | {"triggerPrice": signal["stop_loss"]})
-        if reads:
-            await client.fapiPrivateGetAlgoOrder(symbol | {"algoId": stop["algoId"]})
-            await client.fapiPrivateGetOrder(symbol | {"orderId": entry["orderId"]})
+        await orders(client, signal)
 
 
-async def relay(servers, topic, url, accounts):
+async def orders(client, signal):
+    order = {"symbol": signal["symbol"], "quantity": signal["amount"]}
+    entry = await client.fapiPrivatePostOrder(order | ENTRY)
+    return entry, await client.fapiPrivatePostAlgoOrder(order | STOP | {"triggerPrice": signal["stop_loss"]})
+
+
+def new_clients(url, accounts):
     session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), cookie_jar=aiohttp.DummyCookieJar())
     model = ccxt.binanceusdm({"enableRateLimit": False, "session": session})
     model.urls["api"] = rebase(model.urls["api"], url)
     model.open()
-    clients = {f"r{number}": copy.copy(model) for number in range(int(accounts))}
+    clients = {f"r{number}": copy.copy(model) if number else model for number in range(int(accounts))}
     for name, client in clients.items():
         client.apiKey, client.secret = name, f"paper-{name}"
-    places = asyncio.Semaphore(IN_FLIGHT)
-    consumer = AIOKafkaConsumer(topic, bootstrap_servers=servers, auto_offset_reset="earliest", fetch_max_wait_ms=100)
-    async with consumer, asyncio.TaskGroup() as trades:
-        gc.freeze()
-        gc.set_threshold(20_000)
-        print("ready", flush=True)
+    return clients
+
+
+def new_consumer(servers, topic):
+    return AIOKafkaConsumer(topic, bootstrap_servers=servers, auto_offset_reset="earliest", fetch_max_wait_ms=100)
+
+
+def ready():
+    gc.freeze()
+    gc.set_threshold(20_000)
+    print("ready", flush=True)
+
+
+async def relay(servers, prefix, url, accounts):
+    clients, places = new_clients(url, accounts), asyncio.Semaphore(IN_FLIGHT)
+    async with new_consumer(servers, f"{prefix}.relay") as consumer, asyncio.TaskGroup() as trades:
+        ready()
         async for record in consumer:
             signal = orjson.loads(record.value)
             for client in clients.values() if "group" in signal else [clients[signal["account"]]]:

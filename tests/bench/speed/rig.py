@@ -24,9 +24,8 @@ from onceward_services.paper.limits import Limits
 from onceward_services.reports.reading import read_status
 
 PARTITIONS = 12
-TOPICS = {"onceward": Topic.SIGNALS, "relay": "relay", "relay with reads": "relay"}
+TOPICS = {"onceward": Topic.SIGNALS, "relay": "relay", "floor": "floor"}
 STEADY_S = 5
-CLOSES_AT_ONCE = 250
 QUIET_S, QUIET_SHARE = 0.25, 0.3
 
 
@@ -80,7 +79,6 @@ class Rig:
 
     async def publish(self, system, **fields):
         signal = {"id": f"b{next(self._ids)}", "created_at": time.time(), "symbol": "SOLUSDT", "side": "long", **fields}
-        signal |= {"reads": True} if system == "relay with reads" else {}
         topic, key = topic_name(self.stack.settings, TOPICS[system]), fields.get("account", "").encode() or None
         await self._producer.send(topic, orjson.dumps(signal), key)
         return signal["id"]
@@ -115,17 +113,13 @@ class Rig:
         round.cpu_s = self.cpu_s() - before
         self.rounds.append(round)
         if system == "onceward":  # Or its sweeps of these lots would weigh on the next round.
-            await self._close(Counter(name for name, _ in round.published))
+            await self.close(round)
         return round
 
-    async def _close(self, lots):
-        """A few hundred at a time. Closes do not queue as entries do, and thousands at once would time out."""
-        sent = 0
-        for name, held in lots.items():
+    async def close(self, round):
+        """All its lots at once."""
+        for name in dict.fromkeys(name for name, _ in round.published):
             await self.publish("onceward", account=name, action="close")
-            if (sent := sent + held) >= CLOSES_AT_ONCE:
-                sent = 0
-                await self.quiet()
         await self.quiet()
 
     async def records(self, topic):
