@@ -247,3 +247,45 @@ def test_a_fill_is_journalled_while_its_stop_awaits_a_reply(after_s):
 
     stage(sim, play)
     assert [ack.report.filled for ack in events(sim, "ack")] == [1]
+
+
+def test_a_shutdown_amid_a_crowd_of_spot_closes_leaves_no_lot_bare():
+    sim = Simulation(1, "binance")
+    names = with_crowd(sim, 4 * TURNS_AT_ONCE)
+
+    async def play():
+        sim.venue.limits = Limits.lifted()
+        await start(sim)
+        await asyncio.sleep(5)
+        for number in range(4):
+            send(sim, f"s{number}", account=None, group="crowd", allow_repeat=True)
+        await asyncio.sleep(8)
+        send(sim, "close", account=None, group="crowd", action="close", amount=None, stop_loss=None)
+        await asyncio.sleep(0.3)
+        [placement] = sim.running("placement")
+        placement.process.call_soon(placement.stop.set)
+        await asyncio.sleep(5)
+
+    stage(sim, play)
+    ledgers = [sim.venue.account_ledger(name) for name in names]
+    sold = sum(request.operation == "close" for ledger in ledgers for request in ledger.requests)
+    assert 0 < sold < 4 * len(names)
+    assert sum(len(ledger.open_stops()) for ledger in ledgers) == 4 * len(names) - sold
+
+
+def test_a_shutdown_waits_for_the_sale_of_a_spot_lot_whose_stop_it_has_cancelled():
+    sim = Simulation(1, "binance")
+
+    async def play():
+        await start(sim)
+        send(sim)
+        await asyncio.sleep(2)
+        sim.venue.faults.add(Rule(operation="cancel", delay_s=0.3))
+        send(sim, "s2", action="close", amount=None, stop_loss=None)
+        await asyncio.sleep(0.15)
+        [placement] = sim.running("placement")
+        placement.process.call_soon(placement.stop.set)
+        await asyncio.sleep(5)
+
+    stage(sim, play)
+    assert [span.ongoing for span in sim.venue.account_ledger("a").bare_spans()] == [False, False]

@@ -108,7 +108,7 @@ def _ready(steps: Plan, book: Book, lot: Lot) -> bool:
         return False
     if lot.bare:
         return True
-    if (turn := steps.sight.turn(lot.id)) is None:
+    if (turn := lot.close_asked_at if lot.stop_passed else steps.turn_of(lot.id)) is None:
         return False
     since = max(turn, lot.close_asked_at, steps.sight.banned_until, tries.failed_at if tries.failures else 0)
     return _exits_still_stand(steps, book, lot, since)

@@ -78,10 +78,13 @@ class Sight(Protocol):
     def clock_skew_ms(self) -> int: ...
 
     def turn(self, lot: str = "") -> Millis | None:
-        """Since when it has been the turn of this lot's close, or else of the account's next signal.
+        """Since when it has been this lot's turn to be closed or have its stop moved, or else the next entry's.
 
         Whatever leaves no position bare by waiting takes turns, so that a stop never queues behind a crowd.
         """
+
+    def forfeit(self, lot: str) -> None:
+        """Gives up the lot's turn, if it has one."""
 
     def affords(self, priority: Priority) -> bool: ...
 
@@ -137,6 +140,13 @@ class Plan:
         return self.due(self.sight.banned_until) and (
             self.sight.affords(priority) or self.due(self.sight.now + RETRY_MS)
         )
+
+    def turn_of(self, lot: str) -> Millis | None:
+        """None while the venue would take no order. What is read at the start of a turn is thus fresh when used."""
+        if self.may_send(Priority.CLOSE):
+            return self.sight.turn(lot)
+        self.sight.forfeit(lot)
+        return None
 
     @property
     def deadline(self) -> Millis:

@@ -34,7 +34,7 @@ def plan_spot(steps: Plan, book: Book, lot: Lot) -> None:
     # What we own is known only with the fee, which comes with the fill's price.
     elif not lot.entry.unpriced or steps.due(lot.entry.filled_at + PRICE_MS):
         wanted = _sale(steps, book, lot) or _stop(steps, book, lot, live)
-        if wanted.leg is Leg.CLOSE and lot.stop and steps.sight.turn(lot.id) is None:
+        if wanted.leg is Leg.CLOSE and lot.stop and steps.turn_of(lot.id) is None:
             return  # The stop stands meanwhile.
         if live and not _is_there(wanted, live):
             for order in live:

@@ -64,7 +64,8 @@ def _open(steps: Plan, book: Book, ticket: Ticket, ahead: Wait | None) -> Event:
     _wait_for_the_symbol(steps, book, ticket)
     if sight.now >= ticket.expires_at:
         raise Wait(Reason.VENUE_UNREACHABLE, "It expired before the venue had answered what the entry depends on.")
-    _wait_for_a_turn(steps)
+    if sight.turn() is None:
+        raise Wait(Reason.RATE_LIMIT, "It expired in the queue of entries.")
     # Asked for before the price, so that the two requests travel together.
     glance = _glance(steps, book, ticket)
     intent = entry_for(steps, book, ticket, glance.at if glance else 0)
@@ -74,11 +75,6 @@ def _open(steps: Plan, book: Book, ticket: Ticket, ahead: Wait | None) -> Event:
         return Doubted(symbol=ticket.symbol)
     checks.check_foreign(book, ticket)
     return intent
-
-
-def _wait_for_a_turn(steps: Plan) -> None:
-    if steps.sight.turn() is None:
-        raise Wait(Reason.RATE_LIMIT, "It expired in the queue of entries.")
 
 
 def _glance(steps: Plan, book: Book, ticket: Ticket) -> Glance | None:
@@ -177,7 +173,8 @@ def _move(steps: Plan, book: Book, ticket: Ticket) -> list[Event]:
         raise Deny(Reason.SUPERSEDED, "A newer signal has already moved this stop.")
     if not book.holdings[ticket.symbol].listed:
         raise Deny(Reason.MARKET_CLOSED, f"{signal.symbol} is no longer listed.")
-    _wait_for_a_turn(steps)
+    if not any(lot.bare for lot in lots) and steps.turn_of(lots[0].id) is None:
+        raise Wait(Reason.RATE_LIMIT, "An earlier signal was waiting for its turn to move a stop.")
     price = price_of(steps, lots[0].market)
     for lot in lots:
         _check_move(lot, signal.stop_loss, price)

@@ -25,7 +25,7 @@ from onceward_services.venues.line import Line
 GLANCE_S = 1.0
 AFTER_FAILURE_S = 0.5
 BETWEEN_LOOKS_MS = 20
-CLOSES, SIGNALS = 1, 4
+EXITS, ENTRIES = 1, 4
 """The lanes of the queue for turns."""
 
 
@@ -98,15 +98,20 @@ class Desk:
         return bool(self._reading or self.sending)
 
     def turn(self, lot: str = "") -> Millis | None:
-        if not lot and not self.office.takes_entries:
+        # On spot a turn begins by cancelling the stop, which an owner that is leaving may have no time to make good.
+        if not self.office.takes_entries and (not lot or self.traits.spot):
             return None
-        # A close keeps its turn until it is sent, or a look-up slower than the turn would never be of use.
+        # A lot keeps its turn until its order is answered, or a look-up slower than the turn would never be of use.
         if (since := self._turns.get(lot)) is None or (not lot and self.now >= since + FRESH_MS):
-            lane = CLOSES if lot else SIGNALS
+            lane = EXITS if lot else ENTRIES
             if not self.office.turns.ask((self.account, lot), partial(self._admit, lot), lane):
                 return None
             since = self._turns[lot] = self.now
         return since
+
+    def forfeit(self, lot: str) -> None:
+        self._turns.pop(lot, None)
+        self.office.turns.leave((self.account, lot))
 
     def _admit(self, lot: str) -> None:
         self._turns[lot] = self.line.now()
@@ -137,12 +142,11 @@ class Desk:
         self._equity, self._prices, self._glances = {}, {}, {}
 
     def answered(self, intent: Intent) -> None:
-        """An entry or a close makes way for the next."""
+        """An order makes way for the next."""
         if intent.leg is Leg.ENTRY:
             self.office.turns.leave((self.account, ""))
-        elif intent.leg is Leg.CLOSE:
-            self._turns.pop(intent.lot, None)
-            self.office.turns.leave((self.account, intent.lot))
+        elif intent.leg is not Leg.TARGET:
+            self.forfeit(intent.lot)
 
     def keep_only(self, signal_ids: Container[str]) -> None:
         self.causes = {signal_id: cause for signal_id, cause in self.causes.items() if signal_id in signal_ids}

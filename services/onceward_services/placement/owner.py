@@ -189,7 +189,7 @@ class PartitionOwner:
         if self._retire_at is None:
             return False
         lots = [lot for account in self._desks for lot in self.book(account).lots()]
-        busy = any(order.state in (State.SENT, State.ACKED) for lot in lots for order in lot.orders())
+        busy = any(lot.bare or order.state in (State.SENT, State.ACKED) for lot in lots for order in lot.orders())
         return not busy or self._clock() >= self._retire_at
 
     def _tickets(self) -> int:

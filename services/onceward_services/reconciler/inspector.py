@@ -163,7 +163,8 @@ class Inspector:
     def _next_sweep(self, book: Book) -> Millis:
         every = ms(self._line.account.policy.sweep_every_s)
         sweep = self._swept_at + every
-        if self._swept_at and not book.lots() and (period := flat_every_ms(self._line.endpoint)) > every:
+        at_rest = self._swept_at and not (book.lots() or book.objection)
+        if at_rest and (period := flat_every_ms(self._line.endpoint)) > every:
             # Each at its own point of the period. Accounts that were resynced together would otherwise stay a crowd.
             earliest = self._swept_at + period // 2
             sweep = earliest + (int(self._phase * period) - earliest) % period

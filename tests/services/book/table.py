@@ -46,7 +46,7 @@ class Table:
     """Its own `Sight`. Signals and the venue's replies go in, and intents and results come out."""
 
     prefix, markets, reconciled, banned_until, clock_skew_ms = "test", MARKETS, True, 0, 0
-    traits, turn_since = Traits(), 0
+    traits, turn_since, has_budget = Traits(), 0, True
 
     def __init__(self, **policy):
         self.policy, self.now, self.book, self.intents = Policy(**policy), NOON, Book("main"), []
@@ -55,8 +55,11 @@ class Table:
     def turn(self, lot=""):
         return self.turn_since
 
+    def forfeit(self, lot):
+        self.turn_since = None
+
     def affords(self, priority):
-        return True
+        return self.has_budget
 
     def price(self, symbol):
         return Decimal(100)

@@ -302,3 +302,38 @@ def test_only_a_lot_with_a_stop_waits_for_its_turn_to_be_closed(table):
     assert len(table.sent(Leg.CLOSE)) == 1, "The stop may have fired during the wait."
     table.confirm()
     assert [close.lot for close in table.sent(Leg.CLOSE)] == [bare, protected]
+
+
+def test_a_close_that_waited_for_the_rate_limit_looks_at_its_stop_again(table):
+    first = table.open()
+    table.now += 1
+    table.open()
+    table.now += 1
+    table.send(action="close", created_at=table.book.tickets[first].signal.created_at)
+    table.has_budget = False
+    table.confirm()
+    table.now += 10_000
+    table.has_budget = True
+    table.record()
+    assert table.sent(Leg.CLOSE) == []
+
+    table.turn_since = table.now
+    table.confirm()
+    assert [close.lot for close in table.sent(Leg.CLOSE)] == [first]
+
+
+def test_a_move_does_not_wait_for_a_turn_while_its_lot_is_bare(table):
+    table.send()
+    table.fill(table.sent(Leg.ENTRY)[-1])
+    table.record(Reject(client_id=table.sent(Leg.STOP)[-1].client_id, reason=Reason.VENUE_REFUSED, detail="No."))
+    table.turn_since = None
+    table.send(action="move_stop", stop_loss="94")
+    assert table.sent(Leg.STOP)[-1].price == 94
+
+
+def test_a_lot_whose_moved_stop_was_passed_does_not_wait_for_a_turn(table):
+    table.open()
+    table.send(action="move_stop", stop_loss="99")
+    table.turn_since = None
+    table.record(Reject(client_id=table.sent(Leg.STOP)[-1].client_id, reason=Reason.WOULD_TRIGGER, detail="No."))
+    assert len(table.sent(Leg.CLOSE)) == 1
