@@ -79,5 +79,6 @@ async def race(name, broker, count, curves):
     for process in (*PIPELINE, "relay", "floor", "paper", "broker"):
         costs = (median(round.cpu_ms(process) for round in rounds) for rounds in sides.values())
         table.add_row(f"CPU per signal, {process} (ms)", *(f"{ms:.2f}" for ms in costs))
+    table.add_row("Closing them all at once (s)", f"{median(round.last_close_s for round in sides['onceward']):.2f}")
     table.add_row("Memory of the three services (MiB)", f"{memory_mib:.0f}")
     return table

@@ -39,6 +39,8 @@ class Round:
     stop_ms: list = field(default_factory=list)
     last_entry_ms: float = 0
     last_stop_s: float = 0
+    closed_ms: float = 0
+    last_close_s: float = 0
 
     def cpu_ms(self, *names):
         """Per signal and account."""
@@ -118,6 +120,7 @@ class Rig:
 
     async def close(self, round):
         """All its lots at once."""
+        round.closed_ms = time.time() * 1000
         for name in dict.fromkeys(name for name, _ in round.published):
             await self.publish("onceward", account=name, action="close")
         await self.quiet()
@@ -136,11 +139,11 @@ class Rig:
         return statuses
 
     async def judge(self):
-        """Fills in every round's times. Each signal must have one entry and one stop, and ours must be `protected`."""
+        """Fills in the times. Each signal must have one entry and one stop; ours must be `protected`, and sold once."""
         arrivals, statuses = defaultdict(list), await self.statuses()
         for name in self._sizes:
             for request in (await self.paper.account(name)).requests:
-                if request.operation in ("entry", "stop") and request.executed:
+                if request.operation in ("entry", "stop", "close") and request.executed:
                     arrivals[name, Decimal(request.params["quantity"]), request.operation].append(request.arrived_ms)
         for round in self.rounds:
             began_ms = min(at for _, at in round.published.values())
@@ -153,6 +156,9 @@ class Rig:
                 round.stop_ms.append(stops[0] - entries[0])
                 round.last_entry_ms = max(round.last_entry_ms, entries[0])
                 round.last_stop_s = max(round.last_stop_s, (stops[0] - began_ms) / 1000)
+                if round.closed_ms:
+                    [close_ms] = arrivals[name, amount, "close"]
+                    round.last_close_s = max(round.last_close_s, (close_ms - round.closed_ms) / 1000)
 
 
 @asynccontextmanager
