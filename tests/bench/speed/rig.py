@@ -111,12 +111,20 @@ class Rig:
     async def play(self, system, load, **options):
         round, before = Round(system), self.cpu_s()
         await load(self, round, **options)
-        await self.quiet()
-        round.cpu_s = self.cpu_s() - before
+        while True:
+            await self.quiet()
+            round.cpu_s = self.cpu_s() - before
+            if system != "onceward" or await self._is_answered(round):
+                break
         self.rounds.append(round)
         if system == "onceward":  # Or its sweeps of these lots would weigh on the next round.
             await self.close(round)
         return round
+
+    async def _is_answered(self, round):
+        """A pause can pass for the end, and a close would then supersede the signals that are still waiting."""
+        statuses = await self.statuses()
+        return all(statuses[name, signal_id] for (name, _), (signal_id, _) in round.published.items())
 
     async def close(self, round):
         """All its lots at once."""
