@@ -289,3 +289,17 @@ def test_a_shutdown_waits_for_the_sale_of_a_spot_lot_whose_stop_it_has_cancelled
 
     stage(sim, play)
     assert [span.ongoing for span in sim.venue.account_ledger("a").bare_spans()] == [False, False]
+
+
+def test_partitions_beat_and_so_save_their_checkpoints_at_different_moments():
+    sim = Simulation(5, "binanceusdm")
+
+    async def play():
+        await start(sim)
+        await asyncio.sleep(30)
+
+    stage(sim, play)
+    journals = ([JournalRecord.decode(raw.value) for raw in sim.cluster.topics[Topic.EVENTS, n]] for n in (0, 1))
+    first, second = ([record.at for record in records if record.mark][2:] for records in journals)
+    assert min(len(first), len(second)) >= 3
+    assert min(abs(one - other) for one in first for other in second) > 4_000
