@@ -34,7 +34,9 @@ async def instances(broker, count):
     async with AsyncExitStack() as exits:
         rigs = {size: await exits.enter_async_context(rigged(broker, 200)) for size in (1, 2, 4)}
         shares = {size: await _share_out(rig, size) for size, rig in rigs.items()}
-        for rig in [*rigs.values()] * (1 + count):  # The first round is not counted.
+        for rig in rigs.values():  # Warms the connections, and is not counted.
+            await rig.play("onceward", Rig.steady, rate=20)
+        for rig in [*rigs.values()] * count:
             await rig.play("onceward", Rig.steady, rate=100)
         for size, rig in rigs.items():
             costs = (median(round.cpu_ms(*names) for round in rig.rounds[1:]) for names in (PIPELINE, ["placement"]))
