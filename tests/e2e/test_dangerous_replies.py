@@ -104,6 +104,7 @@ async def test_junk_replies_to_reads_never_look_like_a_flat_account(trader, case
     read, reply = case
     sent = await trader.open(take_profit="110")
     before = await trader.ledger()
+    earlier = len(await trader.journal())  # An order that was slow to arrive may truly have been missing.
     junk = await trader.fault(read, reply=reply, times=None)
     await trader.ledger(lambda ledger: sum(request.fault == junk for request in ledger.requests) >= 8)
     await trader.rig.until(trader.is_cut_off)
@@ -111,7 +112,7 @@ async def test_junk_replies_to_reads_never_look_like_a_flat_account(trader, case
 
     after = await trader.after_sweeps(1)
     assert (after.position(SOL), after.open_orders(), writes(after)) == (1, before.open_orders(), writes(before))
-    events = {event.kind for event in await trader.journal()}
+    events = {event.kind for event in (await trader.journal())[earlier:]}
     assert not events & {"doubted", "missing", "shrunk"}
     assert (await trader.close()).filled == 1
     await trader.result(sent, "closed", reason="signal")
