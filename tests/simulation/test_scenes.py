@@ -303,3 +303,22 @@ def test_partitions_beat_and_so_save_their_checkpoints_at_different_moments():
     first, second = ([record.at for record in records if record.mark][2:] for records in journals)
     assert min(len(first), len(second)) >= 3
     assert min(abs(one - other) for one in first for other in second) > 4_000
+
+
+def test_a_key_that_was_made_safe_does_not_wait_for_the_sweep_of_a_crowd():
+    sim = Simulation(1, "binanceusdm")
+    names = with_crowd(sim, 100)[:10]
+
+    async def play():
+        sim.venue.limits = Limits.lifted()
+        for name in names:
+            sim.venue.engine.set_account(name, can_withdraw=True)
+        await start(sim)
+        await asyncio.sleep(3)
+        for name in names:
+            sim.venue.engine.set_account(name, can_withdraw=False)
+        await asyncio.sleep(2 * POLICY.sweep_every_s)
+
+    stage(sim, play)
+    firing = Counter(alert.firing for alert in events(sim, "alert") if alert.code == "unsafe_key")
+    assert firing == {True: len(names), False: len(names)}
