@@ -1,4 +1,4 @@
-"""The relay, made to take onceward's hops, appends and requests, and nothing else. No tuning can get below it.
+"""The relay, made to take onceward's hops, appends and requests, and nothing else.
 
 It has no Faust, parsing, rules, log, spans or reconciler, and one process does it all.
 """
