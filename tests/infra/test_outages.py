@@ -3,14 +3,18 @@
 import asyncio
 import os
 import signal
+import socket
 from contextlib import aclosing, asynccontextmanager, suppress
+from functools import partial
 
 import pytest
+import uvloop
 from aiokafka.admin import AIOKafkaAdminClient
 
 from onceward_infra.broker import Broker, Cluster
-from onceward_infra.kafka.clients import REPLY_TIMEOUT_S, topic_name
+from onceward_infra.kafka.clients import REPLY_TIMEOUT_S, new_admin, topic_name
 from onceward_infra.kafka.group import KafkaGroup
+from onceward_infra.kafka.link import Link, Unavailable
 from onceward_infra.kafka.log import KafkaLog
 from onceward_infra.kafka.topics import ensure_topics
 from onceward_infra.log import LogError, Topic
@@ -82,6 +86,27 @@ async def test_a_late_a_frozen_and_a_killed_broker_are_outlasted(tmp_path, caplo
             await flowing()
             assert await log.append(Topic.EVENTS, 1, numbered([1])) == [0]
     assert caplog.text.count("Waiting for Kafka") == 1
+
+
+def test_a_request_on_a_socket_that_has_just_broken_is_an_outage_and_no_crash(settings):
+    """On the services' loop. aiokafka learns of the break a few passes of it after the socket is gone."""
+
+    async def ask(link, passes=0):
+        for _ in range(passes):
+            await asyncio.sleep(0)
+        async with link.use("the cluster") as admin:
+            return len((await admin.describe_cluster())["brokers"])
+
+    async def outcomes(passes):
+        async with aclosing(Link(partial(new_admin, settings))) as link:
+            await ask(link)
+            for connection in link.client._client._conns.values():
+                with connection._writer.get_extra_info("socket").dup() as same:
+                    same.shutdown(socket.SHUT_WR)  # so that the next write fails
+            during = await asyncio.gather(ask(link), ask(link, passes), return_exceptions=True)
+            return {type(each) for each in during} - {int}, await ask(link)
+
+    assert [uvloop.run(outcomes(passes)) for passes in range(6)] == [({Unavailable}, 1)] * 6
 
 
 async def test_nothing_acknowledged_is_lost_with_the_leader_of_three(tmp_path):

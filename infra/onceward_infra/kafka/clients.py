@@ -7,6 +7,7 @@ from typing import Any
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 from aiokafka.admin import AIOKafkaAdminClient
 
+from onceward_infra.kafka.internals import notice_broken_sockets
 from onceward_infra.kafka.security import security_options
 from onceward_infra.log import Record, Topic
 from onceward_infra.settings import Settings
@@ -21,6 +22,7 @@ PARTITION_BYTES = 256 * 1024
 
 # aiokafka logs every failed try. In a program that has set up no logging, Python would print them all.
 logging.getLogger("aiokafka").addHandler(logging.NullHandler())
+notice_broken_sockets()
 
 
 def topic_name(settings: Settings, topic: Topic | str) -> str:

@@ -1,10 +1,12 @@
-"""The two things that aiokafka's public API cannot do. Its version is pinned, and `tests/infra` covers both."""
+"""What aiokafka's public API cannot do. Its version is pinned, and `tests/infra` covers each."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 from aiokafka import AIOKafkaProducer
+from aiokafka.conn import AIOKafkaConnection, CloseReason
 from aiokafka.consumer import fetcher
 from aiokafka.record.default_records import _DefaultRecordBatchPy
 from aiokafka.record.memory_records import _MemoryRecordsPy
@@ -38,6 +40,24 @@ def _tasks_of(part: object) -> list[asyncio.Task[Any]]:
 async def _cancel(tasks: list[asyncio.Task[Any]]) -> None:
     while running := [task for task in tasks if task.cancel()]:  # some answer the first by waiting for a request
         await asyncio.wait(running, timeout=0.01)
+
+
+def notice_broken_sockets() -> None:
+    """uvloop raises `RuntimeError` for a write to a socket that has just broken, and aiokafka takes that as fatal.
+
+    From now on, such a connection is closed first, so that the request fails as on any other that was lost.
+    """
+    AIOKafkaConnection.send = _unless_broken(AIOKafkaConnection.send)
+    AIOKafkaConnection._send_sasl_token = _unless_broken(AIOKafkaConnection._send_sasl_token)
+
+
+def _unless_broken(send: Callable[..., Any]) -> Callable[..., Any]:
+    def checked(connection: Any, *args: Any, **options: Any) -> Any:
+        if connection._writer and connection._writer.is_closing():
+            connection.close(CloseReason.CONNECTION_BROKEN)
+        return send(connection, *args, **options)
+
+    return checked
 
 
 def tolerate_any_header() -> None:
