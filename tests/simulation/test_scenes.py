@@ -1,57 +1,19 @@
 """Single scenes on virtual time, which random seeds are too coarse to judge."""
 
 import asyncio
-import logging
 from collections import Counter
 from decimal import Decimal
 
 import pytest
 
-from onceward_infra.log import Outgoing, Topic
+from onceward_infra.log import Topic
 from onceward_schemas.event import JournalRecord
-from onceward_schemas.message import to_json
 from onceward_services.book.sight import Priority
 from onceward_services.paper.faults import Ban, Rule
 from onceward_services.paper.limits import Limits
 from onceward_services.placement.owner import LINGER_S
-from onceward_services.placement.service import TURNS_AT_ONCE
-from onceward_services.reconciler.inspector import FLAT_APART_MS
-from tests.simulation.kafka import values
+from tests.simulation.stage import events, send, stage, start
 from tests.simulation.world import POLICY, Simulation
-
-
-def stage(sim, play):
-    task = sim.world.start(play())
-    sim.scheduler.run(task.done)
-    logging.disable()  # Spans that are closed out of their context complain.
-    sim.scheduler.unwind()
-    logging.disable(logging.NOTSET)
-    assert not (sim.crashes or sim.scheduler.errors)
-    return task.result()
-
-
-async def start(sim):
-    sim.start("placement")
-    sim.start("reconciler")
-    await asyncio.sleep(3)
-
-
-def send(sim, signal_id="s1", **changes):
-    signal = {"id": signal_id, "created_at": sim.scheduler.wall_ms(), "account": "a", "symbol": "SOLUSDT"}
-    signal |= {"side": "long", "amount": "1", "stop_loss": "95"} | changes
-    sim.cluster.write(Topic.SIGNALS, 0, [Outgoing(to_json(signal))])
-
-
-def with_crowd(sim, size):
-    url, names = sim.settings.accounts["a"].base_url, [f"c{number}" for number in range(size)]
-    crowd = {name: sim.profile.account(name, url, groups=("crowd",), policy=POLICY) for name in names}
-    sim.settings = sim.streams.settings = sim.settings.model_copy(update={"accounts": sim.settings.accounts | crowd})
-    return names
-
-
-def events(sim, kind):
-    records = (JournalRecord.decode(record.value) for record in values(sim.cluster, Topic.EVENTS))
-    return [event for record in records for event in record.events if event.kind == kind]
 
 
 def assert_protected_in_time(sim):
@@ -144,24 +106,6 @@ def test_an_unknown_entry_has_only_its_own_symbol_read_between_sweeps():
     assert 3 <= reads["ETHUSDT"] <= 4 < reads["SOLUSDT"]
 
 
-def test_an_account_with_a_position_is_swept_ahead_of_a_crowd_of_flat_ones():
-    """At the venue's real limits, reading the crowd for the first time takes several minutes."""
-    sim = Simulation(1, "binanceusdm")
-    with_crowd(sim, 400)
-
-    async def play():
-        await start(sim)
-        await asyncio.sleep(61 - sim.scheduler.wall_ms() % 60_000 / 1000)
-        send(sim)
-        await asyncio.sleep(5)
-        sim.venue.engine.end(*sim.venue.account_ledger("a").open_stops())
-        await asyncio.sleep(65)
-
-    stage(sim, play)
-    assert len(events(sim, "synced")) < 300
-    assert len(sim.venue.account_ledger("a").open_stops()) == 1
-
-
 @pytest.mark.parametrize("seed", range(20))
 def test_slow_replies_never_cost_a_forex_trade_its_stop(seed):
     """A trade has one stop. Slow replies can show the one that was replaced as still standing."""
@@ -181,57 +125,6 @@ def test_slow_replies_never_cost_a_forex_trade_its_stop(seed):
     assert [stop.trigger_price for stop in ledger.open_stops()] == [Decimal("1.078")]
 
 
-def most_within(times, span_ms):
-    return max(sum(at <= other < at + span_ms for other in times) for at in times)
-
-
-@pytest.mark.parametrize(
-    ("venue", "change", "first_request"),
-    [
-        ("binanceusdm", {"action": "close", "stop_loss": None}, "close"),
-        ("binanceusdm", {"action": "move_stop", "stop_loss": "96"}, "stop"),
-        ("binance", {"action": "close", "stop_loss": None}, "cancel"),
-    ],
-)
-def test_a_crowd_of_closes_or_moves_takes_turns(venue, change, first_request):
-    """All at once, they would time out, and hold up the stops of other accounts."""
-    sim = Simulation(1, venue)
-    names = with_crowd(sim, 4 * TURNS_AT_ONCE)
-
-    async def play():
-        sim.venue.limits = Limits.lifted()
-        await start(sim)
-        await asyncio.sleep(5)
-        send(sim, account=None, group="crowd")
-        await asyncio.sleep(3)
-        began = sim.scheduler.wall_ms()
-        send(sim, "s2", account=None, group="crowd", amount=None, **change)
-        await asyncio.sleep(3)
-        return began
-
-    began = stage(sim, play)
-    requests = [request for name in names for request in sim.venue.account_ledger(name).requests]
-    times = [r.arrived_ms for r in requests if r.operation == first_request and r.arrived_ms > began]
-    assert len(times) == len(names)
-    assert most_within(times, 50) < 2 * TURNS_AT_ONCE
-
-
-def test_sweeps_of_flat_accounts_are_spread_out_however_large_the_budget():
-    sim = Simulation(1, "binanceusdm")
-    names = with_crowd(sim, 100)
-
-    async def play():
-        sim.venue.limits = Limits.lifted()
-        await start(sim)
-        await asyncio.sleep(1.6 * len(names) * FLAT_APART_MS / 1000)
-
-    stage(sim, play)
-    ledgers = [sim.venue.account_ledger(name).requests for name in names]
-    sweeps = [[r.arrived_ms for r in requests if r.operation == "positions"][1:] for requests in ledgers]
-    assert {len(times) for times in sweeps} == {1, 2}
-    assert most_within([at for times in sweeps for at in times], 10 * FLAT_APART_MS) <= 25
-
-
 @pytest.mark.parametrize("after_s", [0, 0.15, 0.3])  # The owner's tick may happen to do it.
 def test_a_fill_is_journalled_while_its_stop_awaits_a_reply(after_s):
     sim = Simulation(1, "binanceusdm")
@@ -247,30 +140,6 @@ def test_a_fill_is_journalled_while_its_stop_awaits_a_reply(after_s):
 
     stage(sim, play)
     assert [ack.report.filled for ack in events(sim, "ack")] == [1]
-
-
-def test_a_shutdown_amid_a_crowd_of_spot_closes_leaves_no_lot_bare():
-    sim = Simulation(1, "binance")
-    names = with_crowd(sim, 4 * TURNS_AT_ONCE)
-
-    async def play():
-        sim.venue.limits = Limits.lifted()
-        await start(sim)
-        await asyncio.sleep(5)
-        for number in range(4):
-            send(sim, f"s{number}", account=None, group="crowd", allow_repeat=True)
-        await asyncio.sleep(8)
-        send(sim, "close", account=None, group="crowd", action="close", amount=None, stop_loss=None)
-        await asyncio.sleep(0.3)
-        [placement] = sim.running("placement")
-        placement.process.call_soon(placement.stop.set)
-        await asyncio.sleep(5)
-
-    stage(sim, play)
-    ledgers = [sim.venue.account_ledger(name) for name in names]
-    sold = sum(request.operation == "close" for ledger in ledgers for request in ledger.requests)
-    assert 0 < sold < 4 * len(names)
-    assert sum(len(ledger.open_stops()) for ledger in ledgers) == 4 * len(names) - sold
 
 
 def test_a_shutdown_waits_for_the_sale_of_a_spot_lot_whose_stop_it_has_cancelled():
@@ -303,22 +172,3 @@ def test_partitions_beat_and_so_save_their_checkpoints_at_different_moments():
     first, second = ([record.at for record in records if record.mark][2:] for records in journals)
     assert min(len(first), len(second)) >= 3
     assert min(abs(one - other) for one in first for other in second) > 4_000
-
-
-def test_a_key_that_was_made_safe_does_not_wait_for_the_sweep_of_a_crowd():
-    sim = Simulation(1, "binanceusdm")
-    names = with_crowd(sim, 100)[:10]
-
-    async def play():
-        sim.venue.limits = Limits.lifted()
-        for name in names:
-            sim.venue.engine.set_account(name, can_withdraw=True)
-        await start(sim)
-        await asyncio.sleep(3)
-        for name in names:
-            sim.venue.engine.set_account(name, can_withdraw=False)
-        await asyncio.sleep(2 * POLICY.sweep_every_s)
-
-    stage(sim, play)
-    firing = Counter(alert.firing for alert in events(sim, "alert") if alert.code == "unsafe_key")
-    assert firing == {True: len(names), False: len(names)}

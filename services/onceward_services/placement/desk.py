@@ -17,16 +17,16 @@ from onceward_services.book.markets import Markets
 from onceward_services.book.order import Order
 from onceward_services.book.sight import FRESH_MS, Glance, Priority, Want
 from onceward_services.book.state import FLAT, Book
+from onceward_services.placement.pace import ENTRIES, EXITS
 from onceward_services.runtime.tasks import Tasks
 from onceward_services.runtime.turns import Turns
-from onceward_services.venues.adapter import ReadFailed, Sought, Unlisted
+from onceward_services.venues.adapter import ReadFailed, Sought, T, Unlisted
+from onceward_services.venues.endpoint import Endpoint
 from onceward_services.venues.line import Line
 
 GLANCE_S = 1.0
 AFTER_FAILURE_S = 0.5
 BETWEEN_LOOKS_MS = 20
-EXITS, ENTRIES = 1, 4
-"""The lanes of the queue for turns."""
 
 
 class Office(Protocol):
@@ -34,7 +34,7 @@ class Office(Protocol):
 
     prefix: str
     tasks: Tasks
-    turns: Turns
+    turns_at: Callable[[Endpoint], Turns]
 
     @property
     def reconciled(self) -> bool: ...
@@ -57,13 +57,14 @@ class Desk:
         self.now: Millis = line.now()
         self.surveyed_at: Millis = 0
         self.causes: dict[str, str] = {}  # By lot: the span of the correction that last changed it.
-        self.sending = 0  # Orders that await their replies.
         self.at_rest: dict[str, int] = {}
+        self._queue = office.turns_at(line.endpoint)
         self._turns: dict[str, Millis] = {}
         self._equity: dict[str, tuple[Decimal, Millis]] = {}
         self._prices: dict[str, tuple[Decimal, Millis]] = {}
         self._glances: dict[str, tuple[Glance, Millis]] = {}
         self._reading: set[tuple[Want, str]] = set()
+        self._sending = 0
 
     @property
     def prefix(self) -> str:
@@ -95,7 +96,14 @@ class Desk:
 
     @property
     def is_busy(self) -> bool:
-        return bool(self._reading or self.sending)
+        return bool(self._reading or self._sending)
+
+    async def reply_to(self, write: Awaitable[T]) -> T:
+        self._sending += 1
+        try:
+            return await write
+        finally:
+            self._sending -= 1
 
     def turn(self, lot: str = "") -> Millis | None:
         # On spot a turn begins by cancelling the stop, which an owner that is leaving may have no time to make good.
@@ -104,14 +112,14 @@ class Desk:
         # A lot keeps its turn until its order is answered, or a look-up slower than the turn would never be of use.
         if (since := self._turns.get(lot)) is None or (not lot and self.now >= since + FRESH_MS):
             lane = EXITS if lot else ENTRIES
-            if not self.office.turns.ask((self.account, lot), partial(self._admit, lot), lane):
+            if not self._queue.ask((self.account, lot), partial(self._admit, lot), lane, lambda: self.is_busy):
                 return None
             since = self._turns[lot] = self.now
         return since
 
     def forfeit(self, lot: str) -> None:
         self._turns.pop(lot, None)
-        self.office.turns.leave((self.account, lot))
+        self._queue.leave((self.account, lot))
 
     def _admit(self, lot: str) -> None:
         self._turns[lot] = self.line.now()
@@ -144,7 +152,7 @@ class Desk:
     def answered(self, intent: Intent) -> None:
         """An order makes way for the next."""
         if intent.leg is Leg.ENTRY:
-            self.office.turns.leave((self.account, ""))
+            self._queue.leave((self.account, ""))
         elif intent.leg is not Leg.TARGET:
             self.forfeit(intent.lot)
 

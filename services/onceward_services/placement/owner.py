@@ -24,6 +24,7 @@ from onceward_services.runtime.agenda import Agenda
 from onceward_services.runtime.instance import Instance
 from onceward_services.runtime.tasks import RETRY_S
 from onceward_services.runtime.turns import Turns
+from onceward_services.venues.endpoint import Endpoint
 
 logger = logging.getLogger(__name__)
 
@@ -37,10 +38,14 @@ CHECKPOINT_EVERY = 300
 
 class PartitionOwner:
     def __init__(
-        self, instance: Instance[Any], partition: int, turns: Turns, route: Callable[[str, Evidence, int], None]
+        self,
+        instance: Instance[Any],
+        partition: int,
+        turns_at: Callable[[Endpoint], Turns],
+        route: Callable[[str, Evidence, int], None],
     ) -> None:
         self.ready = asyncio.Event()
-        self.prefix, self.tasks, self.turns = instance.settings.kafka.topic_prefix, instance.tasks, turns
+        self.prefix, self.tasks, self.turns_at = instance.settings.kafka.topic_prefix, instance.tasks, turns_at
         self._evidence: list[tuple[str, Evidence]] = []
         self.journal: Journal | None = None
         self._instance, self._world, self._partition, self._route = instance, instance.world, partition, route

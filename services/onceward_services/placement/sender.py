@@ -78,9 +78,7 @@ async def _place(desk: Desk, intent: Intent, terms: Terms) -> Outcome:
         else:
             moments.leaving(desk.office.book(desk.account), intent)
             timeout_s = try_timeout_ms(desk.policy) / 1000 if intent.leg in (Leg.STOP, Leg.TARGET) else None
-            desk.sending += 1
-            outcome = await desk.line.at(PRIORITY[intent.leg], timeout_s).place(intent, terms)
-            desk.sending -= 1
+            outcome = await desk.reply_to(desk.line.at(PRIORITY[intent.leg], timeout_s).place(intent, terms))
         current.set_attribute(tracing.OUTCOME, outcome.kind)
         if not isinstance(outcome, Ack):
             current.set_attribute(tracing.REASON, outcome.reason.value)
@@ -95,7 +93,7 @@ async def send_cancel(desk: Desk, cancel: Cancel, order: Sought) -> None:
     parent = desk.trace_of(intent.lot)
     with span(f"cancel {intent.leg}", parent=parent, attributes=attributes), suppress(ReadFailed, Unlisted):
         adapter = line.at(Priority.CLOSE, try_timeout_ms(desk.policy) / 1000)
-        if report := await adapter.cancel(order, cancel.deadline):
+        if report := await desk.reply_to(adapter.cancel(order, cancel.deadline)):
             desk.office.post(desk.account, Found(report=report, asked_at=asked_at))
         else:
             desk.office.post(desk.account, await line.look_up(order, Priority.CLOSE))

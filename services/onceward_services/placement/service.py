@@ -11,23 +11,20 @@ from onceward_infra.settings import Settings
 from onceward_schemas.correction import Correction, Sightings
 from onceward_schemas.event import Evidence
 from onceward_services.placement.owner import PartitionOwner
+from onceward_services.placement.pace import new_turns
 from onceward_services.runtime.instance import Instance, World, serve
-from onceward_services.runtime.turns import Turns
 
 TOPICS = [Topic.ORDERS, Topic.CORRECTIONS]
-
-TURNS_AT_ONCE = 32
-TURN_HOLD_S = 0.1
 
 
 class Placement(Instance[PartitionOwner]):
     def __init__(self, world: World) -> None:
         super().__init__(world)
-        self._turns = Turns(TURNS_AT_ONCE, TURN_HOLD_S)
+        self._turns_at = cache(new_turns)
         self._partition_of = cache(world.settings.partition_of)
 
     def new_worker(self, partition: int) -> PartitionOwner:
-        return PartitionOwner(self, partition, self._turns, self._route)
+        return PartitionOwner(self, partition, self._turns_at, self._route)
 
     def _route(self, account: str, evidence: Evidence, within_ms: int) -> None:
         """A reply that comes after its partition has gone still settles its intent: it is sent on as a correction."""

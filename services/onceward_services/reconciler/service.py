@@ -137,7 +137,7 @@ class Reconciler(Instance[Watcher]):
         self._sweeps: dict[str, Turns] = {}
 
     def sweeps_of(self, endpoint: Endpoint) -> Turns:
-        turns = Turns(SWEEPS_AT_ONCE, SWEEP_HOLD_S, partial(_has_room, endpoint))
+        turns = Turns(lambda _: SWEEPS_AT_ONCE, SWEEP_HOLD_S, partial(_has_room, endpoint))
         return self._sweeps.setdefault(endpoint.name, turns)
 
     def new_worker(self, partition: int) -> Watcher:

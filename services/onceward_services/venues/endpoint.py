@@ -39,6 +39,8 @@ class Endpoint:
         self.key_limits: Sequence[Limit] = kind.key_limits
         self.markets: Markets | None = None
         self.accounts = 0
+        self.last_wait_ms = 0
+        """How long the request took that has ended last, with or without a reply."""
         self._announce, self._tasks = announce, tasks
         self._prices: dict[str, tuple[Decimal, int]] = {}
         self._reading: dict[str, asyncio.Task[str | None]] = {}

@@ -95,6 +95,7 @@ class Line:
             f"{request.method} {attributes['url.template']}", kind=SpanKind.CLIENT, attributes=attributes
         ) as current:
             reply = await self.wire.send(request, timeout_s)
+            endpoint.last_wait_ms = self.now() - now
             if isinstance(reply, Silence):
                 mark_failed(current, reply.reason.value)
                 return reply
