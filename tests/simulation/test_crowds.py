@@ -84,13 +84,28 @@ def test_sweeps_of_flat_accounts_are_spread_out_however_large_the_budget():
     async def play():
         sim.venue.limits = Limits.lifted()
         await start(sim)
-        await asyncio.sleep(1.6 * len(names) * FLAT_APART_MS / 1000)
+        await asyncio.sleep(2 * len(names) * FLAT_APART_MS / 1000)
 
     stage(sim, play)
     ledgers = [sim.venue.account_ledger(name).requests for name in names]
     sweeps = [[r.arrived_ms for r in requests if r.operation == "positions"][1:] for requests in ledgers]
     assert {len(times) for times in sweeps} == {1, 2}
     assert most_within([at for times in sweeps for at in times], 10 * FLAT_APART_MS) <= 25
+
+
+def test_flat_accounts_take_under_a_quarter_of_the_limit_as_soon_as_they_are_synced():
+    sim = Simulation(1, "binanceusdm")
+    names = with_crowd(sim, 400, DEFAULTS)
+
+    async def play():
+        await start(sim)
+        await asyncio.sleep(8 * 60)
+
+    stage(sim, play)
+    requests = [request for name in names for request in sim.venue.account_ledger(name).requests]
+    synced_at = max(min(r.arrived_ms for r in sim.venue.account_ledger(name).requests) for name in names)
+    sweeps = [r.arrived_ms for r in requests if r.operation == "positions" and r.arrived_ms > synced_at]
+    assert 0 < 5 * most_within(sweeps, 60_000) < Limits().weight_per_minute / 4
 
 
 def test_a_shutdown_amid_a_crowd_of_spot_closes_leaves_no_lot_bare():

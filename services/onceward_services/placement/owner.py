@@ -20,7 +20,7 @@ from onceward_services.placement.desk import Desk
 from onceward_services.placement.inbox import BACKLOG, Inbox
 from onceward_services.placement.outbox import Outbox
 from onceward_services.placement.round import Round
-from onceward_services.runtime.agenda import Agenda
+from onceward_services.runtime.agenda import Agenda, next_slot
 from onceward_services.runtime.instance import Instance
 from onceward_services.runtime.tasks import RETRY_S
 from onceward_services.runtime.turns import Turns
@@ -168,7 +168,7 @@ class PartitionOwner:
         beat_every_s = min([10, *(max(0.5, desk.policy.manage_only_after_s / 30) for desk in self._desks.values())])
         beat_at, saved_at = 0.0, max(0, journal.epoch - CHECKPOINT_EVERY)
         # Each partition at its own moment. Their checkpoints, all at once, would hold up every stop.
-        offset_s = beat_every_s * self._partition / self._world.settings.kafka.partitions
+        phase = self._partition / self._world.settings.kafka.partitions
         step = self._take_over(journal)
         while True:
             await self._play(step, journal, inbox, outbox)
@@ -178,7 +178,7 @@ class PartitionOwner:
                 clocks = [endpoint.clock for endpoint in self._instance.venues.endpoints.values()]
                 venue_time = min((clock.now() for clock in clocks if clock.measured), default=None)
                 await journal.beat(Heartbeat(published=outbox.published, venue_time=venue_time), wall_ms())
-                beat_at = offset_s + beat_every_s * (1 + (self._clock() - offset_s) // beat_every_s)
+                beat_at = next_slot(self._clock(), beat_every_s, phase)
                 self._age()
                 self.ready.set()
                 # Each costs as much as the books are large, so larger books are saved less often.

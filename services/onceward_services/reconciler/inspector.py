@@ -23,6 +23,7 @@ from onceward_services.book.sight import Priority, ms
 from onceward_services.book.state import Book
 from onceward_services.reconciler.prompts import Prompts
 from onceward_services.reconciler.survey import Surveyor
+from onceward_services.runtime.agenda import next_slot
 from onceward_services.runtime.tasks import Tasks
 from onceward_services.runtime.turns import Turns
 from onceward_services.venues.adapter import ReadFailed, Sought, Unlisted
@@ -166,8 +167,8 @@ class Inspector:
         at_rest = self._swept_at and not (book.lots() or book.objection)
         if at_rest and (period := flat_every_ms(self._line.endpoint)) > every:
             # Each at its own point of the period. Accounts that were resynced together would otherwise stay a crowd.
-            earliest = self._swept_at + period // 2
-            sweep = earliest + (int(self._phase * period) - earliest) % period
+            # Nearly a whole period goes by first, so that no backlog builds up behind a long resync.
+            sweep = int(next_slot(self._swept_at + 0.9 * period, period, self._phase))
         return min(sweep, self._prompts.survey_at or sweep)
 
     def _run(self, read: Callable[[], Awaitable[None]]) -> None:

@@ -35,3 +35,8 @@ class Agenda:
     def close(self) -> None:
         for timer in self._timers.values():
             timer.cancel()
+
+
+def next_slot(after: float, period: float, phase: float) -> float:
+    """The first later time that is this fraction of the way through a period."""
+    return period * (phase + 1 + (after - phase * period) // period)
