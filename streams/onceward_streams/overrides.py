@@ -24,6 +24,7 @@ from faust.transport.drivers import aiokafka as driver
 from mode.threads import WorkerThread
 
 from onceward_infra.errors import lost_offset
+from onceward_infra.kafka.clients import GROUP_METADATA_MS
 from onceward_infra.kafka.internals import tolerate_any_header
 
 FETCH_WAIT_MS = 100
@@ -70,6 +71,7 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):  # type: ignore[misc]
             max_poll_records=MAX_FETCH_RECORDS,
             session_timeout_ms=int(conf.broker_session_timeout * 1000),
             heartbeat_interval_ms=int(conf.broker_heartbeat_interval * 1000),
+            metadata_max_age_ms=GROUP_METADATA_MS,
         )
 
     async def rewind(self) -> dict[Any, int | None]:

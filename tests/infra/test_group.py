@@ -34,6 +34,15 @@ def reader(settings, seen=None):
     return Reader(KafkaGroup(settings, "placement", TOPICS), TOPICS, seen)
 
 
+async def test_a_leader_that_knew_of_no_topics_shares_them_out_soon(settings):
+    """As when its one request for them was lost with a broker."""
+    async with reader(settings) as member:
+        await until(lambda: member.assignments)
+        assert member.assignments == [frozenset()]
+        await ensure_topics(settings)
+        await until(lambda: member.owned == ALL)
+
+
 async def test_members_that_come_and_go_under_load_see_no_gap_or_repeat(log, settings):
     """`Reader.deliver` checks every batch."""
     seen, done = {}, asyncio.Event()

@@ -17,6 +17,8 @@ MAX_RECORD_BYTES = 8 * 2**20
 TRACEPARENT = "traceparent"
 REPLY_TIMEOUT_S = 5
 LOOKUP_TIMEOUT_S = 2
+GROUP_METADATA_MS = 5_000
+"""How often a member asks for its topics. A leader whose one request was lost shares out nothing until the next."""
 # Small enough that folding one reply does not hold up the event loop. Kafka still returns a larger record whole.
 PARTITION_BYTES = 256 * 1024
 

@@ -12,7 +12,14 @@ from aiokafka import ConsumerRebalanceListener, TopicPartition, errors
 from aiokafka.coordinator.assignors.range import RangePartitionAssignor
 
 from onceward_infra.errors import Refusal
-from onceward_infra.kafka.clients import LOOKUP_TIMEOUT_S, REPLY_TIMEOUT_S, hold, new_admin, new_consumer
+from onceward_infra.kafka.clients import (
+    GROUP_METADATA_MS,
+    LOOKUP_TIMEOUT_S,
+    REPLY_TIMEOUT_S,
+    hold,
+    new_admin,
+    new_consumer,
+)
 from onceward_infra.kafka.link import RETRY_AFTER_S, Link, Refused, Unavailable, log_error, persist
 from onceward_infra.log import LogError
 from onceward_infra.settings import Settings
@@ -116,6 +123,7 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
             rebalance_timeout_ms=round(session_s * 1000),  # or a frozen member would hold up the others for longer
             request_timeout_ms=round((session_s + REPLY_TIMEOUT_S) * 1000),
             heartbeat_interval_ms=round(min(HEARTBEAT_S, session_s / 4) * 1000),
+            metadata_max_age_ms=GROUP_METADATA_MS,
         )
 
     async def _poll(self) -> None:
