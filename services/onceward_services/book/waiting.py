@@ -1,6 +1,7 @@
 """Signals that have yet to be acted on, in the order of their arrival."""
 
 from decimal import Decimal
+from itertools import takewhile
 
 from onceward_schemas.event import Cut, Doubted, Event, Leg, Refused, StopMoved
 from onceward_schemas.message import plain
@@ -45,9 +46,18 @@ def _decide(steps: Plan, book: Book, ticket: Ticket, ahead: Wait | None) -> list
     if ticket.signal.action is Action.OPEN:
         return [_open(steps, book, ticket, ahead)]
     # An open that can never go must not hold up a close, so the wait for one ahead is short.
-    if ahead and not steps.due(ticket.received_at + MARKET_WAIT_MS):
+    if ahead and (not steps.due(ticket.received_at + MARKET_WAIT_MS) or _has_only_a_waiting_open(book, ticket)):
         raise ahead
     return _cut(steps, book, ticket) if ticket.signal.action is Action.CLOSE else _move(steps, book, ticket)
+
+
+def _has_only_a_waiting_open(book: Book, ticket: Ticket) -> bool:
+    """To act on. Were it denied for want of a lot, that open would then go at its full size, with its first stop."""
+    lots = lots_before(book, ticket.routed, ticket.signal.side)
+    if any(ticket.signal.lot in (None, lot.id) and lot.open and not (lot.ending or lot.is_dust) for lot in lots):
+        return False
+    earlier = takewhile(lambda other: other is not ticket, book.active_tickets())
+    return any(each.waiting and each.signal.action is Action.OPEN and each.symbol == ticket.symbol for each in earlier)
 
 
 def _open(steps: Plan, book: Book, ticket: Ticket, ahead: Wait | None) -> Event:
