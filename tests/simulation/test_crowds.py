@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import Counter
+from decimal import Decimal
 
 import pytest
 
@@ -217,6 +218,76 @@ def test_accounts_that_hang_delay_their_own_venue_briefly_and_no_other(url, with
         await asyncio.sleep(0.5)
         send(sim, "s2")
         await asyncio.sleep(within_s)
+
+    stage(sim, play)
+    assert len(sim.venue.account_ledger("a").entries()) == 1
+
+
+def test_an_account_that_hangs_with_many_lots_to_close_delays_no_other():
+    sim = Simulation(1, "binanceusdm")
+    [hung] = with_crowd(sim, 1, DEFAULTS)
+
+    async def play():
+        sim.venue.limits = Limits.lifted()
+        await start(sim)
+        send(sim)
+        for number in range(TURNS_AT_ONCE):
+            send(sim, f"h{number}", account=hung, allow_repeat=True)
+        await asyncio.sleep(8)
+        assert len(sim.venue.account_ledger(hung).open_stops()) == TURNS_AT_ONCE
+        sim.venue.faults.add(Rule(account=hung, times=None, executes=False, reply="never"))
+        send(sim, "all", account=hung, action="close", amount=None, stop_loss=None)
+        await asyncio.sleep(0.3)
+        send(sim, "close", action="close", amount=None, stop_loss=None)
+        await asyncio.sleep(0.6)
+
+    stage(sim, play)
+    assert [request.operation for request in sim.venue.account_ledger("a").requests].count("close") == 1
+
+
+@pytest.mark.parametrize(
+    ("change", "stop"),
+    [
+        ({"action": "move_stop", "stop_loss": "96"}, (1, 96)),
+        ({"action": "close", "percent": 50, "stop_loss": None}, (Decimal("0.5"), 95)),
+    ],
+)
+def test_a_move_or_a_partial_close_waits_for_the_entry_that_is_queued_before_it(change, stop):
+    sim = Simulation(1, "binanceusdm")
+    names = with_crowd(sim, TURNS_AT_ONCE, DEFAULTS)
+
+    async def play():
+        sim.venue.limits = Limits.lifted()
+        for name in names:
+            sim.venue.faults.add(Rule(account=name, operation="entry", executes=False, reply="never"))
+        await start(sim)
+        await asyncio.sleep(3)
+        send(sim, account=None, group="crowd")
+        await asyncio.sleep(0.3)
+        send(sim, "s2")
+        await asyncio.sleep(0.1)
+        send(sim, "s3", amount=None, **change)
+        await asyncio.sleep(5)
+
+    stage(sim, play)
+    assert [(each.quantity, each.trigger_price) for each in sim.venue.account_ledger("a").open_stops()] == [stop]
+
+
+def test_moves_on_another_symbol_do_not_send_an_entry_to_the_back_of_the_queue():
+    sim = Simulation(1, "binanceusdm")
+    with_crowd(sim, 4 * TURNS_AT_ONCE, DEFAULTS)
+
+    async def play():
+        sim.venue.limits = Limits.lifted()
+        await start(sim)
+        await asyncio.sleep(5)
+        sim.venue.faults.add(Rule(operation="positions", times=None, delay_s=0.4))
+        send(sim)
+        await asyncio.sleep(0.1)
+        send(sim, "s2", account=None, group="crowd")
+        await asyncio.sleep(0.1)
+        send(sim, "s3", symbol="ETHUSDT", action="move_stop", amount=None, stop_loss="2900")
+        await asyncio.sleep(0.8)
 
     stage(sim, play)
     assert len(sim.venue.account_ledger("a").entries()) == 1

@@ -11,6 +11,7 @@ from onceward_infra.settings import Policy
 from onceward_infra.tracing import CLIENT_ORDER_ID, span
 from onceward_schemas.event import Evidence, Found, Intent, Leg, Missing
 from onceward_schemas.message import Millis
+from onceward_schemas.signal import Action
 from onceward_schemas.venue import Traits
 from onceward_services.book.lot import Lot
 from onceward_services.book.markets import Markets
@@ -112,7 +113,7 @@ class Desk:
         # A lot keeps its turn until its order is answered, or a look-up slower than the turn would never be of use.
         if (since := self._turns.get(lot)) is None or (not lot and self.now >= since + FRESH_MS):
             lane = EXITS if lot else ENTRIES
-            if not self._queue.ask((self.account, lot), partial(self._admit, lot), lane, lambda: self.is_busy):
+            if not self._queue.ask((self.account, lot), partial(self._admit, lot), lane, self):
                 return None
             since = self._turns[lot] = self.now
         return since
@@ -144,9 +145,10 @@ class Desk:
         glance, at = self._glances.get(symbol, (None, 0))
         return glance if self.now < at + FRESH_MS else None
 
-    def end_turn(self) -> None:
-        """A signal has been decided. The next gets a turn, and readings, of its own."""
-        self._turns.pop("", None)
+    def decided(self, signal_id: str) -> None:
+        """The next signal gets readings of its own, and the next entry its own turn."""
+        if self.office.book(self.account).tickets[signal_id].signal.action is Action.OPEN:
+            self._turns.pop("", None)
         self._equity, self._prices, self._glances = {}, {}, {}
 
     def answered(self, intent: Intent) -> None:

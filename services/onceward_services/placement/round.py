@@ -194,17 +194,15 @@ class Round:
             for event in steps.events:
                 if isinstance(event, Unknown) and (found := book.find(event.client_id)):
                     _trace_silence(desk, found[1].intent, now - found[1].sent_at)
-            if any(map(_decides_a_signal, steps.events)):
-                desk.end_turn()
+                elif isinstance(event, Refused | StopMoved):
+                    desk.decided(event.signal_id)
+                elif isinstance(event, Intent) and event.leg is Leg.ENTRY:
+                    desk.decided(event.lot)
             if not steps.events:
                 for want, subject in steps.wants:
                     desk.want(want, subject)
                 return None if steps.wake_at is None else steps.wake_at - now
         return 0
-
-
-def _decides_a_signal(event: Event) -> bool:
-    return isinstance(event, Refused | StopMoved) or (isinstance(event, Intent) and event.leg is Leg.ENTRY)
 
 
 def _trace_silence(desk: Desk, intent: Intent, waited_ms: int) -> None:
