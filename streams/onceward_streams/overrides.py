@@ -24,7 +24,7 @@ from faust.transport.drivers import aiokafka as driver
 from mode.threads import WorkerThread
 
 from onceward_infra.errors import lost_offset
-from onceward_infra.kafka.clients import GROUP_METADATA_MS
+from onceward_infra.kafka.clients import GROUP_METADATA_MS, REPLY_TIMEOUT_S
 from onceward_infra.kafka.internals import tolerate_any_header
 
 FETCH_WAIT_MS = 100
@@ -70,6 +70,7 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):  # type: ignore[misc]
             fetch_max_wait_ms=FETCH_WAIT_MS,
             max_poll_records=MAX_FETCH_RECORDS,
             session_timeout_ms=int(conf.broker_session_timeout * 1000),
+            request_timeout_ms=int((conf.broker_session_timeout + REPLY_TIMEOUT_S) * 1000),
             heartbeat_interval_ms=int(conf.broker_heartbeat_interval * 1000),
             metadata_max_age_ms=GROUP_METADATA_MS,
         )
@@ -225,6 +226,10 @@ class App(faust.App):  # type: ignore[misc]
         place, handled_to = TopicPartition(message.topic, message.partition), self.consumer.handled_to
         if place in handled_to:
             handled_to[place] = message.offset + 1
+
+    def partitions_of(self, topic: str) -> int:
+        """Faust's own count is known only to a member that has led the group."""
+        return len(self.consumer._thread._ensure_consumer().partitions_for_topic(topic) or ())
 
     def has_handled(self, topic: str, partition: int, up_to: int) -> bool:
         """Every record of the partition before this offset, and before its end at the last fetch."""

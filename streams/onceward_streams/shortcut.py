@@ -19,7 +19,7 @@ class Shortcut:
     def is_open(self, partition: int) -> bool:
         """Dedup has passed on all that `keyed` holds, and all that intake has sent there."""
         # Faust refuses a write to the table from a topic with another number of partitions.
-        if self._app.consumer.topic_partitions(self._signals) != self._partitions:
+        if self._app.partitions_of(self._signals) != self._partitions:
             return False
         topic, delivery = self._last.get(partition, (None, None))
         if topic is not Topic.KEYED or delivery is None:

@@ -1,3 +1,4 @@
+import itertools
 import math
 
 import pytest
@@ -137,6 +138,21 @@ def test_a_signal_on_its_accounts_partition_skips_keyed_but_overtakes_nothing(br
 
         wait_for(lambda: len(mains()) == len(mixed), "every order")
         assert mains() == [*mixed]
+
+
+def test_a_member_that_has_never_led_the_group_skips_keyed_too(broker, tmp_path):
+    with Rig(broker, tmp_path) as rig:
+        rig.start().ready()
+        follower, numbers = rig.start().ready(), itertools.count()
+
+        def follower_skips_it():
+            id, account = f"s{(number := next(numbers))}", ACCOUNTS[number % len(ACCOUNTS)]
+            before = rig.end("keyed", partition := rig.settings.partition_of(account))
+            rig.publish(signal(id, account=account), partition=partition)
+            rig.order(id)
+            return rig.end("keyed", partition) == before and id in [line.get("signal_id") for line in follower.log()]
+
+        wait_for(follower_skips_it, "a signal that skips keyed", timeout_s=60)
 
 
 def test_a_clean_stop_repeats_nothing_and_the_next_process_knows_the_window(broker, tmp_path):
