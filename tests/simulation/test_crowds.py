@@ -2,7 +2,6 @@
 
 import asyncio
 from collections import Counter
-from decimal import Decimal
 
 import pytest
 
@@ -246,31 +245,33 @@ def test_an_account_that_hangs_with_many_lots_to_close_delays_no_other():
 
 
 @pytest.mark.parametrize(
-    ("change", "stop"),
+    ("change", "stops"),
     [
-        ({"action": "move_stop", "stop_loss": "96"}, (1, 96)),
-        ({"action": "close", "percent": 50, "stop_loss": None}, (Decimal("0.5"), 95)),
+        ({"action": "move_stop", "stop_loss": "96"}, [(1, 96), (1, 96)]),
+        ({"action": "close", "percent": 50, "stop_loss": None}, [(1, 95)]),
     ],
 )
-def test_a_move_or_a_partial_close_waits_for_the_entry_that_is_queued_before_it(change, stop):
+def test_a_move_or_a_partial_close_waits_for_the_entries_that_are_queued_before_it(change, stops):
     sim = Simulation(1, "binanceusdm")
     names = with_crowd(sim, TURNS_AT_ONCE, DEFAULTS)
 
     async def play():
         sim.venue.limits = Limits.lifted()
         for name in names:
-            sim.venue.faults.add(Rule(account=name, operation="entry", executes=False, reply="never"))
+            sim.venue.faults.add(Rule(account=name, operation="entry", times=2, executes=False, reply="never"))
         await start(sim)
         await asyncio.sleep(3)
         send(sim, account=None, group="crowd")
         await asyncio.sleep(0.3)
         send(sim, "s2")
+        send(sim, "s3", allow_repeat=True)
         await asyncio.sleep(0.1)
-        send(sim, "s3", amount=None, **change)
-        await asyncio.sleep(5)
+        send(sim, "s4", amount=None, **change)
+        send(sim, "s5", account=None, group="crowd", symbol="ETHUSDT", stop_loss="2900")  # between its two entries
+        await asyncio.sleep(8)
 
     stage(sim, play)
-    assert [(each.quantity, each.trigger_price) for each in sim.venue.account_ledger("a").open_stops()] == [stop]
+    assert [(each.quantity, each.trigger_price) for each in sim.venue.account_ledger("a").open_stops()] == stops
 
 
 def test_moves_on_another_symbol_do_not_send_an_entry_to_the_back_of_the_queue():

@@ -64,6 +64,10 @@ class Ticket:
         """Nothing has been decided yet."""
         return self.refused is None and self.lot is None and not (self.acts_on and self.signal.action != "open")
 
+    @property
+    def is_waiting_open(self) -> bool:
+        return self.waiting and self.signal.action == "open"
+
 
 @dataclass(slots=True)
 class Holding:

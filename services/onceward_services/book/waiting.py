@@ -46,18 +46,20 @@ def _decide(steps: Plan, book: Book, ticket: Ticket, ahead: Wait | None) -> list
     if ticket.signal.action is Action.OPEN:
         return [_open(steps, book, ticket, ahead)]
     # An open that can never go must not hold up a close, so the wait for one ahead is short.
-    if ahead and (not steps.due(ticket.received_at + MARKET_WAIT_MS) or _has_only_a_waiting_open(book, ticket)):
+    if ahead and (not steps.due(ticket.received_at + MARKET_WAIT_MS) or _has_only_waiting_opens(book, ticket)):
         raise ahead
     return _cut(steps, book, ticket) if ticket.signal.action is Action.CLOSE else _move(steps, book, ticket)
 
 
-def _has_only_a_waiting_open(book: Book, ticket: Ticket) -> bool:
-    """To act on. Were it denied for want of a lot, that open would then go at its full size, with its first stop."""
-    lots = lots_before(book, ticket.routed, ticket.signal.side)
-    if any(ticket.signal.lot in (None, lot.id) and lot.open and not (lot.ending or lot.is_dust) for lot in lots):
+def _has_only_waiting_opens(book: Book, ticket: Ticket) -> bool:
+    """To act on, of what there was when it came. Without it they would go at full size, with their first stops."""
+    signal = ticket.signal
+    lots = [lot for lot in lots_before(book, ticket.routed, signal.side) if lot.entry.sent_at <= ticket.received_at]
+    if any(signal.lot in (None, lot.id) and lot.open and not (lot.ending or lot.is_dust) for lot in lots):
         return False
     earlier = takewhile(lambda other: other is not ticket, book.active_tickets())
-    return any(each.waiting and each.signal.action is Action.OPEN and each.symbol == ticket.symbol for each in earlier)
+    opens = (each.signal for each in earlier if each.is_waiting_open and each.symbol == ticket.symbol)
+    return any(signal.side in (None, each.side) and signal.lot in (None, each.id) for each in opens)
 
 
 def _open(steps: Plan, book: Book, ticket: Ticket, ahead: Wait | None) -> Event:

@@ -11,7 +11,6 @@ from onceward_infra.settings import Policy
 from onceward_infra.tracing import CLIENT_ORDER_ID, span
 from onceward_schemas.event import Evidence, Found, Intent, Leg, Missing
 from onceward_schemas.message import Millis
-from onceward_schemas.signal import Action
 from onceward_schemas.venue import Traits
 from onceward_services.book.lot import Lot
 from onceward_services.book.markets import Markets
@@ -145,9 +144,9 @@ class Desk:
         glance, at = self._glances.get(symbol, (None, 0))
         return glance if self.now < at + FRESH_MS else None
 
-    def decided(self, signal_id: str) -> None:
-        """The next signal gets readings of its own, and the next entry its own turn."""
-        if self.office.book(self.account).tickets[signal_id].signal.action is Action.OPEN:
+    def decided(self, *, entered: bool) -> None:
+        """The next signal gets readings of its own. A turn serves one entry, and is not kept for one yet to come."""
+        if entered or not any(ticket.is_waiting_open for ticket in self.office.book(self.account).active_tickets()):
             self._turns.pop("", None)
         self._equity, self._prices, self._glances = {}, {}, {}
 

@@ -10,6 +10,7 @@ TURN_HOLD_S = 0.1
 SLOW_MS = 500
 """At twice this, orders become unknown and are looked up, which makes a crowded venue slower still."""
 ENTRIES_WHEN_SLOW = 8
+"""More places than one account can take."""
 
 
 def new_turns(endpoint: Endpoint) -> Turns:

@@ -195,9 +195,9 @@ class Round:
                 if isinstance(event, Unknown) and (found := book.find(event.client_id)):
                     _trace_silence(desk, found[1].intent, now - found[1].sent_at)
                 elif isinstance(event, Refused | StopMoved):
-                    desk.decided(event.signal_id)
+                    desk.decided(entered=False)
                 elif isinstance(event, Intent) and event.leg is Leg.ENTRY:
-                    desk.decided(event.lot)
+                    desk.decided(entered=True)
             if not steps.events:
                 for want, subject in steps.wants:
                     desk.want(want, subject)

@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 
 CLOSED_S = 0.25
 LONGEST_HOLD_S = 2.0
-PLACES_A_PARTY = 8
+PLACES_A_PARTY = 6
 
 
 class Party(Protocol):
