@@ -24,6 +24,14 @@ def with_crowd(sim, size, policy=POLICY, url=None):
     return names
 
 
+async def start_with_a_lot_each(sim):
+    sim.venue.limits = Limits.lifted()
+    await start(sim)
+    await asyncio.sleep(5)
+    send(sim, account=None, group="crowd")
+    await asyncio.sleep(3)
+
+
 def test_an_account_with_a_position_is_swept_ahead_of_a_crowd_of_flat_ones():
     """At the venue's real limits, reading the crowd for the first time takes several minutes."""
     sim = Simulation(1, "binanceusdm")
@@ -60,11 +68,7 @@ def test_a_crowd_of_closes_or_moves_takes_turns(venue, change, first_request):
     names = with_crowd(sim, 4 * TURNS_AT_ONCE)
 
     async def play():
-        sim.venue.limits = Limits.lifted()
-        await start(sim)
-        await asyncio.sleep(5)
-        send(sim, account=None, group="crowd")
-        await asyncio.sleep(3)
+        await start_with_a_lot_each(sim)
         began = sim.scheduler.wall_ms()
         send(sim, "s2", account=None, group="crowd", amount=None, **change)
         await asyncio.sleep(3)
@@ -187,11 +191,7 @@ def test_a_crowd_of_spot_closes_goes_at_the_pace_of_a_slow_venue():
     names = with_crowd(sim, 4 * TURNS_AT_ONCE, DEFAULTS)
 
     async def play():
-        sim.venue.limits = Limits.lifted()
-        await start(sim)
-        await asyncio.sleep(5)
-        send(sim, account=None, group="crowd")
-        await asyncio.sleep(3)
+        await start_with_a_lot_each(sim)
         serve_in_single_file(sim.venue, per_s=100)
         send(sim, "s2", account=None, group="crowd", action="close", amount=None, stop_loss=None)
         await asyncio.sleep(8)
