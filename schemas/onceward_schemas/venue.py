@@ -32,6 +32,11 @@ class Market(Part):
     pip: Decimal | None = None
     oco: bool = False
     """On spot: a stop and a target can share the same coins, as one order that cancels the other."""
+    stop_slots: int | None = None
+    """How many stops and targets an account may have on this symbol."""
+    lowest_sale: Decimal | None = None
+    highest_sale: Decimal | None = None
+    """On spot: the band in which a stop or a target must lie when it is placed, as multiples of the price."""
 
     def round_down(self, quantity: Decimal) -> Decimal:
         return (quantity / self.step).to_integral_value(ROUND_FLOOR) * self.step
@@ -55,6 +60,12 @@ class Traits(Part):
     """Without that, an order that cannot be found may still execute, so it is never called absent."""
     attaches_stop: Literal["never", "market", "always"] = "never"
     """Which entries can carry their stop with them."""
+    takes_early_stop: bool = False
+    """A reduce-only stop may be placed before there is a position for it to reduce."""
+    refuses_id: Literal["never", "while_open", "always"] = "never"
+    """When a stop is refused because an earlier one had its client id."""
+    stop_slots: int | None = None
+    """How many stops and targets an account may have on all symbols together."""
     spot: bool = False
     """No shorts and no reduce-only, and an open sale locks its coins."""
     base_fee_rate: Decimal = Decimal(0)

@@ -69,7 +69,7 @@ async def _load(line: Line, market: Market | None, every_ms: int, resync_at: Pri
     """A resync takes as long as the budget allows or, if that is shorter, as its round trips do."""
     book, accounts, limits = Book(line.account.name), line.endpoint.accounts, line.endpoint.budget.limits
     if market:
-        held = (await line.at(Priority.SWEEP).positions([market])).get(market.key, FLAT)
+        held = (await line.at(Priority.SWEEP).positions([market])).held.get(market.key, FLAT)
         book.holdings[market.key] = Holding(fills_from=line.now(), foreign=held)
     resync, took_ms = await _weigh(line, book, market)
     book.synced = True

@@ -82,7 +82,8 @@ async def _mode(_: Line, venue: Adapter) -> tuple[Verdict, str]:
 async def _positions(line: Line, venue: Adapter) -> tuple[Verdict, str]:
     # On spot a coin counts under each of its markets, so one market a coin is enough.
     markets = [market for market in line.endpoint.markets or () if venue.traits.spot and market.quote == "USDT"]
-    held = [f"{key} {describe(held)}" for key, held in sorted((await venue.positions(markets)).items()) if held != FLAT]
+    positions = (await venue.positions(markets)).held
+    held = [f"{key} {describe(held)}" for key, held in sorted(positions.items()) if held != FLAT]
     if not held:
         return "ok", "None."
     more = f"; and {len(held) - MOST_POSITIONS} more" if len(held) > MOST_POSITIONS else ""

@@ -220,7 +220,7 @@ class Desk:
                 async with asyncio.timeout(GLANCE_S):
                     market = self.markets.get(symbol) if self.markets else None
                     positions = await line.at(Priority.ENTER).positions([market] if market else [])
-                    glance = Glance(positions.get(symbol, FLAT), asked_at, basis)
+                    glance = Glance(positions.held.get(symbol, FLAT), asked_at, basis)
         self._glances[symbol] = glance, line.now()
 
     async def _read_order(self, client_id: str) -> None:

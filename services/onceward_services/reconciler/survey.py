@@ -78,14 +78,16 @@ class Surveyor:
         positions = await venue.positions([*(symbol.market for symbol in self._listed()), *self._others])
         for symbol in self._listed():
             # Read after the position, the fills include whatever made it.
-            if positions.get(symbol.market.key, FLAT) != symbol.expected or (symbol.in_doubt and symbol.fills is None):
+            if positions.held.get(symbol.market.key, FLAT) != symbol.expected or (
+                symbol.in_doubt and symbol.fills is None
+            ):
                 await self._read_fills(venue, symbol)
         return Survey(
             basis=self._basis,
             wanted_at=wanted_at,
             asked_at=asked_at,
             symbols={key: _seen(symbol) for key, symbol in self._symbols.items()},
-            positions=positions,
+            positions=positions.held,
             only_asked=venue.traits.spot,
             hedged=self._hedged if self._resync else None,
             vetted=vetted,

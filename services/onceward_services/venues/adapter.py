@@ -49,6 +49,19 @@ class Catalogue(NamedTuple):
     key_limits: Sequence[Limit]
 
 
+class Positions(NamedTuple):
+    """Each by symbol key."""
+
+    held: dict[str, Position]
+    liquidation_prices: dict[str, dict[Side, Decimal]]
+    """For the sides that are held, where the venue names one."""
+
+
+class PriceRange(NamedTuple):
+    low: Decimal
+    high: Decimal
+
+
 class Permissions(NamedTuple):
     trades: bool
     withdraws: bool
@@ -103,6 +116,10 @@ class Adapter(ABC):
     key_limits: ClassVar[Sequence[Limit]]
     """The documented limits, until the venue has published its own."""
     positions_weight: ClassVar[int]
+    look_up_weight: ClassVar[int] = 1
+    """Of one look-up of an entry that is resting."""
+    leverage_weight: ClassVar[int | None] = None
+    """Of `isolated_leverage`. None: our orders are never on isolated margin there, or the venue does not tell."""
 
     def __init__(self, caller: Caller) -> None:
         self.caller = caller
@@ -156,8 +173,8 @@ class Adapter(ABC):
     async def client_id_of(self, market: Market, venue_id: str) -> str | None: ...
 
     @abstractmethod
-    async def positions(self, markets: Sequence[Market]) -> dict[str, Position]:
-        """By symbol key: all that the account holds. On spot, its balance in the base asset of each of `markets`."""
+    async def positions(self, markets: Sequence[Market]) -> Positions:
+        """All that the account holds. On spot, its balance in the base asset of each of `markets`."""
 
     @abstractmethod
     async def equity(self, market: Market | None) -> Decimal:
@@ -168,6 +185,14 @@ class Adapter(ABC):
 
     async def permissions(self) -> Permissions | None:
         """What the key may do. None: the venue does not tell."""
+        return None
+
+    async def isolated_leverage(self, market: Market) -> Decimal | None:
+        """The leverage that an entry would get. None: it would be on cross margin."""
+        return None
+
+    async def price_range(self, market: Market, since: Millis) -> PriceRange | None:
+        """Holds every price that stops have triggered on since then, and may be wider. None: it cannot be told."""
         return None
 
 

@@ -9,12 +9,13 @@ from onceward_schemas.event import Ack, Intent, Leg, Reject, Terms
 from onceward_schemas.message import Millis, plain
 from onceward_schemas.result import Reason
 from onceward_schemas.symbols import symbol_key
-from onceward_schemas.venue import Fill, Market, Position, Report, Traits
+from onceward_schemas.venue import Fill, Market, Report, Traits
 from onceward_services.venues import binance
 from onceward_services.venues.adapter import (
     Catalogue,
     Outcome,
     Permissions,
+    Positions,
     ReadFailed,
     Sought,
     buys,
@@ -156,9 +157,9 @@ class BinanceSpot(Binance):
 
         return await self._private("order", {"symbol": market.id, "orderId": venue_id}, 4, parse)
 
-    async def positions(self, markets: Sequence[Market]) -> dict[str, Position]:
+    async def positions(self, markets: Sequence[Market]) -> Positions:
         held = await self._balances()
-        return positions_of((market.key, held.get(_base(market), Decimal(0))) for market in markets)
+        return Positions(positions_of((market.key, held.get(_base(market), Decimal(0))) for market in markets), {})
 
     async def equity(self, market: Market | None) -> Decimal:
         """The balance in the quote asset. Other coins are not counted, as they cannot pay for an entry."""

@@ -11,9 +11,19 @@ from onceward_schemas.message import Millis, plain
 from onceward_schemas.result import Reason
 from onceward_schemas.signal import Side
 from onceward_schemas.symbols import symbol_key
-from onceward_schemas.venue import Fill, Market, Position, Report
+from onceward_schemas.venue import Fill, Market, Position, Report, Traits
 from onceward_services.venues import binance
-from onceward_services.venues.adapter import Catalogue, Outcome, Permissions, ReadFailed, Sought, buys, echoed, positive
+from onceward_services.venues.adapter import (
+    Catalogue,
+    Outcome,
+    Permissions,
+    Positions,
+    ReadFailed,
+    Sought,
+    buys,
+    echoed,
+    positive,
+)
 from onceward_services.venues.binance import Binance, answer, rows
 from onceward_services.venues.budget import Limit
 from onceward_services.venues.wire import Reply, Request
@@ -27,7 +37,7 @@ REFUSALS: dict[Reason, tuple[int, ...]] = {
     Reason.MARKET_CLOSED: (-1121, -1122, -4140, -4141),
     Reason.INSUFFICIENT_FUNDS: (-2018, -2019, -2027, -2028),
     Reason.WOULD_TRIGGER: (-2021, -4142),
-    Reason.NOTHING_TO_REDUCE: (-2022, -2024, -4118),
+    Reason.NOTHING_TO_REDUCE: (-2022, -2024, -4118, -4509),
     Reason.POSITION_MODE: (-4061,),
     Reason.UNSUPPORTED: (-1014, -1020, -1116, -4120),
     Reason.VENUE_REFUSED: (
@@ -45,6 +55,7 @@ WEEK_MS = 7 * 86_400_000
 
 class BinanceUsdm(Binance):
     exchange_id = "binanceusdm"
+    traits = Traits(takes_early_stop=True, refuses_id="while_open", stop_slots=200)
     address_limits = (Limit(2400, 60_000, "x-mbx-used-weight-1m"),)
     key_limits = (Limit(1200, 60_000, "x-mbx-order-count-1m"), Limit(300, 10_000, "x-mbx-order-count-10s"))
     positions_weight = 5
@@ -161,8 +172,10 @@ class BinanceUsdm(Binance):
         report = await self._order(market, {"orderId": venue_id}, None)
         return report.client_id if report else None
 
-    async def positions(self, markets: Sequence[Market]) -> dict[str, Position]:
-        return await self._private("positionRisk", {}, self.positions_weight, _positions, "fapiPrivateV3")
+    async def positions(self, markets: Sequence[Market]) -> Positions:
+        return Positions(
+            await self._private("positionRisk", {}, self.positions_weight, _positions, "fapiPrivateV3"), {}
+        )
 
     async def equity(self, market: Market | None) -> Decimal:
         def parse(reply: Reply) -> Decimal:

@@ -7,7 +7,7 @@ from typing import Any
 from onceward_schemas.event import Ack, Intent, Leg, Terms
 from onceward_schemas.message import Millis, plain
 from onceward_schemas.signal import Side
-from onceward_schemas.venue import Fill, Market, Position, Report, Traits
+from onceward_schemas.venue import Fill, Market, Report, Traits
 from onceward_services.venues import bybit_replies as replies
 from onceward_services.venues.adapter import (
     LONGEST_WINDOW_MS,
@@ -15,6 +15,7 @@ from onceward_services.venues.adapter import (
     Catalogue,
     Outcome,
     Permissions,
+    Positions,
     Sought,
     T,
     buys,
@@ -35,7 +36,7 @@ WEEK_MS = 7 * 86_400_000
 class Bybit(Adapter):
     exchange_id = "bybit"
     # A resting entry would get one more stop with each partial fill, all under one name.
-    traits = Traits(attaches_stop="market")
+    traits = Traits(attaches_stop="market", takes_early_stop=True, refuses_id="always")
     address_limits = (Limit(600, 5_000),)
     key_limits = (Limit(10, 1_000),)
     positions_weight = 1
@@ -103,11 +104,11 @@ class Bybit(Adapter):
         report = await self._order(market, {"orderId": venue_id}, None)
         return report.client_id if report else None
 
-    async def positions(self, markets: Sequence[Market]) -> dict[str, Position]:
+    async def positions(self, markets: Sequence[Market]) -> Positions:
         sizes: list[tuple[str, Decimal]] = []
         for coin in dict.fromkeys(["USDT", *(market.settle for market in markets)]):
             sizes += await self._list("position/list", {"settleCoin": coin, "limit": 200}, replies.position)
-        return positions_of(sizes)
+        return Positions(positions_of(sizes), {})
 
     async def equity(self, market: Market | None) -> Decimal:
         """In dollars: all of a unified account backs its positions."""

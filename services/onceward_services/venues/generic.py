@@ -17,7 +17,16 @@ from onceward_schemas.event import Ack, Intent, Leg, Terms
 from onceward_schemas.message import Millis
 from onceward_schemas.symbols import symbol_key
 from onceward_schemas.venue import Fill, Market, Position, Report, Traits
-from onceward_services.venues.adapter import Adapter, Caller, Catalogue, Outcome, Pushback, ReadFailed, Sought
+from onceward_services.venues.adapter import (
+    Adapter,
+    Caller,
+    Catalogue,
+    Outcome,
+    Positions,
+    Pushback,
+    ReadFailed,
+    Sought,
+)
 from onceward_services.venues.generic_search import (
     CONDITIONAL,
     Row,
@@ -194,7 +203,7 @@ class Generic(Adapter):
             row = await row_by_id(self._ccxt, market, venue_id, None)
             return (foreign_id(row) or None) if row else None
 
-    async def positions(self, markets: Sequence[Market]) -> dict[str, Position]:
+    async def positions(self, markets: Sequence[Market]) -> Positions:
         """Asked for all, an exchange may answer for those margined in USDT only."""
         sizes: dict[str, dict[str, Decimal]] = {}
         with _understood():
@@ -202,7 +211,7 @@ class Generic(Adapter):
                 for row in await self._ccxt.read("fetchPositions", symbols):
                     if self._ccxt.lists(row["symbol"]) and (size := abs(Decimal(str(row["contracts"])))):
                         sizes.setdefault(symbol_key(row["symbol"]), {})[row["side"]] = size
-            return {key: Position(**sides) for key, sides in sizes.items()}
+            return Positions({key: Position(**sides) for key, sides in sizes.items()}, {})
 
     async def equity(self, market: Market | None) -> Decimal:
         with _understood():

@@ -154,7 +154,7 @@ class Search:
             rows += await open_rows(self._ccxt, self._market, conditional=self._conditional)
         report = await self._only(rows or [], lambda row: not row.get("clientOrderId") and self._has_our_terms(row))
         if report and report.inferred and report.filled and self._intent.leg is Leg.ENTRY:
-            held = (await self._venue.positions([self._market])).get(self._market.key)
+            held = (await self._venue.positions([self._market])).held.get(self._market.key)
             return report if held and held.of(self._intent.side) >= report.filled else None
         return report
 

@@ -19,6 +19,7 @@ from onceward_services.venues.adapter import (
     Adapter,
     Catalogue,
     Outcome,
+    Positions,
     ReadFailed,
     Sought,
     T,
@@ -175,12 +176,12 @@ class Oanda(Adapter):
         """The fills have said all that can be known."""
         return None
 
-    async def positions(self, markets: Sequence[Market]) -> dict[str, Position]:
+    async def positions(self, markets: Sequence[Market]) -> Positions:
         def parse(reply: Reply) -> dict[str, Position]:
             sides = ((row["instrument"], row[side]) for row in rows(reply, "positions") for side in ("long", "short"))
             return positions_of((symbol_key(instrument), Decimal(side["units"])) for instrument, side in sides)
 
-        return await self._get("openPositions", {}, parse)
+        return Positions(await self._get("openPositions", {}, parse), {})
 
     async def equity(self, market: Market | None) -> Decimal:
         def summary(reply: Reply) -> tuple[Decimal, str]:

@@ -6,13 +6,14 @@ from typing import Any
 
 from onceward_schemas.event import Ack, Intent, Leg, Terms
 from onceward_schemas.message import Millis, plain
-from onceward_schemas.venue import Fill, Market, Position, Report, Traits
+from onceward_schemas.venue import Fill, Market, Report, Traits
 from onceward_services.venues import okx_replies as replies
 from onceward_services.venues.adapter import (
     Adapter,
     Catalogue,
     Outcome,
     Permissions,
+    Positions,
     Sought,
     T,
     buys,
@@ -34,7 +35,7 @@ RECENT_MS = 2 * 86_400_000
 
 class Okx(Adapter):
     exchange_id = "okx"
-    traits = Traits(attaches_stop="always")
+    traits = Traits(attaches_stop="always", refuses_id="while_open")
     address_limits = ()  # Private requests are counted by user, and prices by instrument.
     key_limits = (Limit(20, 2_000),)  # That of stops on one instrument, which is the lowest.
     positions_weight = 0
@@ -130,8 +131,9 @@ class Okx(Adapter):
         report = await self._order(market, {"ordId": venue_id}, None)
         return report.client_id if report else None
 
-    async def positions(self, markets: Sequence[Market]) -> dict[str, Position]:
-        return await self._get("account/positions", SWAP, lambda r: positions_of(map(replies.position, rows(r))))
+    async def positions(self, markets: Sequence[Market]) -> Positions:
+        held = await self._get("account/positions", SWAP, lambda r: positions_of(map(replies.position, rows(r))))
+        return Positions(held, {})
 
     async def equity(self, market: Market | None) -> Decimal:
         def parse(reply: Reply) -> Decimal:

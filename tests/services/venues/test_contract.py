@@ -143,7 +143,7 @@ async def test_fills_are_read_past_the_first_page_and_the_first_week(counter):
     fills = await counter.adapter.fills(counter.market, counter.line.now() - 8 * 86_400_000)
     held = counter.contracts((await counter.ledger()).position(counter.symbol))
     assert (len({fill.id for fill in fills}), sum(fill.quantity for fill in fills)) == (number, held)
-    assert (await counter.adapter.positions([counter.market]))[counter.symbol].long == held
+    assert (await counter.adapter.positions([counter.market])).held[counter.symbol].long == held
 
 
 @pytest.mark.parametrize("account", ["ann", None], ids=["of the key", "of the address"])
