@@ -1,11 +1,13 @@
 """Facts that the reconciler read at a venue. Placement decides what follows from them."""
 
+from decimal import Decimal
 from typing import Annotated, Literal
 
 from pydantic import Field
 
-from onceward_schemas.event import Evidence, Interrupted, Vetted
+from onceward_schemas.event import Evidence, Home, Interrupted, Vetted
 from onceward_schemas.message import Message, Millis, Part
+from onceward_schemas.signal import Side
 from onceward_schemas.venue import Fill, Position, Report
 
 
@@ -38,6 +40,7 @@ class Survey(Part):
     """The earliest that the venue's clock can have shown at the first request."""
     symbols: dict[str, SymbolSurvey]
     positions: dict[str, Position]
+    liquidation_prices: dict[str, dict[Side, Decimal]] = Field(default_factory=dict)
     only_asked: bool = False
     """`positions` speaks only of `symbols`, as on spot. Otherwise a symbol that it leaves out is flat."""
     hedged: bool | None = None
@@ -67,4 +70,6 @@ class Correction(Message):
     """A record on `corrections`."""
 
     account: str | None = None
+    home: Home | None = None
+    """Where the reconciler read it."""
     fact: Annotated[Fact, Field(discriminator="kind")]

@@ -34,7 +34,7 @@ class Received(Part):
 
 
 class Refused(Part):
-    """A signal ends with nothing sent for it."""
+    """A signal ends with no entry or close sent for it."""
 
     kind: Literal["refused"] = "refused"
     signal_id: str
@@ -77,6 +77,40 @@ class Refiltered(Part):
     market: Market
 
 
+class Watched(Part):
+    """These of a lot's targets do not rest at the venue. Placement watches the price for them."""
+
+    kind: Literal["watched"] = "watched"
+    lot: str
+    targets: tuple[int, ...]
+
+
+class Reached(Part):
+    """The price has reached a watched target, whose share is to be sold at the market."""
+
+    kind: Literal["reached"] = "reached"
+    lot: str
+    target: int
+    quantity: Decimal
+
+
+class Home(Part):
+    """Where an account is traded."""
+
+    endpoint: str
+    """The venue, its network and its host."""
+    key: str
+    """A hash of the API key."""
+
+
+class Located(Part):
+    """After a change of venue, host or key, an order of ours was found there, so it is the same account."""
+
+    kind: Literal["located"] = "located"
+    lot: str
+    home: Home
+
+
 # Orders
 
 
@@ -94,6 +128,8 @@ class Terms(Part):
     cancel_at: Millis | None = None
     attached_stop: Decimal | None = None
     """The trigger of a stop that the entry's request carries. That one is then the first stop."""
+    stop_first: bool = False
+    """The stop is sent ahead of the fill. A limit entry is then held until that is confirmed."""
     first_stop_id: str
     first_stop_deadline: Millis
     """The first stop leaves straight after the fill, under this intent, so it needs no append of its own."""
@@ -101,6 +137,8 @@ class Terms(Part):
     """When the account's position on this symbol was last known."""
     dollar_rate: Decimal = Decimal(1)
     """Dollars per unit of the quote currency."""
+    home: Home | None = None
+    """Absent in format 1."""
 
 
 class Intent(Part):
@@ -124,6 +162,25 @@ class Intent(Part):
     terms: Terms | None = None
     partner: "Intent | None" = None
     """On spot: the target that leaves in the same request as this stop."""
+    part: int = 0
+    """Which of several orders this is, where the venue takes none as large as the whole stop or target."""
+    early: bool = False
+    """A stop for more than its entry has filled."""
+    again: bool = False
+    """Another try at a stop whose fate is unknown, under the same id, which the venue refuses if that stop stands."""
+
+    @property
+    def is_held(self) -> bool:
+        """A limit entry whose stop goes first is sent only when it has been `Cleared`."""
+        return self.terms is not None and self.terms.stop_first and self.price is not None
+
+
+class Cleared(Part):
+    """A limit entry that was held for its stop may be sent, once, before this deadline."""
+
+    kind: Literal["cleared"] = "cleared"
+    client_id: str
+    deadline: Millis
 
 
 class Cancel(Part):
@@ -132,6 +189,8 @@ class Cancel(Part):
     kind: Literal["cancel"] = "cancel"
     client_id: str
     deadline: Millis
+    reason: Reason | None = None
+    """Why an entry is cancelled."""
 
 
 class Ack(Part):
@@ -208,6 +267,25 @@ class Squared(Part):
     counted: tuple[str, ...] = ()
     """The ids of those fills since `fills_from` that `foreign` already includes."""
     foreign_orders: tuple[str, ...] = ()
+    foreign_stops: int = 0
+    """How many of those are conditional, and so take a slot."""
+
+
+class Margined(Part):
+    """The prices at which the venue would liquidate the sides that we hold, where they are near enough to matter."""
+
+    kind: Literal["margined"] = "margined"
+    symbol: str
+    liquidation_prices: dict[Side, Decimal]
+
+
+class Oversold(Part):
+    """A lot's exits have sold this much more than it held. No entries until `onceward resume`."""
+
+    kind: Literal["oversold"] = "oversold"
+    lot: str
+    quantity: Decimal
+    detail: str
 
 
 class Presumed(Part):
@@ -263,6 +341,13 @@ class Synced(Part):
     hedged: bool
 
 
+class ClockStepped(Part):
+    """The venue's clock has jumped. The book's timers jump with it, so that each runs as long as it would have."""
+
+    kind: Literal["clock_stepped"] = "clock_stepped"
+    by_ms: int
+
+
 class Vetted(Part):
     """What the account's key may do has changed. While there is an objection, no entry is sent."""
 
@@ -313,6 +398,9 @@ class AlertCode(StrEnum):
     HALTED = "halted"
     CLOCK_SKEW = "clock_skew"
     UNSAFE_KEY = "unsafe_key"
+    OVERSOLD = "oversold"
+    WRONG_ACCOUNT = "wrong_account"
+    LIQUIDATION_FIRST = "liquidation_first"
 
 
 class Alert(Part):
@@ -333,18 +421,25 @@ Event = (
     | Cut
     | StopMoved
     | Refiltered
+    | Watched
+    | Reached
+    | Located
     | Intent
+    | Cleared
     | Cancel
     | Evidence
     | Absent
     | Doubted
     | Squared
+    | Margined
+    | Oversold
     | Presumed
     | Shrunk
     | Dusted
     | Listed
     | Interrupted
     | Synced
+    | ClockStepped
     | Vetted
     | OutageReport
     | Restricted

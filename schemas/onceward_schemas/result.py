@@ -62,6 +62,8 @@ class Reason(StrEnum):
     STOP_WRONG_SIDE = "stop_wrong_side"
     STOP_TOO_FAR = "stop_too_far"
     STOP_ILLEGAL = "stop_illegal"
+    STOP_PAST_LIQUIDATION = "stop_past_liquidation"
+    NO_STOP_SLOT = "no_stop_slot"
     TARGET_WRONG_SIDE = "target_wrong_side"
     TARGET_ILLEGAL = "target_illegal"
     PRICE_ILLEGAL = "price_illegal"
@@ -102,10 +104,11 @@ class Reason(StrEnum):
     EXTERNAL = "external"
     FLATTEN = "flatten"
     EXPIRED = "expired"
+    SHUTDOWN = "shutdown"
     DUST = "dust"
 
 
-TargetStatus = Literal["pending", "placed", "failed", "filled", "cancelled"]
+TargetStatus = Literal["pending", "placed", "watched", "failed", "filled", "cancelled"]
 
 
 class Result(Message):

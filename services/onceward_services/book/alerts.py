@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from onceward_schemas.event import Alert, AlertCode, Leg
 from onceward_schemas.message import plain
 from onceward_schemas.result import Reason
+from onceward_services.book.checks import is_past_liquidation
 from onceward_services.book.lot import WATCH_MS, Lot
+from onceward_services.book.order import State
 from onceward_services.book.outages import describe
 from onceward_services.book.sight import Plan, ms
 from onceward_services.book.state import Book
@@ -37,6 +39,8 @@ def _of_account(steps: Plan, book: Book) -> Iterator[Cause]:
         yield code, "", f"{restriction.detail} To trade again: onceward resume --account {book.account}"
     if book.objection:
         yield AlertCode.UNSAFE_KEY, "", book.objection
+    for symbol, detail in book.oversold.items():
+        yield AlertCode.OVERSOLD, symbol, detail
     outage = book.outage
     unread = not book.synced and outage and outage.cause is not Reason.OWNER_CHANGED
     if outage and unread and steps.due(outage.since + ms(policy.protect_within_s)):
@@ -50,6 +54,11 @@ def _of_account(steps: Plan, book: Book) -> Iterator[Cause]:
             f"Our clock is {abs(skew) / 1000:.1f} s {where} the venue's. Requests allow for it.",
         )
     for symbol, holding in book.holdings.items():
+        for side, price in holding.liquidation_prices.items():
+            for lot in book.lots(symbol, side):
+                if lot.open and is_past_liquidation(stop := lot.stop_price(), side, price):
+                    detail = f"The venue would liquidate the {side} on {symbol} at {plain(price)}"
+                    yield AlertCode.LIQUIDATION_FIRST, lot.id, f"{detail}, before its stop at {plain(stop)}."
         if not holding.listed and any(lot.committed for lot in book.lots(symbol)):
             yield AlertCode.DELISTED, symbol, f"{symbol} is no longer listed. Settle its lots with `onceward resolve`."
         elif holding.mismatch is not None and steps.due(holding.mismatch_since + 2 * ms(policy.absent_after_s)):
@@ -80,7 +89,7 @@ def causes_of_lot(steps: Plan, lot: Lot) -> Iterator[Cause]:
             code = AlertCode.CLOSE_FAILING if slot == "close" else AlertCode.TARGET_FAILING
             yield code, lot.id, f"{name}: {tries.detail}"
     for order in lot.orders():
-        if order.cancels >= CANCELS and not order.settled:
+        if order.cancels >= CANCELS and not order.settled and order.state is not State.UNKNOWN:
             yield AlertCode.CANCEL_FAILING, lot.id, f"The {order.leg} {order.id} could not be cancelled."
         overdue = order.intent.deadline + 2 * ms(policy.absent_after_s)
         if order.leg in (Leg.ENTRY, Leg.CLOSE) and order.in_doubt and steps.due(overdue):

@@ -14,12 +14,12 @@ from onceward_schemas.order import Release
 from onceward_schemas.result import Reason, Status
 from onceward_schemas.signal import Action, Side
 from onceward_schemas.venue import Position
-from onceward_services.book import evidence, outages
+from onceward_services.book import evidence, outages, timers
 from onceward_services.book.lot import Bare, Lot
 from onceward_services.book.order import ZERO, Order, State
 from onceward_services.book.questions import RESTING_MS
 from onceward_services.book.receive import lots_before
-from onceward_services.book.state import Book, Holding, Ticket, time_of
+from onceward_services.book.state import STEP_MS, Book, Holding, Ticket, time_of
 
 MEMORY_MS = 3_600_000
 """How long a signal's id is remembered after the last moment at which it could have acted."""
@@ -29,13 +29,15 @@ DAY_MS = 86_400_000
 
 def apply(book: Book, event: e.Event, at: Millis) -> list[str]:
     """Returns the ids of the signals whose result may have changed."""
-    book.version += 1
+    book.version, book.time = book.version + 1, at
     outages.note(book, event)
     match event:
         case e.Received():
             return _touch(book, _receive(book, event, at), at)
         case e.Refused(signal_id=signal_id):
             book.tickets[signal_id].refused = event
+            if held := book.tickets[signal_id].lot:
+                evidence.withdraw(book, held, at)
             return _touch(book, [signal_id], at)
         case e.Intent():
             evidence.intend(book, event, at)
@@ -44,7 +46,13 @@ def apply(book: Book, event: e.Event, at: Millis) -> list[str]:
             lot = book.lot(event.lot)
             _change_lot(book, lot, event, at)
             return _lot_changed(book, lot, at, lot.entry.sent_at if isinstance(event, e.Presumed) else at)
-        case e.Ack() | e.Found() | e.Reject() | e.Unknown() | e.Missing() | e.Absent() | e.Cancel():
+        case e.Watched() | e.Reached() | e.Located() | e.Oversold():
+            lot = book.lot(event.lot)
+            _note_on_lot(book, lot, event, at)
+            return _lot_changed(book, lot, at, at)
+        case e.ClockStepped():
+            timers.shift(book, event.by_ms, at)
+        case e.Ack() | e.Found() | e.Reject() | e.Unknown() | e.Missing() | e.Absent() | e.Cleared() | e.Cancel():
             return _change_order(book, event, at)
         case e.Interrupted():
             return _interrupt(book, event, at)
@@ -57,7 +65,7 @@ def apply(book: Book, event: e.Event, at: Millis) -> list[str]:
             lot = book.lot(event.lot)
             lot.terms = lot.terms.model_copy(update={"market": event.market})
             return _lot_changed(book, lot, at, at)
-        case e.Doubted() | e.Squared() | e.Listed():
+        case e.Doubted() | e.Squared() | e.Margined() | e.Listed():
             _change_holding(book, event, at)
         case _:
             _change_account(book, event, at)
@@ -97,7 +105,7 @@ def _change_lot(
             lot.close_asked_at = at
         case e.StopMoved():
             lot.moves.append(event)
-            lot.stop_passed = False
+            lot.stop_passed, lot.tightened = False, None
             if tries := lot.tries.get("stop"):
                 tries.failures = 0
         case e.Presumed():
@@ -112,11 +120,26 @@ def _change_lot(
         _file(book, ticket, at)
 
 
-def _change_order(book: Book, event: e.Evidence | e.Absent | e.Cancel, at: Millis) -> list[str]:
+def _note_on_lot(book: Book, lot: Lot, event: e.Watched | e.Reached | e.Located | e.Oversold, at: Millis) -> None:
+    match event:
+        case e.Watched():
+            lot.watched = event.targets
+        case e.Reached():
+            evidence.reach(lot, event.target, event.quantity, at)
+        case e.Located():
+            lot.terms = lot.terms.model_copy(update={"home": event.home})
+        case e.Oversold():
+            lot.oversold_told, book.oversold[lot.market.key] = event.quantity, event.detail
+            book.restriction = book.restriction or e.Restricted(reason=Reason.MANAGE_ONLY, detail=event.detail)
+
+
+def _change_order(book: Book, event: e.Evidence | e.Absent | e.Cleared | e.Cancel, at: Millis) -> list[str]:
     found = book.find(event.report.client_id if isinstance(event, e.Ack | e.Found) else event.client_id)
     if not found:
         return []
     lot, order = found
+    if isinstance(event, e.Found | e.Missing) and event.asked_at > at + STEP_MS:
+        event = event.model_copy(update={"asked_at": 0})  # By a clock that has stepped, so its age is unknown.
     match event:
         case e.Ack() | e.Found():
             evidence.merge(book, lot, order, event.report, event.asked_at if isinstance(event, e.Found) else None, at)
@@ -133,8 +156,11 @@ def _change_order(book: Book, event: e.Evidence | e.Absent | e.Cancel, at: Milli
             evidence.miss(order, event)
         case e.Absent():
             evidence.give_up(book, lot, order, event, at)
+        case e.Cleared():
+            evidence.clear(book, lot, event, at)
         case e.Cancel():
-            evidence.cancel(order, at)
+            evidence.cancel(lot, order, event, at)
+    evidence.offer_another_attempt(book, lot)
     # A close's price can come after its signal is done. That one takes the event's own version, since two readers of
     # a journal must count alike, whichever release wrote their checkpoints.
     if asker := book.tickets.get(order.intent.signal_id or ""):
@@ -149,7 +175,8 @@ def _earliest_change(order: Order, event: e.Ack | e.Found, at: Millis) -> Millis
 
 
 def _mark_bare(lot: Lot, since: Millis) -> None:
-    if not lot.open or lot.is_dust or lot.stop:
+    # What a close under way is selling needs no stop, and beside a foreign position must have none.
+    if not lot.open or lot.is_dust or lot.stop_for(lot.open - lot.selling):
         lot.bare = None
     elif lot.bare is None:
         lot.bare = Bare(since)
@@ -211,7 +238,7 @@ def lots_of(book: Book, ticket: Ticket) -> list[Lot]:
 def release_of(ticket: Ticket) -> Release | None:
     """An entry that ended without a position gives up its claim on the dedup window, so that a resend passes."""
     lot, side = ticket.lot, ticket.signal.side
-    if ticket.signal.action is not Action.OPEN or side is None:
+    if ticket.signal.action is not Action.OPEN or side is None or ticket.awaits_another_attempt:
         return None
     if ticket.refused or (lot and lot.entry.settled and not lot.entered):
         return Release(account=ticket.routed.account, symbol_key=ticket.symbol, side=side, signal_id=ticket.id)
@@ -225,7 +252,7 @@ def _file(book: Book, ticket: Ticket, at: Millis) -> None:
         book.active.pop(ticket.id, None)
 
 
-def _change_holding(book: Book, event: e.Doubted | e.Squared | e.Listed, at: Millis) -> None:
+def _change_holding(book: Book, event: e.Doubted | e.Squared | e.Margined | e.Listed, at: Millis) -> None:
     holding = book.holdings.setdefault(event.symbol, Holding(fills_from=at))
     match event:
         case e.Doubted(held=held):
@@ -234,8 +261,11 @@ def _change_holding(book: Book, event: e.Doubted | e.Squared | e.Listed, at: Mil
                 holding.mismatch, holding.mismatch_since = held, at
         case e.Squared():
             holding.foreign, holding.foreign_orders = event.foreign, event.foreign_orders
+            holding.foreign_stops = event.foreign_stops
             holding.fills_from, holding.counted = event.fills_from, event.counted
             holding.doubted_at, holding.mismatch, holding.changed = 0, None, book.version
+        case e.Margined():
+            holding.liquidation_prices = dict(event.liquidation_prices)
         case e.Listed():
             holding.listed = event.listed
 
@@ -257,7 +287,7 @@ def _change_account(
         case e.Commanded(command=command):
             book.commanded = event.offset
             if command.verb == "resume":
-                book.restriction, book.unprotected_lots = None, 0
+                book.restriction, book.unprotected_lots, book.oversold = None, 0, {}
             elif command.verb != "resolve":
                 detail = f"Halted by {command.by}" + (f": {command.note}" if command.note else ".")
                 book.restriction = e.Restricted(reason=Reason.HALTED, detail=detail)

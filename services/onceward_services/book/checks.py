@@ -10,12 +10,18 @@ from onceward_schemas.symbols import symbol_key
 from onceward_schemas.venue import Market, Traits
 from onceward_schemas.window import window_key
 from onceward_services.book.apply import DAY_MS
-from onceward_services.book.lot import target_at, target_sizes
+from onceward_services.book.lot import target_at, target_sizes, to_tick
 from onceward_services.book.order import ZERO
-from onceward_services.book.sight import Deny
+from onceward_services.book.sight import Deny, Sight
 from onceward_services.book.state import Book, Ticket, is_from_the_future, time_of
 
 FARTHEST_STOP = Decimal("0.5")
+
+BAND_MARGIN = Decimal("0.01")
+"""A band lies around the venue's average of the last few minutes, and we know only the last price."""
+
+MAINTENANCE_MARGIN = Decimal("0.005")
+"""Of a small position in a large coin. Where it is more, the liquidation price that the venue names will alert."""
 
 
 def check_signal(book: Book, ticket: Ticket, policy: Policy) -> None:
@@ -78,11 +84,55 @@ def check_stop(stop: Decimal, level: Level, side: Side, price: Decimal, market: 
     if not level.relative and abs(stop - price) > price * FARTHEST_STOP:
         hint = f' For a distance, write "{plain(level.value)}%".' if level.value < 100 else ""
         raise Deny(Reason.STOP_TOO_FAR, f"The stop at {plain(level.value)} is over 50% from {plain(price)}.{hint}")
+    check_side_of_stop(stop, side, price)
+    if not _is_quotable(stop, market):
+        raise Deny(Reason.STOP_ILLEGAL, f"The venue takes no stop on {market.symbol} at {plain(stop)}.")
+    check_band(stop, price, market)
+
+
+def check_side_of_stop(stop: Decimal, side: Side, price: Decimal) -> None:
     if (price - stop) * side.sign <= 0:
         where = "below" if side is Side.LONG else "above"
         raise Deny(Reason.STOP_WRONG_SIDE, f"A {side}'s stop must be {where} {plain(price)}, not at {plain(stop)}.")
-    if not _is_quotable(stop, market):
-        raise Deny(Reason.STOP_ILLEGAL, f"The venue takes no stop on {market.symbol} at {plain(stop)}.")
+
+
+def check_band(stop: Decimal, price: Decimal, market: Market) -> None:
+    if not is_in_band(stop, price, market):
+        detail = f"With the price at {plain(price)}, the venue takes no new stop as far away as {plain(stop)}."
+        raise Deny(Reason.STOP_ILLEGAL, detail)
+
+
+def is_in_band(level: Decimal, price: Decimal, market: Market) -> bool:
+    too_low = market.lowest_sale and level < price * market.lowest_sale * (1 + BAND_MARGIN)
+    too_high = market.highest_sale and level > price * market.highest_sale * (1 - BAND_MARGIN)
+    return not (too_low or too_high)
+
+
+def check_leverage(stop: Decimal, side: Side, price: Decimal, leverage: Decimal, market: Market) -> None:
+    """On isolated margin the position is liquidated once it has lost all but its maintenance margin."""
+    if leverage:
+        distance = max(1 / leverage - MAINTENANCE_MARGIN, 1 / (2 * leverage))
+        check_liquidation(stop, side, to_tick(price * (1 - side.sign * distance), market, up=side is Side.LONG))
+
+
+def check_liquidation(stop: Decimal, side: Side, liquidation: Decimal | None) -> None:
+    if is_past_liquidation(stop, side, liquidation):
+        assert liquidation is not None
+        detail = (
+            f"The venue would liquidate the position at about {plain(liquidation)}, before the stop at {plain(stop)}."
+        )
+        raise Deny(Reason.STOP_PAST_LIQUIDATION, f"{detail} Lower the leverage, or tighten the stop.")
+
+
+def is_past_liquidation(stop: Decimal, side: Side, liquidation: Decimal | None) -> bool:
+    return liquidation is not None and (stop - liquidation) * side.sign <= 0
+
+
+def check_polling(sight: Sight) -> None:
+    """For a limit entry whose fill will have no stop until we see it."""
+    if not sight.can_poll_another:
+        detail = "The venue's rate limit has no room to watch another resting entry that has no stop."
+        raise Deny(Reason.RATE_LIMIT, detail)
 
 
 def check_size(quantity: Decimal, sellable: Decimal, price: Decimal, stop: Decimal, market: Market) -> None:
@@ -107,7 +157,7 @@ def check_targets(signal: Signal, side: Side, quantity: Decimal, price: Decimal,
             raise Deny(
                 Reason.TARGET_WRONG_SIDE, f"A {side}'s target must be {where} {plain(price)}, not at {plain(at)}."
             )
-        if not _is_quotable(at, market):
+        if not (_is_quotable(at, market) and is_in_band(at, price, market)):
             raise Deny(Reason.TARGET_ILLEGAL, f"The venue takes no target on {market.symbol} at {plain(at)}.")
         if not _is_large_enough(size, at, market):
             raise Deny(Reason.TARGET_ILLEGAL, f"The target at {plain(at)} would be {_too_small(size, at, market)}.")

@@ -1,4 +1,4 @@
-"""Takes a lot, or part of one, off the venue: cancels what is left of its entry, and closes what has filled.
+"""Closes a lot, or part of one.
 
 Reduce-only does not make a close safe to repeat: a second one can sell another lot, or the customer's own position.
 """
@@ -6,10 +6,10 @@ Reduce-only does not make a close safe to repeat: a second one can sell another 
 from decimal import Decimal
 from typing import NamedTuple
 
-from onceward_schemas.event import Leg
+from onceward_schemas.event import Intent, Leg
 from onceward_schemas.message import Millis
 from onceward_schemas.result import Reason
-from onceward_services.book.exits import backed_off, cancel, next_attempt, send
+from onceward_services.book.exits import backed_off, cancel, cancel_even_if_unknown, next_attempt, send
 from onceward_services.book.lot import Lot
 from onceward_services.book.order import Order, State
 from onceward_services.book.sight import Plan
@@ -20,6 +20,11 @@ TRIGGER_MS = 1_000
 
 LOOK_MS = 1_000
 RESYNC_MS = 3_000
+CANCEL_MS = 200
+"""How long the answer to a cancel gets before the order is looked up."""
+
+QUICK_TRIES = 3
+"""Beside a foreign position a sale is tried this often before the stop that made way for it is put back."""
 
 
 class Sale(NamedTuple):
@@ -29,32 +34,18 @@ class Sale(NamedTuple):
 
 
 def plan_closing(steps: Plan, book: Book, lot: Lot) -> None:
-    plan_entry_cancel(steps, book, lot)
     for order in lot.exits.values():
         if order.state is State.TRIGGERED and lot.open and steps.due(order.state_at + TRIGGER_MS):
             cancel(steps, order)
     sale = next_sale(lot)
-    if sale and _nothing_else_is_selling(steps, book, lot) and _ready(steps, book, lot):
-        send(
-            steps,
-            next_attempt(steps, book, lot, Leg.CLOSE, sale.quantity, signal_id=sale.signal_id, target=sale.target),
-        )
+    if sale and _nothing_else_is_selling(steps, book, lot) and _ready(steps, book, lot, sale):
+        send(steps, close_for(steps, book, lot, sale))
 
 
-def plan_entry_cancel(steps: Plan, book: Book, lot: Lot) -> None:
-    if lot.entry.intent.price is not None and _entry_should_go(steps, book, lot):
-        cancel(steps, lot.entry)
-
-
-def _entry_should_go(steps: Plan, book: Book, lot: Lot) -> bool:
-    if lot.entry.settled:
-        return False
-    # Once anything has sold part of the lot, buying more of it is no longer what the signal meant.
-    if lot.ending or book.restriction or lot.taken or lot.shrunk or lot.cuts:
-        return True
-    if lot.entry.filled and lot.terms.traits.own_trade:
-        return True  # A second fill would be a second trade.
-    return lot.terms.cancel_at is not None and steps.due(lot.terms.cancel_at)
+def close_for(steps: Plan, book: Book, lot: Lot, sale: Sale) -> Intent:
+    """A sale that is larger than one order may be goes in parts, one after the other."""
+    quantity = lot.parts_of(lot.market.round_down(sale.quantity))[0]
+    return next_attempt(steps, book, lot, Leg.CLOSE, quantity, signal_id=sale.signal_id, target=sale.target)
 
 
 def next_sale(lot: Lot) -> Sale | None:
@@ -98,7 +89,7 @@ def _had_time(steps: Plan, order: Order) -> bool:
     return steps.due(order.state_at + 2 * LOOK_MS)
 
 
-def _ready(steps: Plan, book: Book, lot: Lot) -> bool:
+def _ready(steps: Plan, book: Book, lot: Lot, sale: Sale) -> bool:
     tries = lot.tries_at("close")
     closes = lot.legs(Leg.CLOSE)
     if closes and closes[-1].reason is Reason.NOTHING_TO_REDUCE and book.holdings[lot.market.key].doubted:
@@ -106,10 +97,12 @@ def _ready(steps: Plan, book: Book, lot: Lot) -> bool:
     closed = bool(closes) and closes[-1].reason is Reason.MARKET_CLOSED  # It can stay so for a weekend.
     if not backed_off(steps, book, tries, urgent=not closed):
         return False
+    if (turn := lot.close_asked_at if lot.bare or lot.stop_passed else steps.turn_of(lot.id)) is None:
+        return False
+    if book.may_be_beside_foreign(lot):
+        return stop_must_make_way(steps, book, lot) and _has_made_way(steps, lot, sale)
     if lot.bare:
         return True
-    if (turn := lot.close_asked_at if lot.stop_passed else steps.turn_of(lot.id)) is None:
-        return False
     since = max(turn, lot.close_asked_at, steps.sight.banned_until, tries.failed_at if tries.failures else 0)
     return _exits_still_stand(steps, book, lot, since)
 
@@ -121,3 +114,38 @@ def _exits_still_stand(steps: Plan, book: Book, lot: Lot, since: Millis) -> bool
     if not (checked or _nothing_else_to_sell(book, lot)):
         return False
     return (checked and book.synced) or steps.due(since + (LOOK_MS if book.synced else RESYNC_MS))
+
+
+def stop_is_back(steps: Plan, book: Book, lot: Lot) -> bool:
+    """Where the stop makes way for a sale, it comes back after one has failed, before the next is tried."""
+    tries = lot.tries_at("close")
+    stop_tried_at = max([lot.tries_at("stop").failed_at, *(order.sent_at for order in lot.legs(Leg.STOP))])
+    return (lot.stop is not None or stop_tried_at >= tries.failed_at) and backed_off(steps, book, tries, urgent=False)
+
+
+def stop_must_make_way(steps: Plan, book: Book, lot: Lot) -> bool:
+    """Beside a foreign position, a stop that outlived a sale, or fired beside it, would sell what is not ours."""
+    if not next_sale(lot) or not book.may_be_beside_foreign(lot):
+        return False
+    if lot.selling:
+        return True
+    if not lot.market.active and lot.stop:
+        return False  # Neither the sale nor a new stop would be taken.
+    return lot.tries_at("close").failures < QUICK_TRIES or stop_is_back(steps, book, lot)
+
+
+def leaves_room_for(lot: Lot, sale: Sale) -> bool:
+    """Whether the sale and all of the lot's stops and targets together could sell no more than the lot."""
+    sizes = [order.intent.quantity or lot.open for order in lot.conditionals()]
+    return sum(sizes) <= lot.open - sale.quantity
+
+
+def _has_made_way(steps: Plan, lot: Lot, sale: Sale) -> bool:
+    """A position read is no proof that a stop has gone, since it lags. The venue's answer to a cancel is."""
+    if leaves_room_for(lot, sale):
+        return True
+    for order in lot.conditionals():
+        cancel_even_if_unknown(steps, order)
+        if order.cancels and steps.due(order.cancelled_at + CANCEL_MS):
+            steps.keep_reading(order)
+    return False

@@ -8,10 +8,12 @@ from onceward_schemas.result import Reason
 from onceward_schemas.signal import Side
 from onceward_schemas.venue import Market
 from onceward_services.book import checks
+from onceward_services.book.early import goes_first
 from onceward_services.book.ids import client_id, first_stop_id
 from onceward_services.book.lot import stop_at, to_tick
 from onceward_services.book.markets import DOLLARS, LISTING_MS, Markets
 from onceward_services.book.sight import Deny, Plan, Wait, Want, ms
+from onceward_services.book.slots import check_slots
 from onceward_services.book.state import Book, Ticket
 
 
@@ -24,6 +26,9 @@ def entry_for(steps: Plan, book: Book, ticket: Ticket, position_read_at: Millis)
     market = _market(markets, ticket)
     traits = sight.traits
     checks.check_venue(signal, market, traits)
+    # Asked for before the price, so that the requests travel together.
+    if (leverage := sight.isolated_leverage(market.key)) is None:
+        steps.wants.append((Want.LEVERAGE, market.key))
     mark = price_of(steps, market)
     limit = signal.price and to_tick(signal.price, market, up=side is Side.SHORT)
     # A limit beyond the market fills at the market.
@@ -38,9 +43,16 @@ def entry_for(steps: Plan, book: Book, ticket: Ticket, position_read_at: Millis)
     checks.check_targets(signal, side, sellable, price, market)
     rate = _dollars_per(steps, markets, market.quote)
     checks.check_limits(book, market, side, quantity, price, rate, policy, sight.now)
+    check_slots(book, market, traits, has_target=bool(signal.take_profit))
+    attached = traits.attaches_stop == "always" or (traits.attaches_stop == "market" and limit is None)
+    stop_first = not attached and goes_first(sight, book, market, side, is_limit=limit is not None)
+    if limit is not None and not (stop_first or traits.own_trade):
+        checks.check_polling(sight)
+    if leverage is None:
+        raise Wait(Reason.VENUE_UNREACHABLE, "The account's leverage could not be read.")
+    checks.check_leverage(stop, side, price, leverage, market)
 
     entry_id = client_id(sight.prefix, ticket, "entry", len(ticket.refusals))
-    attached = traits.attaches_stop == "always" or (traits.attaches_stop == "market" and limit is None)
     terms = Terms(
         market=market,
         traits=traits,
@@ -51,10 +63,12 @@ def entry_for(steps: Plan, book: Book, ticket: Ticket, position_read_at: Millis)
         break_even=policy.break_even if signal.break_even is None else signal.break_even,
         cancel_at=sight.now + ms(signal.expires_in_s) if signal.expires_in_s else None,
         attached_stop=stop if attached else None,
+        stop_first=stop_first,
         first_stop_id=first_stop_id(entry_id),
         first_stop_deadline=steps.deadline + ms(policy.request_timeout_s),
         position_read_at=position_read_at,
         dollar_rate=rate,
+        home=sight.home,
     )
     return Intent(
         client_id=entry_id,
@@ -92,8 +106,7 @@ def _market(markets: Markets, ticket: Ticket) -> Market:
 
 
 def price_of(steps: Plan, market: Market) -> Decimal:
-    if (price := steps.sight.price(market.key)) is None:
-        steps.wants.append((Want.PRICE, market.key))
+    if (price := steps.price(market.key)) is None:
         raise Wait(Reason.VENUE_UNREACHABLE, f"The price of {market.symbol} could not be read.")
     return price
 

@@ -4,6 +4,8 @@ from decimal import Decimal
 
 from onceward_schemas.event import (
     Absent,
+    Cancel,
+    Cleared,
     Ending,
     Intent,
     Leg,
@@ -33,14 +35,19 @@ MOVE_REFUSALS = 3
 
 
 def intend(book: Book, intent: Intent, at: Millis) -> None:
-    if intent.client_id in book.lot_of_order:
-        return  # The first intent per order wins.
+    if found := book.find(intent.client_id):
+        if intent.again:
+            _resend(*found, intent, at)
+        return  # Otherwise the first intent per order wins.
     book.lot_of_order[intent.client_id] = intent.lot
     order = Order(intent, sent_at=at, state=State.SENT, state_at=at)
     if intent.terms:
+        terms = intent.terms
+        if intent.is_held:
+            order.state = State.HELD
         # On spot an unknown stop holds up the next one, so there none is sent that the journal does not show.
-        covered = intent.terms.attached_stop is None and not intent.terms.traits.spot
-        _open(book, Lot(order, intent.terms, first_stop_open=covered), at)
+        covered = terms.attached_stop is None and not terms.traits.spot and not terms.stop_first
+        _open(book, Lot(order, terms, first_stop_open=covered, early=terms.stop_first), at)
         return
     lot = book.lot(intent.lot)
     _prune(book, lot, at)
@@ -55,6 +62,28 @@ def intend(book: Book, intent: Intent, at: Millis) -> None:
         _traded(book, lot, at)
     if intent.partner:
         intend(book, intent.partner, at)
+
+
+def _resend(lot: Lot, stop: Order, intent: Intent, at: Millis) -> None:
+    """The one step back in an order's life: it is under way again, and what was known of it no longer counts."""
+    stop.first_sent_at = stop.first_sent_at or stop.sent_at
+    stop.intent, stop.sent_at, stop.missing_since = intent, at, None
+    stop.state, stop.state_at = State.SENT, at
+    if lot.bare and lot.bare.tried_at is None:
+        lot.bare.tried_at = at
+
+
+def clear(book: Book, lot: Lot, event: Cleared, at: Millis) -> None:
+    entry = lot.entry
+    if entry.move(State.SENT, at):
+        entry.intent, entry.sent_at = entry.intent.model_copy(update={"deadline": event.deadline}), at
+        _traded(book, lot, at)
+
+
+def withdraw(book: Book, lot: Lot, at: Millis) -> None:
+    """An entry that was held for its stop will never be sent."""
+    lot.entry.move(State.ENDED, at)
+    _charge_oversale(book, lot, at)
 
 
 def _open(book: Book, lot: Lot, at: Millis) -> None:
@@ -80,9 +109,10 @@ def _traded(book: Book, lot: Lot, at: Millis) -> None:
     holding.changed, holding.changed_at = book.version, at
 
 
-def cancel(order: Order, at: Millis) -> None:
+def cancel(lot: Lot, order: Order, event: Cancel, at: Millis) -> None:
     order.cancels += 1
     order.cancelled_at = at
+    lot.cancel_reason = lot.cancel_reason or event.reason
 
 
 def merge(book: Book, lot: Lot, order: Order, report: Report, asked_at: Millis | None, at: Millis) -> None:
@@ -93,15 +123,21 @@ def merge(book: Book, lot: Lot, order: Order, report: Report, asked_at: Millis |
     was, state = order.state, State(report.state)
     if asked_at is None and state is State.OPEN:
         state = State.ACKED
-    if order.move(state, at) or order.venue_id is None:
+    if is_twin(order, report):
+        order.twin_seen_at = at
+    differs = asked_at is not None and is_altered(order, report, asked_at)
+    if order.move(state, at) or order.venue_id is None or (order.resent and state is order.state):
         order.venue_id = report.venue_id
     if asked_at is not None and asked_at >= order.asked_at:
         order.asked_at, order.missing_since = asked_at, None
     if was is State.ABSENT and order.leg in (Leg.ENTRY, Leg.CLOSE):
         lot.found_late_at = at
-    if order.id == lot.terms.first_stop_id and report.quantity and report.trigger_price:
-        # If a former owner sent it, or the entry carried it, only the venue knows its size and price.
-        order.intent = order.intent.model_copy(update={"quantity": report.quantity, "price": report.trigger_price})
+    # If a former owner sent it, the entry carried it, or it had several tries, only the venue knows its terms.
+    terms_unknown = not order.intent.quantity or (order.resent and was is not State.OPEN)
+    if terms_unknown and report.quantity and report.trigger_price:
+        _take_terms(order, report)
+    elif differs:
+        _alter(lot, order, report)
     order.inferred |= report.inferred
     if report.filled > order.filled:
         _fill(book, lot, order, report, at)
@@ -114,8 +150,44 @@ def merge(book: Book, lot: Lot, order: Order, report: Report, asked_at: Millis |
     if order.leg is Leg.ENTRY and order.state in (State.FILLED, State.ENDED):
         lot.presumed = ZERO
     if order.leg is not Leg.ENTRY and order.state is not was:
+        failures = lot.tries_at(slot_of(order.intent)).failures
         _exit_moved(book, lot, order, was, at)
+        if differs and not terms_unknown:  # Were each replacement to differ too, they must not come in a stream.
+            lot.tries[slot_of(order.intent)].failures = failures
+            fail(lot, order, "The venue has the order with another size or trigger than was sent.", at)
     _charge_oversale(book, lot, at)
+
+
+def is_twin(order: Order, report: Report) -> bool:
+    """A stop that has ended frees its id, so a try that was slow on its way can still become an order."""
+    return order.resent and order.state in (State.FILLED, State.ENDED) and report.state == "open"
+
+
+def is_altered(order: Order, report: Report, asked_at: Millis) -> bool:
+    """The venue has one of our stops or targets with other terms than we believe. The owner can edit them by hand."""
+    if order.leg not in (Leg.STOP, Leg.TARGET) or report.state != "open" or report.filled or report.inferred:
+        return False
+    if asked_at < order.asked_at or order.state in (State.TRIGGERED, State.FILLED, State.ENDED):
+        return False
+    is_resized = bool(report.quantity) and report.quantity != order.intent.quantity
+    is_moved = order.leg is Leg.STOP and bool(report.trigger_price) and report.trigger_price != order.intent.price
+    return is_resized or is_moved
+
+
+def _alter(lot: Lot, order: Order, report: Report) -> None:
+    """The plan repairs whatever is not as wanted. A stop that the owner has tightened is wanted where it now is."""
+    trigger = report.trigger_price
+    if order.leg is Leg.STOP and trigger and trigger != order.intent.price and not order.cancels:
+        lot.tightened = None
+        if (trigger - lot.stop_price()) * lot.side.sign > 0:
+            lot.tightened = trigger
+    _take_terms(order, report)
+
+
+def _take_terms(order: Order, report: Report) -> None:
+    price = report.trigger_price if order.leg is Leg.STOP else None
+    terms = {"quantity": report.quantity or order.intent.quantity, "price": price or order.intent.price}
+    order.intent = order.intent.model_copy(update=terms)
 
 
 def _is_contested(book: Book, lot: Lot, order: Order, report: Report) -> bool:
@@ -134,6 +206,8 @@ def _fill(book: Book, lot: Lot, order: Order, report: Report, at: Millis) -> Non
     _traded(book, lot, at)
     holding = book.holdings[lot.market.key]
     holding.own_fills[report.venue_id] = order.id, at
+    if order is lot.entry:
+        holding.liquidation_prices.pop(lot.side, None)  # It was that of another position.
 
 
 def _charge_oversale(book: Book, lot: Lot, at: Millis) -> None:
@@ -154,8 +228,14 @@ def _exit_moved(book: Book, lot: Lot, order: Order, was: State, at: Millis) -> N
         fail(lot, order, "The venue accepted the order and then ended it.", at)
     if order.leg is Leg.STOP and order.state is State.OPEN:
         if lot.pair_passed and not order.intent.partner:
-            _reach(lot, 0, order.intent.quantity, at)  # The stop stands by itself, so it was the target.
+            reach(lot, 0, order.intent.quantity, at)  # The stop stands by itself, so it was the target.
         lot.stop_passed, lot.pair_passed, book.unprotected_lots = False, False, 0
+    if order.intent.early and order.state is State.ENDED and not order.cancels and not lot.entry.settled:
+        # Bybit acknowledges first and checks afterwards, so a stop that never stood may have been refused for being early.
+        was_refused = lot.entry.state is State.HELD and was is not State.OPEN
+        lot.early, lot.early_stop_ended = False, not was_refused
+        if was_refused:
+            lot.tries["stop"].failures = 0
     if order.leg is Leg.STOP and fired and not lot.ending:
         detail = f"The stop at {plain(order.intent.price or ZERO)} triggered."
         lot.ending, lot.close_asked_at = Ending(lot=lot.id, reason=Reason.STOP_LOSS, detail=detail), at
@@ -163,8 +243,8 @@ def _exit_moved(book: Book, lot: Lot, order: Order, was: State, at: Millis) -> N
         _take(lot, order.intent.target)
 
 
-def _reach(lot: Lot, target: int | None, quantity: Decimal, at: Millis) -> None:
-    """The price passed a target before it could be placed, so its share is sold at the market."""
+def reach(lot: Lot, target: int | None, quantity: Decimal, at: Millis) -> None:
+    """The price has passed a target that is not at the venue, so its share is sold at the market."""
     target = _take(lot, target)
     lot.reached[target], lot.close_asked_at = lot.sold_at(target) + quantity, at
 
@@ -204,36 +284,71 @@ def give_up(book: Book, lot: Lot, order: Order, event: Absent, at: Millis) -> No
     if order.leg is Leg.ENTRY:
         lot.presumed, lot.first_stop_open = ZERO, False
         _traded(book, lot, at)
+        if lot.terms.stop_first:
+            _charge_oversale(book, lot, at)
 
 
 def reject(book: Book, lot: Lot, order: Order, event: Reject, at: Millis) -> None:
+    if order.resent:
+        _reject_one_try(lot, order, event, at)
+        return
     if not order.move(State.REJECTED, at):
         return
     order.reason, order.detail, order.code = event.reason, event.detail, event.code
+    if order.intent.early and event.reason is Reason.NOTHING_TO_REDUCE:
+        lot.early, book.early_stop_refused_at = False, at  # No failure: here the stop goes after the fill.
+        return
     if event.reason is Reason.POSITION_MODE:
         book.hedged = not lot.terms.hedged
     if event.reason is Reason.NOTHING_TO_REDUCE:
         book.holdings[lot.market.key].doubt(at)
     if order.leg is Leg.ENTRY:
         _reject_entry(book, lot, event)
+        _charge_oversale(book, lot, at)
+    elif lot.entry.state is State.HELD:
+        _reject_stop(book, lot, order, event)
+        detail = f"Its stop was refused, so the entry was not sent. {event.detail}"
+        reject(book, lot, lot.entry, event.model_copy(update={"client_id": lot.entry.id, "detail": detail}), at)
+    elif order.intent.early and event.reason is Reason.WOULD_TRIGGER and not lot.entered:
+        lot.early, lot.early_stop_ended = False, True
     elif event.reason is Reason.BANNED:
         if order.leg is Leg.STOP and lot.bare and lot.bare.tried_at == order.sent_at:
             lot.bare.tried_at = None  # That was no real try.
     elif order.leg is Leg.TARGET and event.reason is Reason.WOULD_TRIGGER:
-        _reach(lot, order.intent.target, order.intent.quantity, at)
+        reach(lot, order.intent.target, order.intent.quantity, at)
     else:
         fail(lot, order, event.detail, at)
         if order.leg is Leg.STOP:
             _reject_stop(book, lot, order, event)
 
 
+def _reject_one_try(lot: Lot, stop: Order, event: Reject, at: Millis) -> None:
+    """The refusal says nothing about the other tries under this id."""
+    doubt(lot, stop, Unknown(client_id=stop.id, reason=event.reason, detail=event.detail), at)
+    if event.reason is Reason.WOULD_TRIGGER and lot.open and stop.unconfirmed:
+        lot.stop_passed = stop.intent.price == lot.stop_price()
+
+
 def _reject_entry(book: Book, lot: Lot, event: Reject) -> None:
-    ticket = book.tickets[lot.id]
     lot.presumed, lot.first_stop_open = ZERO, False
-    if len(ticket.refusals) + 1 < ATTEMPTS.get(event.reason, 1) and not (lot.ending or lot.exits or lot.moves):
-        ticket.refusals.append((lot.entry.intent, event))
+    if len(book.tickets[lot.id].refusals) + 1 < ATTEMPTS.get(event.reason, 1):
+        lot.refusal = event
+
+
+def offer_another_attempt(book: Book, lot: Lot) -> None:
+    """An entry whose refusal may pass is decided afresh, as soon as it is certain that it has left nothing behind."""
+    if lot.refusal is None:
+        return
+    exits = lot.exits.values()
+    may_leave_a_trace = (not o.intent.early or o.filled or o.resent or o.state is State.ABSENT for o in exits)
+    if lot.ending or lot.moves or any(may_leave_a_trace):
+        lot.refusal = None
+    elif all(order.settled for order in exits):
+        ticket = book.tickets[lot.id]
+        ticket.refusals.append((lot.entry.intent, lot.refusal))
         ticket.lot = None
-        del book.lot_of_order[lot.entry.id]
+        for order in lot.orders():
+            del book.lot_of_order[order.id]
 
 
 def _reject_stop(book: Book, lot: Lot, order: Order, event: Reject) -> None:

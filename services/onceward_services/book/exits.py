@@ -3,8 +3,9 @@
 from decimal import Decimal
 
 from onceward_schemas.event import Cancel, Intent, Leg
+from onceward_schemas.result import Reason
 from onceward_services.book.ids import client_id
-from onceward_services.book.lot import Lot, Tries
+from onceward_services.book.lot import Lot, Tries, slot_name
 from onceward_services.book.order import Order, State
 from onceward_services.book.sight import Plan, Priority
 from onceward_services.book.state import Book
@@ -43,10 +44,13 @@ def next_attempt(
     target: int | None = None,
     signal_id: str | None = None,
     partner: Intent | None = None,
+    part: int = 0,
 ) -> Intent:
-    slot = f"target{target}" if leg is Leg.TARGET else leg.value
+    slot, ticket = slot_name(leg, target), book.tickets[lot.id]
+    # An earlier attempt at the entry may have had an early stop, whose id is spent.
+    name = f"{slot} {len(ticket.refusals)}" if ticket.refusals else slot
     return Intent(
-        client_id=client_id(steps.sight.prefix, book.tickets[lot.id], slot, lot.tries_at(slot).made + 1),
+        client_id=client_id(steps.sight.prefix, ticket, name, lot.tries_at(slot).made + 1),
         lot=lot.id,
         leg=leg,
         side=lot.side,
@@ -56,6 +60,8 @@ def next_attempt(
         target=target,
         signal_id=signal_id,
         partner=partner,
+        part=part,
+        early=leg is Leg.STOP and lot.early and not lot.entry.settled,
     )
 
 
@@ -64,11 +70,29 @@ def send(steps: Plan, intent: Intent) -> None:
         steps.events.append(intent)
 
 
-def cancel(steps: Plan, order: Order) -> None:
+def cancel(steps: Plan, order: Order, reason: Reason | None = None) -> None:
     """Only an order that is known to exist. One that is unknown is cancelled when it shows."""
-    if order.state not in (State.ACKED, State.OPEN, State.TRIGGERED):
-        return
+    if order.state in (State.ACKED, State.OPEN, State.TRIGGERED):
+        _send_cancel(steps, order, reason)
+
+
+def cancel_even_if_unknown(steps: Plan, order: Order, reason: Reason | None = None) -> None:
+    """For an order that must not wait for reads to catch up. The venue must be able to find it by our id."""
+    traits = steps.sight.traits
+    if order.state is State.UNKNOWN and not (traits.infers or traits.own_trade):
+        _send_cancel(steps, order, reason)
+    else:
+        cancel(steps, order, reason)
+
+
+def cancel_twins(steps: Plan, lot: Lot) -> None:
+    for order in lot.exits.values():
+        if order.twin_seen_at > order.cancelled_at:
+            _send_cancel(steps, order, None)
+
+
+def _send_cancel(steps: Plan, order: Order, reason: Reason | None) -> None:
     if order.cancels and not steps.due(order.cancelled_at + min(LONG_BACKOFF_MS, 500 << min(order.cancels, 10))):
         return
     if steps.may_send(Priority.CLOSE):
-        steps.events.append(Cancel(client_id=order.id, deadline=steps.deadline))
+        steps.events.append(Cancel(client_id=order.id, deadline=steps.deadline, reason=reason))

@@ -3,15 +3,20 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
+from itertools import pairwise
 
-from onceward_schemas.event import Cut, Ending, Intent, Leg, Shrunk, StopMoved, Terms
+from onceward_schemas.event import Cut, Ending, Intent, Leg, Reject, Shrunk, StopMoved, Terms
 from onceward_schemas.message import Millis
+from onceward_schemas.result import Reason
 from onceward_schemas.signal import Level, Side, Target
 from onceward_schemas.venue import Market
 from onceward_services.book.order import ZERO, Order, State
 
 WATCH_MS = 600_000
 """How long an order that was judged absent is still looked for."""
+
+EARLY_STOP_SLACK = Decimal("0.05")
+"""A stop that went before its fill stays if it is off by no more than this part of its distance."""
 
 
 @dataclass(slots=True)
@@ -54,6 +59,13 @@ class Lot:
     ending: Ending | None = None
     close_asked_at: Millis = 0
     found_late_at: Millis | None = None
+    early: bool = False  # Its stop may stand ahead of its fill.
+    early_stop_ended: bool = False  # That stop ended, or was passed, before the entry did.
+    refusal: Reject | None = None  # Of an entry that gets another attempt once its early stop is gone.
+    cancel_reason: Reason | None = None  # Why the entry was cancelled.
+    watched: tuple[int, ...] = ()  # The targets that do not rest at the venue.
+    tightened: Decimal | None = None  # Where the owner has moved the stop to.
+    oversold_told: Decimal = ZERO
 
     @property
     def id(self) -> str:
@@ -110,9 +122,48 @@ class Lot:
     @property
     def stop(self) -> Order | None:
         """The newest confirmed stop that covers the whole lot."""
-        size = self.market.round_down(self.open)
-        covering = [order for order in self.legs(Leg.STOP) if order.standing and order.intent.quantity >= size]
-        return covering[-1] if covering else None
+        return self.stop_for(self.open)
+
+    def stop_for(self, quantity: Decimal) -> Order | None:
+        """The newest confirmed stop that covers this much, alone or with its other parts."""
+        size = self.market.round_down(quantity)
+        standing = [order for order in self.legs(Leg.STOP) if order.standing]
+        for stop in reversed(standing):
+            parts = (order.intent for order in (*standing, stop) if order.intent.price == stop.intent.price)
+            if sum({intent.part: intent.quantity for intent in parts}.values()) >= size:
+                return stop
+        return None
+
+    @property
+    def is_resting(self) -> bool:
+        return self.entry.intent.price is not None and not self.entry.settled
+
+    @property
+    def rests_without_a_stop(self) -> bool:
+        """A fill of its limit entry would be bare until we see it. Only OANDA attaches a stop to every fill."""
+        return self.is_resting and not self.terms.traits.own_trade and self.stop_for(self.committed) is None
+
+    @property
+    def selling(self) -> Decimal:
+        """What its closes that are under way may yet sell."""
+        return sum((order.intent.quantity - order.filled for order in self.legs(Leg.CLOSE) if not order.settled), ZERO)
+
+    @property
+    def sold_too_much(self) -> Decimal:
+        return max(ZERO, -self.balance) if self.entry.settled else ZERO
+
+    def conditionals(self) -> list[Order]:
+        """Its stops and targets that may be at the venue."""
+        return [order for order in self.exits.values() if order.leg is not Leg.CLOSE and not order.settled]
+
+    def parts_of(self, quantity: Decimal) -> list[Decimal]:
+        """As few orders as the venue's maximum allows, of nearly one size so that none is below its minimum."""
+        market = self.market
+        if not market.max_quantity or quantity <= market.max_quantity or self.terms.traits.own_trade:
+            return [quantity]
+        count = int((quantity / market.round_down(market.max_quantity)).to_integral_value(ROUND_CEILING))
+        totals = [market.round_down(quantity * part / count) for part in range(count + 1)]
+        return [after - before for before, after in pairwise(totals)]
 
     def awaits_word_on(self, order: Order) -> bool:
         """Whether the order may have changed the position, and neither the venue nor a person has said."""
@@ -143,18 +194,29 @@ class Lot:
     def needs_watching(self, now: Millis) -> bool:
         if self.open > 0 or self.unproven:
             return True
-        return any(
-            not order.settled or ((order.state is State.ABSENT or order.unpriced) and now < order.state_at + WATCH_MS)
-            for order in self.orders()
-        )
+        if not all(order.settled for order in self.orders()):
+            return True
+        recent = [order for order in self.orders() if now < order.state_at + WATCH_MS]
+        if recent and self.sold_too_much > self.oversold_told:
+            return True
+        return any(order.state is State.ABSENT or order.unpriced or order.resent for order in recent)
 
     def stop_price(self) -> Decimal:
-        level = self.moves[-1].level if self.moves else self.terms.stop
-        price = stop_at(level, self.side, self.price, self.market)
+        prices = [self._asked_stop_price()]
         if self.terms.break_even and self.taken:
-            even = stop_at(Level(value=self.price), self.side, self.price, self.market)
-            return max(price, even) if self.side is Side.LONG else min(price, even)
-        return price
+            prices.append(stop_at(Level(value=self.price), self.side, self.price, self.market))
+        if self.tightened:
+            prices.append(stop_at(Level(value=self.tightened), self.side, self.price, self.market))
+        return max(prices) if self.side is Side.LONG else min(prices)
+
+    def _asked_stop_price(self) -> Decimal:
+        if self.moves:
+            return stop_at(self.moves[-1].level, self.side, self.price, self.market)
+        exact = stop_at(self.terms.stop, self.side, self.price, self.market)
+        if not self.early:
+            return exact
+        early = stop_at(self.terms.stop, self.side, self.terms.reference_price, self.market)
+        return early if abs(early - exact) <= abs(self.price - exact) * EARLY_STOP_SLACK else exact
 
     def wanted_targets(self) -> dict[int, Decimal]:
         """The size of each target that has yet to be reached."""
@@ -173,8 +235,12 @@ class Lot:
 
 
 def slot_of(intent: Intent) -> str:
+    return slot_name(intent.leg, intent.target)
+
+
+def slot_name(leg: Leg, target: int | None) -> str:
     """Which exit of its lot an order is an attempt at."""
-    return f"target{intent.target}" if intent.leg is Leg.TARGET else intent.leg.value
+    return f"target{target}" if leg is Leg.TARGET else leg.value
 
 
 def target_sizes(targets: tuple[Target, ...], quantity: Decimal, market: Market) -> list[Decimal]:

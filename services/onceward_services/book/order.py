@@ -12,6 +12,7 @@ ZERO = Decimal(0)
 
 
 class State(StrEnum):
+    HELD = "held"  # A limit entry that waits for its stop. It cannot have left.
     SENT = "sent"  # The intent is durable, so the request may have left.
     UNKNOWN = "unknown"
     ACKED = "acked"  # Accepted, but not yet read back: no stop counts on an ack alone.
@@ -26,6 +27,7 @@ class State(StrEnum):
 _EXISTS = frozenset({State.ACKED, State.OPEN, State.TRIGGERED, State.FILLED, State.ENDED})
 
 TRANSITIONS: dict[State, frozenset[State]] = {
+    State.HELD: frozenset({State.SENT, State.ENDED, State.REJECTED}),
     State.SENT: _EXISTS | {State.UNKNOWN, State.REJECTED, State.ABSENT},
     # A slow reply can still arrive, and it may be a refusal.
     State.UNKNOWN: _EXISTS | {State.REJECTED, State.ABSENT},
@@ -62,6 +64,8 @@ class Order:
     missing_since: Millis | None = None
     cancels: int = 0
     cancelled_at: Millis = 0
+    first_sent_at: Millis | None = None  # Set once a stop has been sent again under its id.
+    twin_seen_at: Millis = 0  # When such a stop, which had ended, last showed as open: a try that arrived late.
 
     @property
     def id(self) -> str:
@@ -85,7 +89,17 @@ class Order:
         """It may have traded without our knowing, and is not simply waiting for its price."""
         if self.state in (State.ACKED, State.OPEN):
             return self.intent.price is None or self.missing_since is not None
-        return not self.settled
+        return not self.settled and self.state is not State.HELD
+
+    @property
+    def unconfirmed(self) -> bool:
+        """It may be at the venue, and may not."""
+        is_missing = self.state is State.OPEN and self.missing_since is not None
+        return is_missing or self.state in (State.SENT, State.UNKNOWN, State.ACKED)
+
+    @property
+    def resent(self) -> bool:
+        return self.first_sent_at is not None
 
     @property
     def unpriced(self) -> bool:

@@ -13,7 +13,7 @@ from onceward_schemas.correction import Survey, SymbolSurvey
 from onceward_schemas.event import Doubted, Event, Leg, Presumed, Shrunk, Squared
 from onceward_schemas.result import Reason
 from onceward_schemas.signal import Side
-from onceward_schemas.venue import Fill, Position
+from onceward_schemas.venue import Fill, Position, Report
 from onceward_services.book.lot import Lot
 from onceward_services.book.order import ZERO, State
 from onceward_services.book.sight import ms
@@ -170,8 +170,17 @@ def _cause(sales: list[Fill]) -> str:
 def _foreign_orders(book: Book, symbol: str, seen: SymbolSurvey | None) -> tuple[str, ...]:
     if seen is None:
         return holding.foreign_orders if (holding := book.holdings.get(symbol)) else ()
-    others = (report for report in seen.orders if report.state == "open" and report.client_id not in book.lot_of_order)
-    return tuple(sorted(report.client_id for report in others))
+    return tuple(sorted(report.client_id for report in _others(book, seen)))
+
+
+def _foreign_stops(book: Book, symbol: str, seen: SymbolSurvey | None) -> int:
+    if seen is None:
+        return holding.foreign_stops if (holding := book.holdings.get(symbol)) else 0
+    return sum(report.trigger_price is not None for report in _others(book, seen))
+
+
+def _others(book: Book, seen: SymbolSurvey) -> list[Report]:
+    return [report for report in seen.orders if report.state == "open" and report.client_id not in book.lot_of_order]
 
 
 def _orders_differ(book: Book, symbol: str, seen: SymbolSurvey | None) -> bool:
@@ -191,4 +200,5 @@ def _squared(
         fills_from=fills_from,
         counted=tuple(sorted(known)),
         foreign_orders=_foreign_orders(book, symbol, seen),
+        foreign_stops=_foreign_stops(book, symbol, seen),
     )

@@ -1,8 +1,4 @@
-"""Keeps one stop, and each target, at the venue for a lot.
-
-The first stop, a retry, a resize, a move and the clean-up afterwards are all the same step: if the order that should
-be there is not, send it; once it is, cancel the others.
-"""
+"""Which stop a lot should have now, and when to close a lot that cannot be given one."""
 
 from decimal import Decimal
 
@@ -11,15 +7,17 @@ from onceward_schemas.event import Ending, Intent, Leg, Restricted
 from onceward_schemas.message import Millis, plain
 from onceward_schemas.result import Reason
 from onceward_schemas.venue import Report
-from onceward_services.book.closing import next_sale
-from onceward_services.book.exits import backed_off, cancel, next_attempt, send
-from onceward_services.book.lot import Lot, slot_of, stop_at, target_at
-from onceward_services.book.order import Order, State
+from onceward_services.book.closing import leaves_room_for, next_sale, stop_must_make_way
+from onceward_services.book.conditionals import LOOK_MS, keep
+from onceward_services.book.early import stands_early
+from onceward_services.book.exits import cancel_even_if_unknown, cancel_twins
+from onceward_services.book.lot import Lot, slot_of, stop_at
+from onceward_services.book.order import ZERO, Order, State
 from onceward_services.book.sight import Plan, ms, try_timeout_ms
 from onceward_services.book.state import Book
+from onceward_services.book.targets import plan_targets
 
-LOOK_MS = 500
-"""How long another try waits for the look-up of an unknown one."""
+SLOW_FILL_MS = 250
 
 PRICE_MS = 1_000
 """How long a stop given as a distance waits for the fill's price, before the price of the intent stands in."""
@@ -50,79 +48,59 @@ def first_stop(lot: Lot, report: Report, now: Millis, policy: Policy) -> Intent 
 
 
 def plan_protection(steps: Plan, book: Book, lot: Lot) -> None:
+    cancel_twins(steps, lot)
     if not lot.open or lot.is_dust:
-        for order in lot.exits.values():
-            if order.leg is Leg.TARGET or (order.leg is Leg.STOP and not _is_still_of_use(lot, order)):
-                cancel(steps, order)
+        _plan_without_a_position(steps, book, lot)
         return
     closing = lot.ending and next_sale(lot)
     if not closing and (ending := give_up(steps, book, lot)):
         steps.events.append(ending)
         return
     priced = not lot.entry.unpriced or not _needs_price(lot) or steps.due(lot.entry.state_at + PRICE_MS)
-    # A lot that is being closed needs a stop only when the close is failing, or has to wait.
-    wanted = not closing or (lot.bare and (lot.tries_at("close").failures or steps.due(lot.close_asked_at + CLOSE_MS)))
-    if wanted and (priced or not lot.terms.stop.relative):
-        _keep(steps, book, lot, Leg.STOP, None, lot.market.round_down(lot.open), lot.stop_price())
+    if (size := lot.market.round_down(_stop_size(steps, book, lot))) and (priced or not lot.terms.stop.relative):
+        keep(steps, book, lot, Leg.STOP, None, size, lot.stop_price())
+    _confirm_after_a_slow_fill(steps, lot)
     if priced and not lot.ending:
-        _plan_targets(steps, book, lot)
+        plan_targets(steps, book, lot)
 
 
-def _is_still_of_use(lot: Lot, stop: Order) -> bool:
+def _stop_size(steps: Plan, book: Book, lot: Lot) -> Decimal:
+    """Zero: send no stop now."""
+    if (sale := next_sale(lot)) and stop_must_make_way(steps, book, lot):
+        return lot.open - sale.quantity if leaves_room_for(lot, sale) else ZERO
+    if sale and lot.ending:
+        # A lot that is being closed needs a stop only when the close is failing, or has to wait.
+        waits = lot.bare and (lot.tries_at("close").failures or steps.due(lot.close_asked_at + CLOSE_MS))
+        return lot.open if waits else ZERO
+    return lot.committed if stands_early(book, lot) else lot.open
+
+
+def _plan_without_a_position(steps: Plan, book: Book, lot: Lot) -> None:
+    is_early = stands_early(book, lot)
+    if is_early and not (lot.ending or lot.entry.cancels):
+        keep(steps, book, lot, Leg.STOP, None, lot.market.round_down(lot.committed), lot.stop_price())
+    for order in lot.conditionals():
+        if order.leg is Leg.TARGET or not (is_early or _is_still_of_use(book, lot, order)):
+            cancel_even_if_unknown(steps, order)
+
+
+def _is_still_of_use(book: Book, lot: Lot, stop: Order) -> bool:
     """For a lot with nothing that a new stop could cover."""
     if lot.is_dust:  # The venue has raised its minimum. The old stop cannot be replaced, so it is kept.
         return stop is lot.stop and stop.intent.quantity <= lot.open
+    if stop.intent.early and book.is_beside_foreign(lot):
+        return False
     return lot.entry.in_doubt and not lot.entered  # The entry may have filled unseen.
+
+
+def _confirm_after_a_slow_fill(steps: Plan, lot: Lot) -> None:
+    """An early stop that the price touched before the fill found nothing to sell, and is gone."""
+    if lot.early and (stop := lot.stop):
+        steps.read_back(stop, lot.entry.state_at - SLOW_FILL_MS)
 
 
 def _needs_price(lot: Lot) -> bool:
     return lot.terms.stop.relative or any(target.level.relative for target in lot.terms.targets)
-
-
-def _plan_targets(steps: Plan, book: Book, lot: Lot) -> None:
-    wanted = lot.wanted_targets() if lot.terms.targets else {}
-    for index, quantity in wanted.items():
-        price = target_at(lot.terms.targets[index].level, lot.side, lot.price, lot.market)
-        _keep(steps, book, lot, Leg.TARGET, index, quantity, price)
-    for order in lot.legs(Leg.TARGET):
-        if order.intent.target not in wanted and order.state is not State.TRIGGERED:
-            cancel(steps, order)
-
-
-def _keep(steps: Plan, book: Book, lot: Lot, leg: Leg, target: int | None, quantity: Decimal, price: Decimal) -> None:
-    orders = [order for order in lot.legs(leg) if order.intent.target == target and not order.settled]
-    right = [
-        order
-        for order in orders
-        if (order.intent.quantity, order.intent.price) == (quantity, price) and not order.cancels
-    ]
-    kept = next((order for order in right if order.standing), None)
-    for order in orders:
-        if lot.terms.traits.own_trade:
-            # There each replaces the last, and a slow read can show either. A cancel could take the only one.
-            if len(orders) > 1 and order.state is State.OPEN:
-                steps.read_back(order, max(other.state_at for other in orders))
-        # The old stop goes only once the new one is confirmed.
-        elif order is not kept and (kept or order.cancels) and order.state is not State.TRIGGERED:
-            cancel(steps, order)
-    if kept or (orders and _may_yet_work(steps, lot, orders[-1], is_right=bool(right) and orders[-1] is right[-1])):
-        return
-    tries = lot.tries_at(f"target{target}" if leg is Leg.TARGET else "stop")
-    if backed_off(steps, book, tries, urgent=leg is Leg.STOP):
-        send(steps, next_attempt(steps, book, lot, leg, quantity, price, target=target))
-
-
-def _may_yet_work(steps: Plan, lot: Lot, latest: Order, *, is_right: bool) -> bool:
-    if latest.state in (State.SENT, State.TRIGGERED):
-        return True  # The sender's timeout, or the reconciler, ends this wait.
-    if latest.state is State.UNKNOWN and latest.reason is None and lot.entry.state is State.FILLED:
-        steps.keep_reading(latest)  # It was attached to the entry, and may take a moment to show.
-        return not steps.due(latest.state_at + LOOK_MS)
-    if latest.state is State.UNKNOWN:
-        return not steps.read_back(latest, latest.state_at) and not steps.due(latest.state_at + LOOK_MS)
-    if latest.state is State.ACKED and is_right:
-        return not steps.due(latest.state_at + ms(steps.sight.policy.protect_within_s / 2))
-    return False
 
 
 def give_up(steps: Plan, book: Book, lot: Lot) -> Ending | Restricted | None:

@@ -3,8 +3,9 @@
 from onceward_infra.settings import Policy
 from onceward_schemas.event import Leg
 from onceward_schemas.message import Millis
+from onceward_services.book.lot import Lot
 from onceward_services.book.order import Order, State
-from onceward_services.book.sight import ms
+from onceward_services.book.sight import Priority, ms
 from onceward_services.book.state import Book
 
 FIRST_LOOK_MS = 1_000
@@ -12,8 +13,10 @@ RESTING_MS = 2_000
 WATCHED_MS = 30_000
 
 
-def next_look(order: Order, asked_at: Millis) -> Millis | None:
+def next_look(order: Order, asked_at: Millis, poll_every_ms: int) -> Millis | None:
     """When to look an order up, given when that was last done. None leaves it to the surveys."""
+    if order.state is State.HELD:
+        return None
     if order.state is State.SENT:
         # After one second placement calls an entry or a close unknown, which starts the look-ups, though the request
         # may still be open. They wait a little for that, so that the sender hears `unknown` before the outcome.
@@ -24,11 +27,24 @@ def next_look(order: Order, asked_at: Millis) -> Millis | None:
     if order.state is State.UNKNOWN or order.state is State.TRIGGERED or (order.state is State.OPEN and order.in_doubt):
         return _backing_off(order.state_at, asked_at)
     if order.leg is Leg.ENTRY and not order.settled:
-        return max(asked_at, order.state_at) + RESTING_MS
+        return max(asked_at, order.state_at) + poll_every_ms
     if order.unpriced or order.state is State.ACKED or (order.cancels and not order.settled):
         # Placement reads these back itself, so this is for when it could not.
         return _backing_off(max(order.state_at, order.cancelled_at) + RESTING_MS, asked_at)
     return None
+
+
+def priority_of_look(lot: Lot, order: Order) -> Priority:
+    """An entry that is unknown, or rests with no stop, may be a bare position."""
+    may_be_bare = order is lot.entry and (order.in_doubt or lot.rests_without_a_stop)
+    return Priority.PROTECT if may_be_bare else Priority.RESOLVE
+
+
+def resting_entries(book: Book) -> tuple[int, int]:
+    """How many have no stop standing, and how many have. One that is held for its stop counts as having it."""
+    resting = [lot for lot in book.lots() if lot.is_resting]
+    uncovered = sum(lot.rests_without_a_stop and lot.entry.state is not State.HELD for lot in resting)
+    return uncovered, len(resting) - uncovered
 
 
 def _backing_off(start: Millis, asked_at: Millis) -> Millis:

@@ -12,6 +12,7 @@ from onceward_schemas.result import Reason, Status
 from onceward_schemas.signal import Action, Side
 from onceward_schemas.venue import Report
 from onceward_services.book.lot import Lot
+from onceward_services.book.order import State
 from onceward_services.book.sight import ms
 from onceward_services.book.state import FUTURE_MS, Book, is_from_the_future, time_of
 
@@ -20,6 +21,18 @@ def is_forgotten(book: Book, routed: Routed) -> bool:
     """A replay of a record that was answered so long ago that its id is no longer held."""
     last = book.forgotten.get(routed.partition, (-1, -1))
     return routed.signal.id not in book.tickets and (routed.appended_at, routed.offset) <= last
+
+
+def may_be_forgotten(book: Book, routed: Routed) -> bool:
+    """It may be a repost of a signal that was traded long ago, whose true result a new one would contradict.
+
+    A signal that has a lot to act on is none: it would have ended that lot, or been remembered for as long.
+    """
+    signal = routed.signal
+    if not any(signal.created_at <= appended_at + FUTURE_MS for appended_at, _ in book.forgotten.values()):
+        return False
+    reversed_side = signal.side.opposite if signal.action is Action.OPEN and signal.side else None
+    return not lots_before(book, routed, reversed_side or signal.side)
 
 
 def receive(book: Book, order: Order, policy: Policy, traceparent: str | None) -> list[Event]:
@@ -36,14 +49,12 @@ def receive(book: Book, order: Order, policy: Policy, traceparent: str | None) -
     if received.duplicate_of is not None:
         return [received]
     if signal.action is Action.OPEN and signal.side:
-        return [received, *_end(book, routed, signal.side.opposite, f"Reversed by signal {signal.id}.")]
-    if (holding := book.holdings.get(routed.symbol_key)) and not holding.listed:
-        detail = f"{signal.symbol} is no longer listed. Settle its lots with `onceward resolve`."
-        refused = Refused(signal_id=signal.id, status=Status.DENIED, reason=Reason.MARKET_CLOSED, detail=detail)
-        return [received, refused]
+        side, detail = signal.side.opposite, f"Reversed by signal {signal.id}."
+        return [received, *_end(book, routed, side, detail), *_end_if_found(book, routed, side, detail)]
     if signal.is_full_close and signal.side:
-        endings = _end(book, routed, signal.side, f"Closed by signal {signal.id}.")
-        return [received, *(endings or [nothing_to_close(routed)])]
+        side, detail = signal.side, f"Closed by signal {signal.id}."
+        endings = _end(book, routed, side, detail) or [nothing_to_close(routed)]
+        return [received, *endings, *_end_if_found(book, routed, side, detail)]
     return [received]
 
 
@@ -54,15 +65,14 @@ def duplicate_of(book: Book, routed: Routed, window_ms: int) -> str | None:
 
 def lots_before(book: Book, routed: Routed, side: Side | None) -> list[Lot]:
     """The lots that a close or a move may act on: those whose signals were created at or before it."""
+    return [lot for lot in book.lots(routed.symbol_key, side) if lot.committed and _precedes(book, lot, routed)]
 
-    def precedes(opened: Routed) -> bool:
-        if is_from_the_future(routed):
-            return min(time_of(opened), opened.appended_at) <= routed.appended_at
-        return time_of(opened) <= routed.signal.created_at
 
-    return [
-        lot for lot in book.lots(routed.symbol_key, side) if lot.committed and precedes(book.tickets[lot.id].routed)
-    ]
+def _precedes(book: Book, lot: Lot, routed: Routed) -> bool:
+    opened = book.tickets[lot.id].routed
+    if is_from_the_future(routed):
+        return min(time_of(opened), opened.appended_at) <= routed.appended_at
+    return time_of(opened) <= routed.signal.created_at
 
 
 def nothing_to_close(routed: Routed) -> Refused:
@@ -76,11 +86,21 @@ def _end(book: Book, routed: Routed, side: Side, detail: str) -> list[Event]:
     return [Ending(lot=lot.id, reason=Reason.SIGNAL, detail=detail, signal_id=routed.signal.id) for lot in lots]
 
 
+def _end_if_found(book: Book, routed: Routed, side: Side, detail: str) -> list[Event]:
+    """An entry that was judged absent can still show up, and is then closed."""
+    lots = (lot for lot in book.lots(routed.symbol_key, side) if _is_absent(lot) and _precedes(book, lot, routed))
+    return [Ending(lot=lot.id, reason=Reason.SIGNAL, detail=detail) for lot in lots]
+
+
+def _is_absent(lot: Lot) -> bool:
+    return lot.entry.state is State.ABSENT and not (lot.committed or lot.ending)
+
+
 def obey(book: Book, command: Command, offset: int, now: Millis) -> Iterator[Event]:
     yield Commanded(command=command, offset=offset)
     if command.verb == "flatten":
         for lot in book.lots():
-            if lot.committed:
+            if lot.committed or _is_absent(lot):
                 yield Ending(lot=lot.id, reason=Reason.FLATTEN, detail=f"Flattened by {command.by}.")
     ticket = book.tickets.get(command.signal_id or "")
     if command.verb == "resolve" and ticket:

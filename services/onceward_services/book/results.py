@@ -16,6 +16,14 @@ from onceward_services.book.state import Book, Ticket
 
 TARGET_FAILURES = 3
 
+CANCELS = {
+    Reason.EXTERNAL: "The order ended at the venue with nothing filled.",
+    Reason.EXPIRED: "Nothing filled within `expires_in_s`.",
+    Reason.HALTED: "The account stopped taking entries.",
+    Reason.UNPROTECTED: "Its stop ended at the venue before anything filled.",
+    Reason.SHUTDOWN: "The last placement instance shut down, and a fill would have had no stop.",
+}
+
 Fields = dict[str, Any]
 
 
@@ -43,6 +51,8 @@ def result_of(book: Book, ticket: Ticket) -> Result | None:
 def _fields(book: Book, ticket: Ticket) -> Fields | None:
     if refused := ticket.refused:
         return _status(refused.status, refused.reason, refused.detail)
+    if ticket.awaits_another_attempt:
+        return None
     if lot := ticket.lot:
         status = _of_position(lot) if lot.entry.filled else _of_entry(lot)
         return status and status | _of_lot(lot)
@@ -64,7 +74,7 @@ def _of_entry(lot: Lot) -> Fields | None:
         detail = f"The order cannot be found, but the position grew by {plain(lot.presumed)}, which is treated as ours."
         return _status(Status.UNKNOWN, entry.reason, detail)
     match entry.state:
-        case State.SENT:
+        case State.HELD | State.SENT:
             return None
         case State.UNKNOWN:
             return _status(Status.UNKNOWN, entry.reason, entry.detail)
@@ -84,13 +94,22 @@ def _of_entry(lot: Lot) -> Fields | None:
 
 
 def _cancelled(lot: Lot) -> Fields:
+    reason = _cancel_reason(lot)
+    return _status(Status.CANCELLED, reason, why_cancelled(lot, reason))
+
+
+def _cancel_reason(lot: Lot) -> Reason:
     if lot.ending:
-        return _status(Status.CANCELLED, lot.ending.reason, lot.ending.detail)
-    if not lot.entry.cancels:
-        return _status(Status.CANCELLED, Reason.EXTERNAL, "The order ended at the venue with nothing filled.")
-    if lot.terms.cancel_at is not None and lot.entry.cancelled_at >= lot.terms.cancel_at:
-        return _status(Status.CANCELLED, Reason.EXPIRED, "Nothing filled within `expires_in_s`.")
-    return _status(Status.CANCELLED, Reason.HALTED, "The account stopped taking entries.")
+        return lot.ending.reason
+    if lot.cancel_reason or not lot.entry.cancels:
+        return lot.cancel_reason or Reason.EXTERNAL
+    # A cancel of format 1 gives no reason.
+    expired = lot.terms.cancel_at is not None and lot.entry.cancelled_at >= lot.terms.cancel_at
+    return Reason.EXPIRED if expired else Reason.HALTED
+
+
+def why_cancelled(lot: Lot, reason: Reason) -> str:
+    return lot.ending.detail if lot.ending else CANCELS.get(reason, "The rest of the entry was no longer wanted.")
 
 
 def _of_position(lot: Lot) -> Fields:
@@ -100,6 +119,8 @@ def _of_position(lot: Lot) -> Fields:
         return _status(Status.FILLED, Reason.DUST, "The fill is too small for any stop that the venue would take.")
     if lot.open and not lot.is_dust:
         detail = "The fill is inferred: it is the only one that fits." if lot.entry.inferred else None
+        if lot.stop and lot.stop.intent.price == lot.tightened:
+            detail = "The stop was tightened by hand at the venue, and is kept there."
         return _status(Status.PROTECTED if lot.stop else Status.FILLED, detail=detail)
     if not lot.entry.settled:
         return _status(Status.FILLED, detail="What had filled is gone; the rest of the entry is being cancelled.")
@@ -152,6 +173,8 @@ def _target_status(lot: Lot) -> TargetStatus | None:
     standing = {order.intent.target for order in lot.legs(Leg.TARGET) if order.standing}
     if standing.issuperset(wanted):
         return "placed"
+    if standing.union(lot.watched).issuperset(wanted):
+        return "watched"
     return (
         "failed" if any(lot.tries_at(f"target{index}").failures >= TARGET_FAILURES for index in wanted) else "pending"
     )

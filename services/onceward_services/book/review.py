@@ -1,18 +1,23 @@
 """What follows from a survey. Only differences become events, and none of them ever adds exposure."""
 
 from collections.abc import Iterator
+from decimal import Decimal
 
 from onceward_infra.settings import Policy
 from onceward_schemas.correction import Survey, SymbolSurvey
-from onceward_schemas.event import Absent, Event, Evidence, Found, Leg, Listed, Missing, Restricted, Synced
+from onceward_schemas.event import Absent, Event, Evidence, Found, Leg, Listed, Margined, Missing, Restricted, Synced
 from onceward_schemas.message import Millis
 from onceward_schemas.result import Reason
 from onceward_schemas.venue import Report
+from onceward_services.book.checks import FARTHEST_STOP, is_past_liquidation
+from onceward_services.book.evidence import is_altered, is_twin
 from onceward_services.book.lot import Lot
 from onceward_services.book.order import TRANSITIONS, ZERO, Order, State
 from onceward_services.book.positions import square
 from onceward_services.book.sight import ms
 from onceward_services.book.state import Book
+
+LIQUIDATION_DRIFT = Decimal("0.005")
 
 
 def is_news(book: Book, evidence: Evidence) -> bool:
@@ -28,6 +33,8 @@ def is_news(book: Book, evidence: Evidence) -> bool:
             or report.filled > order.filled
             or (order.unpriced and report.average_price is not None)
             or order.missing_since is not None
+            or is_altered(order, report, evidence.asked_at)
+            or is_twin(order, report)
         )
     if isinstance(evidence, Missing):
         return order.state in (State.ACKED, State.OPEN) and order.missing_since is None
@@ -60,6 +67,7 @@ def review(book: Book, survey: Survey, policy: Policy) -> Iterator[Event]:
         elif looked or not (book.lots(symbol) or survey.only_asked):
             yield from square(book, symbol, survey, policy)
             yield from _absences(book, symbol, survey, policy)
+            yield from _margin(book, symbol, survey)
     if (
         survey.hedged is not None
         and not book.synced
@@ -92,6 +100,28 @@ def _sightings(book: Book, seen: SymbolSurvey, asked_at: Millis) -> Iterator[Evi
                 at=fills[0].at,
             )
             yield Found(report=report, asked_at=asked_at)
+
+
+def _margin(book: Book, symbol: str, survey: Survey) -> Iterator[Event]:
+    """On cross margin the liquidation price moves with every other position, so only a change that matters counts."""
+    lots = [lot for lot in book.lots(symbol) if lot.open]
+    named = survey.liquidation_prices.get(symbol, {})
+    near = {
+        lot.side: price
+        for lot in lots
+        if (price := named.get(lot.side)) and (lot.price - price) * lot.side.sign < lot.price * FARTHEST_STOP
+    }
+    known = book.holdings[symbol].liquidation_prices if lots else {}
+    if near.keys() != known.keys() or any(
+        _matters(lot, known[lot.side], near[lot.side]) for lot in lots if lot.side in near
+    ):
+        yield Margined(symbol=symbol, liquidation_prices=near)
+
+
+def _matters(lot: Lot, was: Decimal, price: Decimal) -> bool:
+    stop = lot.stop_price()
+    has_crossed = is_past_liquidation(stop, lot.side, was) != is_past_liquidation(stop, lot.side, price)
+    return has_crossed or abs(price - was) > lot.price * LIQUIDATION_DRIFT
 
 
 def _written_off(book: Book, symbol: str) -> Iterator[Event]:

@@ -6,7 +6,7 @@ from enum import IntEnum, StrEnum
 from typing import NamedTuple, Protocol
 
 from onceward_infra.settings import Policy
-from onceward_schemas.event import Event
+from onceward_schemas.event import Event, Home
 from onceward_schemas.message import Millis
 from onceward_schemas.result import Reason
 from onceward_schemas.venue import Position, Traits
@@ -35,7 +35,11 @@ class Want(StrEnum):
     PRICE = "price"
     EQUITY = "equity"
     POSITION = "position"
+    LEVERAGE = "leverage"
     ORDER = "order"
+    PRICE_RANGE = "price range"
+    HOME = "home"
+    CLOCK = "clock"
 
 
 class Glance(NamedTuple):
@@ -45,6 +49,14 @@ class Glance(NamedTuple):
     """None: there was no need, or no means, to read it."""
     at: Millis
     basis: int
+
+
+class PriceRange(NamedTuple):
+    low: Decimal
+    high: Decimal
+
+
+ANY_PRICE = PriceRange(Decimal(0), Decimal("Infinity"))
 
 
 class Sight(Protocol):
@@ -77,6 +89,31 @@ class Sight(Protocol):
     @property
     def clock_skew_ms(self) -> int: ...
 
+    @property
+    def broker_behind_ms(self) -> int:
+        """How far the venue's clock is ahead of Kafka's, by which a signal's age is judged."""
+
+    @property
+    def home(self) -> Home: ...
+
+    @property
+    def finds_lots_here(self) -> bool | None:
+        """Whether an order of the lots that were opened at another home was found at this one."""
+
+    @property
+    def takes_entries(self) -> bool: ...
+
+    @property
+    def closing_down(self) -> bool:
+        """This instance is shutting down, and no other will take the account over."""
+
+    @property
+    def can_poll_another(self) -> bool:
+        """The rate budget can follow one more resting entry that has no stop."""
+
+    def poll_every_ms(self, *, covered: bool) -> int:
+        """For a resting entry that has its stop, or one that has none."""
+
     def turn(self, lot: str = "") -> Millis | None:
         """Since when it has been this lot's turn to be closed or have its stop moved, or else the next entry's.
 
@@ -93,6 +130,12 @@ class Sight(Protocol):
     def equity(self, symbol: str) -> Decimal | None: ...
 
     def glance(self, symbol: str) -> Glance | None: ...
+
+    def isolated_leverage(self, symbol: str) -> Decimal | None:
+        """Zero on cross margin, and where there was no means to read it."""
+
+    def price_range(self, client_id: str) -> PriceRange | None:
+        """Since that stop was first sent. `ANY_PRICE` if the venue could not say."""
 
 
 class Wait(Exception):
@@ -152,6 +195,12 @@ class Plan:
     def deadline(self) -> Millis:
         return self.sight.now + ms(self.sight.policy.send_window_s)
 
+    def price(self, symbol: str) -> Decimal | None:
+        """Asks for it if it is not fresh."""
+        if (price := self.sight.price(symbol)) is None:
+            self.wants.append((Want.PRICE, symbol))
+        return price
+
     def read_back(self, order: Order, since: Millis) -> bool:
         """Whether a look-up begun after `since` has been answered. If not, asks for one."""
         if order.asked_at >= since:
@@ -161,8 +210,9 @@ class Plan:
 
     def keep_reading(self, order: Order) -> None:
         """Look an order up at once, and then after waits that double, up to five seconds."""
-        wait = min(5_000, max(100, order.asked_at - order.state_at))
-        if order.asked_at < order.state_at or self.due(order.asked_at + wait):
+        since = max(order.state_at, order.cancelled_at)
+        wait = min(5_000, max(100, order.asked_at - since))
+        if order.asked_at < since or self.due(order.asked_at + wait):
             self.wants.append((Want.ORDER, order.id))
 
 

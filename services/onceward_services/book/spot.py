@@ -6,7 +6,8 @@ only when the venue has confirmed that the last is over.
 """
 
 from onceward_schemas.event import Dusted, Intent, Leg
-from onceward_services.book.closing import next_sale, plan_entry_cancel
+from onceward_services.book.checks import is_in_band
+from onceward_services.book.closing import Sale, close_for, next_sale, stop_is_back
 from onceward_services.book.exits import LONG_BACKOFF_MS, backed_off, cancel, next_attempt, send
 from onceward_services.book.lot import Lot, target_at
 from onceward_services.book.order import Order, State
@@ -17,9 +18,11 @@ from onceward_services.book.state import Book
 PAIR_FAILURES = 3
 """Each try at adding the target takes the stop away for a moment, so there are few."""
 
+BAND_MS = 5_000
+"""How often the price is read while it keeps a replacement out of the venue's band."""
+
 
 def plan_spot(steps: Plan, book: Book, lot: Lot) -> None:
-    plan_entry_cancel(steps, book, lot)
     live = [order for order in lot.exits.values() if not order.settled]
     if not lot.open or lot.is_dust:
         _wind_up(steps, lot, live)
@@ -33,14 +36,36 @@ def plan_spot(steps: Plan, book: Book, lot: Lot) -> None:
                 steps.read_back(order, order.state_at)
     # What we own is known only with the fee, which comes with the fill's price.
     elif not lot.entry.unpriced or steps.due(lot.entry.filled_at + PRICE_MS):
-        wanted = _sale(steps, book, lot) or _stop(steps, book, lot, live)
-        if wanted.leg is Leg.CLOSE and lot.stop and steps.turn_of(lot.id) is None:
-            return  # The stop stands meanwhile.
-        if live and not _is_there(wanted, live):
+        _replace(steps, book, lot, live)
+
+
+def _replace(steps: Plan, book: Book, lot: Lot, live: list[Order]) -> None:
+    sale = _sale(steps, book, lot)
+    if sale and lot.stop and steps.turn_of(lot.id) is None:
+        return  # The stop stands meanwhile.
+    wanted = [close_for(steps, book, lot, sale)] if sale else _stops(steps, book, lot, live)
+    missing = [intent for intent in wanted if not _is_there(intent, live)]
+    in_the_way = len(live) > sum(len(_legs(intent)) for intent in wanted if _is_there(intent, live))
+    if in_the_way:
+        if _is_safe_to_cancel(steps, lot, live, sale):
             for order in live:
                 cancel(steps, order)
-        elif not live and (wanted.leg is Leg.CLOSE or backed_off(steps, book, lot.tries_at("stop"), urgent=True)):
-            send(steps, wanted)
+    elif missing and (sale or backed_off(steps, book, lot.tries_at("stop"), urgent=True)):
+        send(steps, missing[0])
+
+
+def _is_safe_to_cancel(steps: Plan, lot: Lot, live: list[Order], sale: Sale | None) -> bool:
+    """A good stop is never cancelled for a replacement that the venue would refuse."""
+    market = lot.market
+    if any(order.cancels for order in live) or not any(order.leg is Leg.STOP and order.standing for order in live):
+        return True
+    needs_a_stop = not sale or market.round_down(lot.open - sale.quantity) > 0
+    if market.active and not (needs_a_stop and market.lowest_sale):
+        return True
+    steps.due(steps.sight.now + BAND_MS)
+    return (
+        market.active and (price := steps.price(market.key)) is not None and is_in_band(lot.stop_price(), price, market)
+    )
 
 
 def _wind_up(steps: Plan, lot: Lot, live: list[Order]) -> None:
@@ -51,30 +76,32 @@ def _wind_up(steps: Plan, lot: Lot, live: list[Order]) -> None:
         steps.events.append(Dusted(lot=lot.id, quantity=lot.open))
 
 
-def _sale(steps: Plan, book: Book, lot: Lot) -> Intent | None:
-    """After a sale has failed the stop comes back, before the next one is tried."""
-    sale, tries = next_sale(lot), lot.tries_at("close")
-    if sale is None:
-        return None
-    stop_tried_at = max([lot.tries_at("stop").failed_at, *(order.sent_at for order in lot.legs(Leg.STOP))])
-    if tries.failures and not (stop_tried_at >= tries.failed_at and backed_off(steps, book, tries, urgent=False)):
-        return None
-    quantity = lot.market.round_down(sale.quantity)
-    return next_attempt(steps, book, lot, Leg.CLOSE, quantity, signal_id=sale.signal_id, target=sale.target)
+def _sale(steps: Plan, book: Book, lot: Lot) -> Sale | None:
+    sale = next_sale(lot)
+    return sale if sale and (not lot.tries_at("close").failures or stop_is_back(steps, book, lot)) else None
 
 
-def _stop(steps: Plan, book: Book, lot: Lot, live: list[Order]) -> Intent:
-    quantity, tries, target = lot.market.round_down(lot.open), lot.tries_at("target0"), None
+def _stops(steps: Plan, book: Book, lot: Lot, live: list[Order]) -> list[Intent]:
+    """One, unless the venue takes no order as large as the lot. Only one of them can be sent in each plan."""
+    tries = lot.tries_at("target0")
     worth_trying = not tries.failures or (
         tries.failures < PAIR_FAILURES and steps.due(tries.failed_at + LONG_BACKOFF_MS)
     )
-    if lot.terms.targets and not lot.ending and (worth_trying or any(order.leg is Leg.TARGET for order in live)):
-        price = target_at(lot.terms.targets[0].level, lot.side, lot.price, lot.market)
-        target = next_attempt(steps, book, lot, Leg.TARGET, quantity, price, target=0)
-    return next_attempt(steps, book, lot, Leg.STOP, quantity, lot.stop_price(), partner=target)
+    paired = lot.terms.targets and not lot.ending and (worth_trying or any(order.leg is Leg.TARGET for order in live))
+    stops = []
+    for part, size in enumerate(lot.parts_of(lot.market.round_down(lot.open))):
+        target = None
+        if paired:
+            price = target_at(lot.terms.targets[0].level, lot.side, lot.price, lot.market)
+            target = next_attempt(steps, book, lot, Leg.TARGET, size, price, target=0, part=part)
+        stops.append(next_attempt(steps, book, lot, Leg.STOP, size, lot.stop_price(), partner=target, part=part))
+    return stops
+
+
+def _legs(intent: Intent) -> list[Intent]:
+    return [intent, intent.partner] if intent.partner else [intent]
 
 
 def _is_there(wanted: Intent, live: list[Order]) -> bool:
-    legs = {(intent.leg, intent.quantity, intent.price) for intent in (wanted, wanted.partner) if intent}
-    there = {(order.leg, order.intent.quantity, order.intent.price) for order in live}
-    return legs == there and not any(order.cancels for order in live)
+    there = {(o.leg, o.intent.part, o.intent.quantity, o.intent.price) for o in live if not o.cancels}
+    return all((leg.leg, leg.part, leg.quantity, leg.price) in there for leg in _legs(wanted))

@@ -16,6 +16,9 @@ from onceward_services.book.order import ZERO, Order
 FUTURE_MS = 5_000
 """How far a sender's clock may run ahead of the broker's."""
 
+STEP_MS = 1_000
+"""A change of the venue's clock by more than this is a step. Timers put up with less."""
+
 FLAT = Position()
 
 
@@ -66,7 +69,11 @@ class Ticket:
 
     @property
     def is_waiting_open(self) -> bool:
-        return self.waiting and self.signal.action == "open"
+        return (self.waiting and self.signal.action == "open") or self.awaits_another_attempt
+
+    @property
+    def awaits_another_attempt(self) -> bool:
+        return self.lot is not None and self.lot.refusal is not None
 
 
 @dataclass(slots=True)
@@ -84,6 +91,8 @@ class Holding:
     mismatch: Position | None = None  # What the venue shows, when nothing explains it.
     mismatch_since: Millis = 0
     listed: bool = True
+    foreign_stops: int = 0  # How many of the foreign orders take a slot.
+    liquidation_prices: dict[Side, Decimal] = field(default_factory=dict)
 
     @property
     def doubted(self) -> bool:
@@ -133,6 +142,9 @@ class Book:
     entered_at: list[Millis] = field(default_factory=list)  # Within the last minute.
     day: int = 0
     realised: dict[str, Decimal] = field(default_factory=dict)  # By lot, on `day`, in dollars.
+    time: Millis = 0  # Of the last event.
+    early_stop_refused_at: Millis | None = None
+    oversold: dict[str, str] = field(default_factory=dict)  # By symbol: what to tell a person, until they resume.
 
     @property
     def needs_its_venue(self) -> bool:
@@ -172,6 +184,17 @@ class Book:
 
     def foreign(self, symbol: str) -> Position:
         return holding.foreign if (holding := self.holdings.get(symbol)) else FLAT
+
+    def is_beside_foreign(self, lot: Lot) -> bool:
+        """Reduce-only caps an order at the whole position. Here one exit too many would sell what is not ours."""
+        return not lot.terms.traits.own_trade and self.foreign(lot.market.key).of(lot.side) > 0
+
+    def may_be_beside_foreign(self, lot: Lot) -> bool:
+        """Also while the venue shows more than our lots, and no fill has yet said whose that is."""
+        shown = self.holdings[lot.market.key].mismatch
+        if shown is None or lot.terms.traits.own_trade:
+            return self.is_beside_foreign(lot)
+        return self.is_beside_foreign(lot) or shown.of(lot.side) > self.ours(lot.market.key).of(lot.side)
 
     def expected(self, symbol: str) -> Position:
         """What a read of the venue's position should show."""

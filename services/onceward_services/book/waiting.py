@@ -8,30 +8,39 @@ from onceward_schemas.message import plain
 from onceward_schemas.result import Reason, Status
 from onceward_schemas.signal import Action, Level
 from onceward_services.book import checks
+from onceward_services.book.early import stands_early
 from onceward_services.book.entry import entry_for, price_of
 from onceward_services.book.lot import Lot, stop_at
 from onceward_services.book.order import ZERO, State
 from onceward_services.book.receive import lots_before, nothing_to_close
-from onceward_services.book.sight import FRESH_MS, Deny, Glance, Plan, Priority, Wait, Want, ms
-from onceward_services.book.state import Book, Ticket, time_of
+from onceward_services.book.sight import FRESH_MS, Deny, Glance, Plan, Priority, Sight, Wait, Want, ms
+from onceward_services.book.slots import check_slot_for_a_move
+from onceward_services.book.state import FUTURE_MS, Book, Ticket, time_of
 
 MARKET_WAIT_MS = 1_000
+_LIVE = (State.SENT, State.ACKED, State.OPEN)
 
 
-def plan_waiting(steps: Plan, book: Book) -> None:
+def plan_waiting(steps: Plan, book: Book, *, at_home: bool) -> None:
     """Decides at most one signal, since each decision changes what the limits allow the next."""
     held: dict[str, Wait] = {}  # On one symbol, no signal overtakes another.
     for ticket in book.active_tickets():
+        if ticket.awaits_another_attempt:
+            held.setdefault(ticket.symbol, Wait(Reason.UNKNOWN_ORDER, f"Signal {ticket.id} was being tried again."))
         if not ticket.waiting:
             continue
         try:
+            if not at_home:
+                raise Wait(
+                    Reason.RESYNCING, "The account's open lots had not been found since its key or venue changed."
+                )
             steps.events += _decide(steps, book, ticket, held.get(ticket.symbol))
             return
         except Deny as deny:
             steps.events.append(_refuse(ticket, Status.DENIED, deny))
             return
         except Wait as wait:
-            if ticket.signal.action is Action.OPEN and steps.due(ticket.expires_at):
+            if ticket.signal.action is Action.OPEN and steps.due(ticket.expires_at + steps.sight.broker_behind_ms):
                 steps.events.append(_refuse(ticket, Status.EXPIRED, wait))
                 return
             wait.__traceback__ = None  # It holds this frame, which would keep the whole plan for the collector.
@@ -64,17 +73,15 @@ def _has_only_waiting_opens(book: Book, ticket: Ticket) -> bool:
 
 def _open(steps: Plan, book: Book, ticket: Ticket, ahead: Wait | None) -> Event:
     sight = steps.sight
-    if ticket.received_at >= ticket.expires_at:
-        age = (ticket.received_at - ticket.signal.created_at) / 1000
-        raise Wait(
-            Reason.TOO_OLD, f"It was {age:.0f} s old on arrival; the limit is {sight.policy.max_signal_age_s:g} s."
-        )
+    expires_at = ticket.expires_at + sight.broker_behind_ms
+    if ticket.received_at >= expires_at:
+        raise Wait(Reason.TOO_OLD, _too_old(sight, ticket))
     checks.check_signal(book, ticket, sight.policy)
     if ahead:
         raise ahead
     _wait_for_the_account(steps, book)
     _wait_for_the_symbol(steps, book, ticket)
-    if sight.now >= ticket.expires_at:
+    if sight.now >= expires_at:
         raise Wait(Reason.VENUE_UNREACHABLE, "It expired before the venue had answered what the entry depends on.")
     if sight.turn() is None:
         raise Wait(Reason.RATE_LIMIT, "It expired in the queue of entries.")
@@ -87,6 +94,16 @@ def _open(steps: Plan, book: Book, ticket: Ticket, ahead: Wait | None) -> Event:
         return Doubted(symbol=ticket.symbol)
     checks.check_foreign(book, ticket)
     return intent
+
+
+def _too_old(sight: Sight, ticket: Ticket) -> str:
+    age_ms = ticket.received_at - sight.broker_behind_ms - ticket.signal.created_at
+    detail = f"It was {age_ms / 1000:.0f} s old on arrival; the limit is {sight.policy.max_signal_age_s:g} s."
+    if (ahead_ms := -sight.broker_behind_ms) > FUTURE_MS:
+        return f"{detail} That is by Kafka's clock, which is {ahead_ms / 1000:.0f} s ahead of the venue's."
+    if (behind_ms := ticket.routed.appended_at - ticket.signal.created_at) >= ms(sight.policy.max_signal_age_s):
+        return f"{detail} It reached Kafka {behind_ms / 1000:.0f} s after `created_at`: check the sender's clock."
+    return detail
 
 
 def _glance(steps: Plan, book: Book, ticket: Ticket) -> Glance | None:
@@ -125,7 +142,7 @@ def _wait_for_the_symbol(steps: Plan, book: Book, ticket: Ticket) -> None:
                 )
         if lot.committed and (lot.ending or lot.side is not ticket.signal.side) and not lot.is_dust:
             raise Wait(Reason.CLOSE_PENDING, f"The lot of signal {lot.id} had not yet been closed.")
-        if not lot.open and any(order.state in (State.ACKED, State.OPEN) for order in lot.exits.values()):
+        if not (lot.open or stands_early(book, lot)) and any(order.state in _LIVE for order in lot.exits.values()):
             raise Wait(Reason.CLOSE_PENDING, f"An order of signal {lot.id}, which could sell this lot, was still open.")
         if lot.entry.state is State.ABSENT and not steps.read_back(lot.entry, ticket.received_at):
             raise Wait(Reason.UNKNOWN_ORDER, f"The entry of signal {lot.id} could not be looked up once more.")
@@ -163,10 +180,17 @@ def _cut(steps: Plan, book: Book, ticket: Ticket) -> list[Event]:
             quantity = free[lot.id]  # What would be left is too small for a stop.
         if quantity > 0 and quantity >= market.min_quantity:
             if lot.terms.traits.spot:
-                checks.check_cut(quantity, market.round_down(free[lot.id] - quantity), lot.stop_price(), market)
+                _check_spot_cut(steps, lot, quantity, market.round_down(free[lot.id] - quantity))
             cuts.append(Cut(lot=lot.id, signal_id=ticket.id, quantity=quantity))
             left -= quantity
     return cuts or [nothing_to_close(ticket.routed)]
+
+
+def _check_spot_cut(steps: Plan, lot: Lot, sold: Decimal, kept: Decimal) -> None:
+    """The stop is cancelled for the sale, so the venue must take a new one for what is kept."""
+    checks.check_cut(sold, kept, lot.stop_price(), lot.market)
+    if kept and lot.market.lowest_sale:
+        checks.check_band(lot.stop_price(), price_of(steps, lot.market), lot.market)
 
 
 def _move(steps: Plan, book: Book, ticket: Ticket) -> list[Event]:
@@ -184,12 +208,13 @@ def _move(steps: Plan, book: Book, ticket: Ticket) -> list[Event]:
     if not (lots := [lot for lot in lots if not _moved_since(book, lot, ticket)]):
         raise Deny(Reason.SUPERSEDED, "A newer signal has already moved this stop.")
     if not book.holdings[ticket.symbol].listed:
-        raise Deny(Reason.MARKET_CLOSED, f"{signal.symbol} is no longer listed.")
+        raise Wait(Reason.MARKET_CLOSED, f"{signal.symbol} was not listed.")
     if not any(lot.bare for lot in lots) and steps.turn_of(lots[0].id) is None:
         raise Wait(Reason.RATE_LIMIT, "An earlier signal was waiting for its turn to move a stop.")
     price = price_of(steps, lots[0].market)
     for lot in lots:
-        _check_move(lot, signal.stop_loss, price)
+        _check_move(book, lot, signal.stop_loss, price)
+        check_slot_for_a_move(book, lot, steps.sight.traits)
     return [StopMoved(lot=lot.id, signal_id=ticket.id, level=signal.stop_loss) for lot in lots]
 
 
@@ -197,5 +222,8 @@ def _moved_since(book: Book, lot: Lot, ticket: Ticket) -> bool:
     return bool(lot.moves) and time_of(book.tickets[lot.moves[-1].signal_id].routed) > time_of(ticket.routed)
 
 
-def _check_move(lot: Lot, level: Level, price: Decimal) -> None:
-    checks.check_stop(stop_at(level, lot.side, lot.price, lot.market), level, lot.side, price, lot.market)
+def _check_move(book: Book, lot: Lot, level: Level, price: Decimal) -> None:
+    stop = stop_at(level, lot.side, lot.price, lot.market)
+    checks.check_stop(stop, level, lot.side, price, lot.market)
+    if (stop - lot.stop_price()) * lot.side.sign < 0:  # A move towards the price is never the worse for liquidation.
+        checks.check_liquidation(stop, lot.side, book.holdings[lot.market.key].liquidation_prices.get(lot.side))

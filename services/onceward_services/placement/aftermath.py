@@ -5,7 +5,7 @@ from typing import Any
 
 from onceward_infra.tracing import trace_id_of
 from onceward_schemas.control import Command
-from onceward_schemas.event import Alert, Cancel, Intent, Leg
+from onceward_schemas.event import Alert, Cancel, Cleared, Intent, Leg
 from onceward_schemas.message import Millis
 from onceward_services.book.state import Book
 from onceward_services.journal.fold import Fold
@@ -25,11 +25,13 @@ def send_all(step: Round, fold: Fold, tasks: Tasks) -> None:
         assert found is not None
         if isinstance(order, Cancel):
             tasks.spawn(send_cancel(desk, order, Sought.of(book, *found)))
+        elif isinstance(order, Cleared):
+            tasks.spawn(send(desk, found[1].intent, found[0].terms))
         else:
             tasks.spawn(send(desk, order, found[0].terms))
 
 
-def _is_stop(order: Intent | Cancel) -> bool:
+def _is_stop(order: Intent | Cleared | Cancel) -> bool:
     return isinstance(order, Intent) and order.leg is Leg.STOP
 
 
@@ -52,7 +54,7 @@ def halts(step: Round, fold: Fold, at: Millis) -> list[Command]:
     commands = []
     for desk, reject in step.unsupported:
         found = fold.book(desk.account).find(reject.client_id)
-        if found and found[1].leg is Leg.STOP and found[0].tries_at("stop").failures == 1:
+        if found and found[1].leg is Leg.STOP and found[0].tries_at("stop").failures <= 1:
             note = f"The venue takes no stops. {reject.detail}"
             commands.append(Command(verb="halt", venue=desk.line.account.venue, by="onceward", note=note, at=at))
     return commands

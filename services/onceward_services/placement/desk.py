@@ -9,14 +9,17 @@ from typing import Protocol
 
 from onceward_infra.settings import Policy
 from onceward_infra.tracing import CLIENT_ORDER_ID, span
-from onceward_schemas.event import Evidence, Found, Intent, Leg, Missing
+from onceward_schemas.event import Evidence, Found, Home, Intent, Leg, Missing
 from onceward_schemas.message import Millis
 from onceward_schemas.venue import Traits
+from onceward_services.book.conditionals import first_try_at
+from onceward_services.book.home import lots_elsewhere, proofs
 from onceward_services.book.lot import Lot
 from onceward_services.book.markets import Markets
-from onceward_services.book.order import Order
-from onceward_services.book.sight import FRESH_MS, Glance, Priority, Want
-from onceward_services.book.state import FLAT, Book
+from onceward_services.book.order import ZERO, Order
+from onceward_services.book.questions import priority_of_look
+from onceward_services.book.sight import ANY_PRICE, FRESH_MS, Glance, PriceRange, Priority, Want
+from onceward_services.book.state import FLAT, STEP_MS, Book
 from onceward_services.placement.pace import ENTRIES, EXITS
 from onceward_services.runtime.tasks import Tasks
 from onceward_services.runtime.turns import Turns
@@ -27,6 +30,10 @@ from onceward_services.venues.line import Line
 GLANCE_S = 1.0
 AFTER_FAILURE_S = 0.5
 BETWEEN_LOOKS_MS = 20
+LEVERAGE_MS = 600_000
+"""How long a symbol's leverage is relied on. A change meanwhile shows in the position's liquidation price."""
+PRICE_RANGE_MS = 500
+SEARCH_AGAIN_S = 2.0
 
 
 class Office(Protocol):
@@ -41,6 +48,11 @@ class Office(Protocol):
 
     @property
     def takes_entries(self) -> bool: ...
+
+    @property
+    def closing_down(self) -> bool: ...
+
+    def broker_ms(self) -> Millis | None: ...
 
     def book(self, account: str) -> Book: ...
 
@@ -63,6 +75,11 @@ class Desk:
         self._equity: dict[str, tuple[Decimal, Millis]] = {}
         self._prices: dict[str, tuple[Decimal, Millis]] = {}
         self._glances: dict[str, tuple[Glance, Millis]] = {}
+        self._leverages: dict[str, tuple[Decimal, Millis]] = {}
+        self._price_ranges: dict[str, tuple[PriceRange, Millis]] = {}
+        self._search: tuple[Home, bool] | None = None
+        self._stepped_ms = line.endpoint.clock.stepped_ms
+        self.broker_behind_ms = 0
         self._reading: set[tuple[Want, str]] = set()
         self._sending = 0
 
@@ -95,6 +112,52 @@ class Desk:
         return self.line.endpoint.clock.skew_ms
 
     @property
+    def home(self) -> Home:
+        return self.line.home
+
+    @property
+    def is_at_home(self) -> bool:
+        return not lots_elsewhere(self.office.book(self.account), self.home)
+
+    @property
+    def finds_lots_here(self) -> bool | None:
+        return self._search[1] if self._search and self._search[0] == self.home else None
+
+    @property
+    def takes_entries(self) -> bool:
+        return self.office.takes_entries
+
+    @property
+    def closing_down(self) -> bool:
+        return self.office.closing_down
+
+    @property
+    def can_poll_another(self) -> bool:
+        return self.line.endpoint.polls.has_room
+
+    def poll_every_ms(self, *, covered: bool) -> int:
+        return self.line.endpoint.polls.every_ms(covered=covered)
+
+    def take_over(self) -> None:
+        """The last books may have run ahead and used the same versions for other events, or kept another time."""
+        self.at_rest.clear()
+        self._stepped_ms = self.line.endpoint.clock.stepped_ms
+
+    def read_the_clock(self, book_time: Millis) -> int:
+        """Sets `now`. Returns how far the venue's clock has stepped since the book was last stamped."""
+        clock, broker_ms = self.line.endpoint.clock, self.office.broker_ms()
+        self.now = clock.now()
+        self.broker_behind_ms = 0 if broker_ms is None else self.now - broker_ms
+        step_ms, self._stepped_ms = clock.stepped_ms - self._stepped_ms, clock.stepped_ms
+        if clock.measured and book_time + step_ms > self.now + STEP_MS:
+            step_ms = self.now - book_time  # It stepped back while nobody was looking.
+        if step_ms:
+            self.surveyed_at = self.surveyed_at and min(self.surveyed_at + step_ms, self.now)
+            self._turns = dict.fromkeys(self._turns, self.now)
+            self._equity, self._prices, self._glances, self._leverages, self._price_ranges = {}, {}, {}, {}, {}
+        return step_ms
+
+    @property
     def is_busy(self) -> bool:
         return bool(self._reading or self._sending)
 
@@ -106,8 +169,8 @@ class Desk:
             self._sending -= 1
 
     def turn(self, lot: str = "") -> Millis | None:
-        # On spot a turn begins by cancelling the stop, which an owner that is leaving may have no time to make good.
-        if not self.office.takes_entries and (not lot or self.traits.spot):
+        # An owner that is leaving may have no time to make good a stop that it cancels.
+        if not self.takes_entries and (not lot or self._begins_with_a_cancel(lot)):
             return None
         # A lot keeps its turn until its order is answered, or a look-up slower than the turn would never be of use.
         if (since := self._turns.get(lot)) is None or (not lot and self.now >= since + FRESH_MS):
@@ -116,6 +179,10 @@ class Desk:
                 return None
             since = self._turns[lot] = self.now
         return since
+
+    def _begins_with_a_cancel(self, lot: str) -> bool:
+        book = self.office.book(self.account)
+        return self.traits.spot or book.may_be_beside_foreign(book.lot(lot))
 
     def forfeit(self, lot: str) -> None:
         self._turns.pop(lot, None)
@@ -144,11 +211,23 @@ class Desk:
         glance, at = self._glances.get(symbol, (None, 0))
         return glance if self.now < at + FRESH_MS else None
 
+    def isolated_leverage(self, symbol: str) -> Decimal | None:
+        if self.line.endpoint.kind.leverage_weight is None:
+            return ZERO
+        leverage, until = self._leverages.get(symbol, (None, 0))
+        return leverage if self.now < until else None
+
+    def price_range(self, client_id: str) -> PriceRange | None:
+        prices, at = self._price_ranges.get(client_id, (None, 0))
+        return prices if self.now < at + PRICE_RANGE_MS else None
+
     def decided(self, *, entered: bool) -> None:
         """The next signal gets readings of its own. A turn serves one entry, and is not kept for one yet to come."""
         if entered or not any(ticket.is_waiting_open for ticket in self.office.book(self.account).active_tickets()):
             self._turns.pop("", None)
         self._equity, self._prices, self._glances = {}, {}, {}
+        if not entered:  # Whoever was denied for their leverage may be about to change it.
+            self._leverages = {symbol: known for symbol, known in self._leverages.items() if not known[0]}
 
     def answered(self, intent: Intent) -> None:
         """An order makes way for the next."""
@@ -160,6 +239,7 @@ class Desk:
     def keep_only(self, signal_ids: Container[str]) -> None:
         self.causes = {signal_id: cause for signal_id, cause in self.causes.items() if signal_id in signal_ids}
         self.at_rest = {lot: version for lot, version in self.at_rest.items() if lot in signal_ids}
+        self._price_ranges = {}
         self._turns = {lot: since for lot, since in self._turns.items() if not lot or lot in signal_ids}
 
     def trace_of(self, signal_id: str) -> str | None:
@@ -177,6 +257,10 @@ class Desk:
             Want.PRICE: self._read_price,
             Want.EQUITY: self._read_equity,
             Want.POSITION: self._read_position,
+            Want.LEVERAGE: self._read_leverage,
+            Want.PRICE_RANGE: self._read_price_range,
+            Want.HOME: self._search_for_lots,
+            Want.CLOCK: self._read_clock,
         }
         try:
             if want is Want.ORDER:
@@ -223,6 +307,39 @@ class Desk:
                     glance = Glance(positions.held.get(symbol, FLAT), asked_at, basis)
         self._glances[symbol] = glance, line.now()
 
+    async def _read_leverage(self, symbol: str) -> None:
+        """Short of budget or time, the entry goes without, and the next survey shows the liquidation price."""
+        line, market = self.line, self.markets.get(symbol) if self.markets else None
+        leverage, good_for_ms = ZERO, FRESH_MS
+        if market and line.affords(Priority.SWEEP, line.endpoint.kind.leverage_weight or 0):
+            with suppress(ReadFailed, Unlisted, TimeoutError):
+                async with asyncio.timeout(GLANCE_S):
+                    leverage, good_for_ms = await line.at(Priority.ENTER).isolated_leverage(market) or ZERO, LEVERAGE_MS
+        self._leverages[symbol] = leverage, line.now() + good_for_ms
+
+    async def _read_price_range(self, client_id: str) -> None:
+        prices = None
+        if found := self.office.book(self.account).find(client_id):
+            with suppress(ReadFailed, Unlisted, TimeoutError):
+                async with asyncio.timeout(GLANCE_S):
+                    prices = await self.line.at(Priority.PROTECT).price_range(found[0].market, first_try_at(*found))
+        self._price_ranges[client_id] = prices or ANY_PRICE, self.line.now()
+
+    async def _read_clock(self, _: str) -> None:
+        await self.line.endpoint.read_clock(self.line.at(Priority.RESOLVE))
+
+    async def _search_for_lots(self, _: str) -> None:
+        if self.finds_lots_here is False:
+            await asyncio.sleep(SEARCH_AGAIN_S)
+        home, book = self.home, self.office.book(self.account)
+        for lot, order in proofs(lots_elsewhere(book, home)):
+            with suppress(ReadFailed, Unlisted):
+                report = await self.line.at(Priority.PROTECT).look_up(Sought.of(book, lot, order))
+                if report and not report.inferred and self.home == home:
+                    self._search = home, True
+                    return
+        self._search = home, False
+
     async def _read_order(self, client_id: str) -> None:
         if found := self.office.book(self.account).find(client_id):
             lot, order = found
@@ -231,6 +348,6 @@ class Desk:
             self.office.post(self.account, await self.look_up(lot, order))
 
     async def look_up(self, lot: Lot, order: Order) -> Found | Missing:
-        priority = Priority.PROTECT if order.leg is Leg.STOP else Priority.RESOLVE
+        priority = Priority.PROTECT if order.leg is Leg.STOP else priority_of_look(lot, order)
         with span(f"read back {order.leg}", parent=self.trace_of(lot.id), attributes={CLIENT_ORDER_ID: order.id}):
             return await self.line.look_up(Sought.of(self.office.book(self.account), lot, order), priority)

@@ -28,6 +28,7 @@ class Inbox:
         self._resume_at: int | None = None
         self._claimed_at = self._clock()
         self._alive_at: float | None = None
+        self._was_reconciled = False
 
     @property
     def reconciled(self) -> bool:
@@ -52,11 +53,12 @@ class Inbox:
             correction = Correction.decode(raw.value)
             if not isinstance(correction.fact, Alive):
                 assert correction.account is not None
-                step.take_correction(correction.account, correction.fact, raw)
+                step.take_correction(correction.account, correction.fact, correction.home, raw)
             elif correction.fact.offset > self._epoch:
-                if not self.reconciled:
-                    step.plan_all()
                 self._alive_at = self._clock()
+        if self.reconciled != self._was_reconciled:
+            self._was_reconciled = self.reconciled
+            step.plan_all()
         silent_s = self._clock() - (self._alive_at or self._claimed_at)
         if silent_s > self._world.settings.kafka.session_timeout_s + RECONCILER_S:
             step.miss_the_reconciler(ms(silent_s))

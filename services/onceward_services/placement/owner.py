@@ -9,8 +9,10 @@ from typing import Any
 from onceward_infra.errors import Refusal, lost_offset
 from onceward_infra.log import LogError, Record, Topic
 from onceward_schemas.event import Alert, AlertCode, Evidence, Heartbeat, Interrupted
+from onceward_schemas.message import Millis
 from onceward_schemas.result import Reason
-from onceward_services.book.order import State
+from onceward_services.book.lot import Lot
+from onceward_services.book.resting import needs_us_running
 from onceward_services.book.state import Book
 from onceward_services.journal import checkpoints
 from onceward_services.journal.fold import Fold
@@ -20,6 +22,7 @@ from onceward_services.placement.desk import Desk
 from onceward_services.placement.inbox import BACKLOG, Inbox
 from onceward_services.placement.outbox import Outbox
 from onceward_services.placement.round import Round
+from onceward_services.placement.shutdown import CLOSE_DOWN_S, has_successor, is_in_motion
 from onceward_services.runtime.agenda import Agenda, next_slot
 from onceward_services.runtime.instance import Instance
 from onceward_services.runtime.tasks import RETRY_S
@@ -54,8 +57,10 @@ class PartitionOwner:
         self._agenda = Agenda()
         self._inbox: Inbox | None = None
         self._retire_at: float | None = None
-        self._leaving = False
+        self._leaving = self.closing_down = False
+        self._left: tuple[Journal, Inbox, Outbox] | None = None
         self._to_resync: set[str] = set()
+        self._clock_steps = [0] * len(instance.venues.endpoints)
 
     # What desks and the instance see.
 
@@ -74,6 +79,9 @@ class PartitionOwner:
     def book(self, account: str) -> Book:
         assert self.journal is not None
         return self.journal.fold.book(account)
+
+    def broker_ms(self) -> Millis | None:
+        return self._world.log.now()
 
     def post(self, account: str, evidence: Evidence, within_ms: int = 0) -> None:
         self._route(account, evidence, within_ms)
@@ -131,6 +139,8 @@ class PartitionOwner:
             if self._retire_at is None:
                 await asyncio.sleep(RETRY_S / 2)
         self._agenda.close()
+        for account, desk in self._desks.items() if not self._leaving else ():
+            desk.line.endpoint.polls.count(account)
         for account, evidence in self._evidence if not self._leaving else ():
             self.post(account, evidence)
 
@@ -143,17 +153,32 @@ class PartitionOwner:
         if (orders_from := first if committed is None else committed) < first:
             raise lost_offset(Topic.ORDERS, partition, orders_from)
         journal = self.journal = await Journal.claim(world.log, partition, world.name, world.wall_ms())
-        if self._retire_at is not None:
+        # In a shutdown it goes on, since the last owner has taken this claim for a successor.
+        if self._retire_at is not None and not self._leaving:
             return
         for desk in self._desks.values():
-            desk.at_rest.clear()  # The last books may have run ahead, and used the same versions for other events.
+            desk.take_over()
         inbox = self._inbox = Inbox(world, partition, journal.epoch, orders_from)
         world.group.start_at(Topic.CORRECTIONS, partition, corrections_from)
         world.group.start_at(Topic.ORDERS, partition, orders_from)
         outbox = Outbox(world.log, world.group, partition)
+        await self._work_with_helpers(self._take_over(journal), journal, inbox, outbox)
+
+    async def close_down(self) -> None:
+        """After the instance has left the group: unless another takes over, cancel the entries that need one."""
+        if self._left and any(needs_us_running(lot) for lot in self._lots()):
+            journal = self._left[0]
+            with suppress(Fenced, LogError):
+                if not await has_successor(self._world.log, self._partition, journal.fold.offset):
+                    self.closing_down, self._retire_at = True, self._clock() + CLOSE_DOWN_S
+                    step = self._new_round(journal)
+                    step.plan_all()
+                    await self._work_with_helpers(step, *self._left)
+
+    async def _work_with_helpers(self, first: Round, journal: Journal, inbox: Inbox, outbox: Outbox) -> None:
         helpers = [self.tasks.spawn(work) for work in (outbox.run(), outbox.keep_committing(), self._tick())]
         try:
-            await self._work(journal, inbox, outbox)
+            await self._work(first, journal, inbox, outbox)
         finally:
             for helper in helpers:
                 helper.cancel()
@@ -163,13 +188,12 @@ class PartitionOwner:
             await asyncio.sleep(TICK_S if self._retire_at is None else TICK_S / 10)
             self._agenda.wake()
 
-    async def _work(self, journal: Journal, inbox: Inbox, outbox: Outbox) -> None:
+    async def _work(self, step: Round, journal: Journal, inbox: Inbox, outbox: Outbox) -> None:
         wall_ms = self._world.wall_ms
         beat_every_s = min([10, *(max(0.5, desk.policy.manage_only_after_s / 30) for desk in self._desks.values())])
         beat_at, saved_at = 0.0, max(0, journal.epoch - CHECKPOINT_EVERY)
         # Each partition at its own moment. Their checkpoints, all at once, would hold up every stop.
         phase = self._partition / self._world.settings.kafka.partitions
-        step = self._take_over(journal)
         while True:
             await self._play(step, journal, inbox, outbox)
             if self._is_done():
@@ -190,14 +214,17 @@ class PartitionOwner:
         if self._leaving:
             await outbox.drain()
             await journal.beat(Heartbeat(published=outbox.published, leaving=True), wall_ms())
+            self._left = journal, inbox, outbox
 
     def _is_done(self) -> bool:
         """A shutdown waits a moment for replies, so that the next owner inherits no unknown order and no bare lot."""
         if self._retire_at is None:
             return False
-        lots = [lot for account in self._desks for lot in self.book(account).lots()]
-        busy = any(lot.bare or order.state in (State.SENT, State.ACKED) for lot in lots for order in lot.orders())
+        busy = any(is_in_motion(lot) or (self.closing_down and needs_us_running(lot)) for lot in self._lots())
         return not busy or self._clock() >= self._retire_at
+
+    def _lots(self) -> list[Lot]:
+        return [lot for account in self._desks for lot in self.book(account).lots()]
 
     def _tickets(self) -> int:
         return sum(len(self.book(account).tickets) for account in self._desks)
@@ -265,9 +292,13 @@ class PartitionOwner:
     def _decide(self, step: Round, inbox: Inbox, outbox: Outbox, evidence: int) -> int:
         """`evidence` is how much of that the round has had, and the new count is returned."""
         for account, fact in self._evidence[evidence:]:
-            step.record(account, [fact])
+            step.take_evidence(account, fact)
         evidence, rekeyed, self._to_resync = len(self._evidence), self._to_resync, set()
         step.take_new_keys(sorted(rekeyed))
+        steps = [endpoint.clock.stepped_ms for endpoint in self._instance.venues.endpoints.values()]
+        if steps != self._clock_steps:
+            self._clock_steps = steps
+            step.plan_all()
         inbox.hand_corrections(step)
         inbox.hand_commands(step, self._instance.control.commands)
         if self.takes_entries and len(outbox) < BACKLOG:

@@ -15,11 +15,16 @@ from onceward_schemas.event import (
     Ack,
     Alert,
     Cancel,
+    Cleared,
+    ClockStepped,
     Event,
+    Evidence,
     Found,
+    Home,
     Intent,
     Interrupted,
     Leg,
+    Missing,
     Received,
     Refused,
     Reject,
@@ -31,8 +36,11 @@ from onceward_schemas.order import Order, Release, Routed
 from onceward_schemas.redaction import redact
 from onceward_schemas.result import DeadLetter, Reason, Status
 from onceward_services.book.plan import plan
-from onceward_services.book.receive import is_forgotten, obey, receive
+from onceward_services.book.questions import resting_entries
+from onceward_services.book.receive import is_forgotten, may_be_forgotten, obey, receive
 from onceward_services.book.review import is_news, review
+from onceward_services.book.sight import Want
+from onceward_services.book.state import STEP_MS, Book
 from onceward_services.journal.writer import Journal
 from onceward_services.placement.desk import Desk
 from onceward_services.vitals import moments
@@ -48,7 +56,7 @@ class Round:
         """By account, the signals whose result may have changed."""
         self.repeats: list[tuple[str, str, str | None]] = []
         """The account, id and trace of each repost, which is answered with the current result."""
-        self.to_send: list[tuple[Desk, Intent | Cancel]] = []
+        self.to_send: list[tuple[Desk, Intent | Cleared | Cancel]] = []
         self.alerts: list[tuple[str, Alert]] = []
         self.unsupported: list[tuple[Desk, Reject]] = []
         self.dead_letters: list[tuple[DeadLetter, str | None]] = []
@@ -71,8 +79,13 @@ class Round:
         if account not in self._to_plan:
             self._to_plan[account] = None
             if desk:
-                desk.now = desk.line.now()
+                self._keep_time(desk)
         return desk.now if desk else self._wall_ms
+
+    def _keep_time(self, desk: Desk) -> None:
+        book = self._journal.fold.book(desk.account)
+        if (step_ms := desk.read_the_clock(book.time)) and book.version:
+            self.record(desk.account, [ClockStepped(by_ms=step_ms)])
 
     def record(self, account: str, events: Iterable[Event]) -> list[str]:
         now, changed = self.now(account), []
@@ -81,7 +94,7 @@ class Round:
                 changed += self._journal.record(account, event, now)
             self._recorded.add(account)
             self._is_routine &= isinstance(event, Received | Ack | Found)
-            if isinstance(event, Intent | Cancel):
+            if isinstance(event, Cleared | Cancel) or (isinstance(event, Intent) and not event.is_held):
                 self.to_send.append((self._desks[account], event))
             elif isinstance(event, Alert):
                 self.alerts.append((account, event))
@@ -89,6 +102,12 @@ class Round:
                 self.unsupported.append((self._desks[account], event))
         self.touch(account, changed)
         return changed
+
+    def take_evidence(self, account: str, evidence: Evidence) -> None:
+        """That another account has no such order says nothing about ours."""
+        desk = self._desks.get(account)
+        if not isinstance(evidence, Missing) or (desk and desk.is_at_home):
+            self.record(account, [evidence])
 
     def touch(self, account: str, signal_ids: Iterable[str]) -> None:
         self.touched.setdefault(account, {}).update(dict.fromkeys(signal_ids))
@@ -102,28 +121,44 @@ class Round:
         attributes = messaging("process", f"{self._prefix}.{Topic.ORDERS}", self._partition, raw.offset)
         attributes |= {tracing.ACCOUNT: account, tracing.SIGNAL_ID: routed.signal.id}
         with span("process orders", parent=raw.traceparent, kind=SpanKind.CONSUMER, attributes=attributes):
-            if (ticket := book.tickets.get(routed.signal.id)) is None:
+            ticket = book.tickets.get(routed.signal.id)
+            if ticket is None and may_be_forgotten(book, routed):
+                detail = (
+                    f"It is older than what account {account!r} remembers. If it was sent before, that result stands."
+                )
+                self._set_aside(routed, Reason.TOO_OLD, detail, release=True)
+            elif ticket is None:
                 desk = self._desks.get(account)
                 self.record(account, receive(book, order, desk.policy, traceparent()) if desk else _unknown(routed))
             elif ticket.routed.digest == routed.digest:
                 self.repeats.append((account, ticket.id, traceparent()))
             else:
-                self.dead_letters.append((_id_reused(routed, self._wall_ms), traceparent()))
-                side = routed.signal.side
-                if side and (routed.symbol_key, side) != (ticket.symbol, ticket.signal.side):
-                    # Dedup took it for a new signal, and must not hold the window for it.
-                    self.releases.append(
-                        Release(account=account, symbol_key=routed.symbol_key, side=side, signal_id=ticket.id)
-                    )
+                detail = f"Account {account!r} already has a signal with this id and other content. Use a new id."
+                is_elsewhere = (routed.symbol_key, routed.signal.side) != (ticket.symbol, ticket.signal.side)
+                self._set_aside(routed, Reason.ID_REUSED, detail, release=is_elsewhere)
 
-    def take_correction(self, account: str, fact: Sightings | Survey | Unreachable, raw: Record) -> None:
+    def _set_aside(self, routed: Routed, reason: Reason, detail: str, *, release: bool) -> None:
+        """With `release`, dedup took it for a new signal, and must not hold the window for it."""
+        self.dead_letters.append((_dead_letter(routed, reason, detail, self._wall_ms), traceparent()))
+        if release and (side := routed.signal.side):
+            key, signal_id = routed.symbol_key, routed.signal.id
+            self.releases.append(Release(account=routed.account, symbol_key=key, side=side, signal_id=signal_id))
+
+    def take_correction(
+        self, account: str, fact: Sightings | Survey | Unreachable, home: Home | None, raw: Record
+    ) -> None:
         if (desk := self._desks.get(account)) is None:
             return
         book, changed = self._journal.fold.book(account), []
+        same_home = home in (None, desk.home)
         match fact:
-            case Sightings():
-                changed = self.record(account, (evidence for evidence in fact.evidence if is_news(book, evidence)))
-            case Survey() if fact.asked_at >= desk.surveyed_at - 1_000:
+            case Sightings() if desk.is_at_home:
+                # An order that is found under our id proves its own home.
+                believed = (each for each in fact.evidence if same_home or isinstance(each, Found))
+                changed = self.record(account, (evidence for evidence in believed if is_news(book, evidence)))
+            case Survey() if not same_home:
+                self._miss_the_survey(book)
+            case Survey() if desk.is_at_home and self._is_timely(desk, fact):
                 desk.surveyed_at = fact.asked_at
                 desk.line.answered(fact.asked_at)
                 changed = self.record(account, review(book, fact, desk.policy))
@@ -132,6 +167,21 @@ class Round:
                     self.record(account, [fact.interrupted])
         for signal_id in dict.fromkeys(changed):
             self._trace_correction(desk, signal_id, book.tickets[signal_id].traceparent, raw)
+
+    def _miss_the_survey(self, book: Book) -> None:
+        if book.synced or (book.outage and book.outage.cause is Reason.OWNER_CHANGED):
+            detail = "The reconciler reads this account with another key, venue or host than placement has."
+            self.record(
+                book.account, [Interrupted(cause=Reason.RESYNCING, detail=detail, since=self.now(book.account))]
+            )
+
+    def _is_timely(self, desk: Desk, survey: Survey) -> bool:
+        """One that is older than the last, or from the future, may mean that the venue's clock has stepped."""
+        now = self.now(desk.account)
+        if desk.surveyed_at - STEP_MS <= survey.asked_at <= now + STEP_MS:
+            return True
+        desk.want(Want.CLOCK, "")
+        return False
 
     def _trace_correction(self, desk: Desk, signal_id: str, own: str | None, raw: Record) -> None:
         """A look-up is already in the signal's trace. A survey has its own, so it is linked."""
@@ -183,7 +233,10 @@ class Round:
         if book.synced and (outage := desk.line.outage()):
             self.record(account, [outage])
             desk.line.answered()
-        for _ in range(MOST_STEPS):
+        # However long the plan, an entry never leaves in an earlier append than its early stop.
+        has_entered, passes = False, 0
+        while passes < MOST_STEPS or has_entered:
+            desk.line.endpoint.polls.count(account, *resting_entries(book))
             try:
                 steps = plan(book, desk, desk.at_rest)
             except Exception:
@@ -191,18 +244,23 @@ class Round:
                 logger.exception("Cannot plan", extra={"account": account})
                 return 1_000
             self.record(account, steps.events)
+            has_entered, passes = any(map(_is_entry, steps.events)), passes + 1
             for event in steps.events:
                 if isinstance(event, Unknown) and (found := book.find(event.client_id)):
                     _trace_silence(desk, found[1].intent, now - found[1].sent_at)
                 elif isinstance(event, Refused | StopMoved):
                     desk.decided(entered=False)
-                elif isinstance(event, Intent) and event.leg is Leg.ENTRY:
+                elif _is_entry(event):
                     desk.decided(entered=True)
             if not steps.events:
                 for want, subject in steps.wants:
                     desk.want(want, subject)
                 return None if steps.wake_at is None else steps.wake_at - now
         return 0
+
+
+def _is_entry(event: Event) -> bool:
+    return isinstance(event, Intent) and event.leg is Leg.ENTRY
 
 
 def _trace_silence(desk: Desk, intent: Intent, waited_ms: int) -> None:
@@ -222,10 +280,10 @@ def _unknown(routed: Routed) -> list[Event]:
     ]
 
 
-def _id_reused(routed: Routed, at: Millis) -> DeadLetter:
+def _dead_letter(routed: Routed, reason: Reason, detail: str, at: Millis) -> DeadLetter:
     return DeadLetter(
-        reason=Reason.ID_REUSED,
-        detail=f"Account {routed.account!r} already has a signal with this id and other content. Use a new id.",
+        reason=reason,
+        detail=detail,
         partition=routed.partition,
         offset=routed.offset,
         payload=redact(to_json(routed.signal.model_dump(exclude_defaults=True))),

@@ -60,6 +60,11 @@ async def _protect(desk: Desk, entry: Intent, terms: Terms, ack: Ack) -> None:
         await send(desk, stop, terms)
 
 
+def _has_moved(desk: Desk, terms: Terms) -> bool:
+    """A reload can come between a plan and its request."""
+    return terms.home != desk.home and not desk.is_at_home
+
+
 async def _place(desk: Desk, intent: Intent, terms: Terms) -> Outcome:
     attributes = {
         tracing.ACCOUNT: desk.account,
@@ -71,10 +76,13 @@ async def _place(desk: Desk, intent: Intent, terms: Terms) -> Outcome:
     with span(
         f"place {intent.leg}", parent=desk.trace_of(intent.signal_id or intent.lot), attributes=attributes
     ) as current:
-        if desk.line.now() >= intent.deadline:
+        if _has_moved(desk, terms):
+            detail = "The account's key or venue was changed before it could be sent."
+            outcome: Outcome = Reject(client_id=intent.client_id, reason=Reason.RESYNCING, detail=detail)
+        elif desk.line.now() >= intent.deadline:
             # The append was slow, or this process was paused. The venue would refuse it too.
             detail = "Its deadline had passed before it could be sent."
-            outcome: Outcome = Reject(client_id=intent.client_id, reason=Reason.CLOCK, detail=detail)
+            outcome = Reject(client_id=intent.client_id, reason=Reason.CLOCK, detail=detail)
         else:
             moments.leaving(desk.office.book(desk.account), intent)
             timeout_s = try_timeout_ms(desk.policy) / 1000 if intent.leg in (Leg.STOP, Leg.TARGET) else None
@@ -89,6 +97,8 @@ async def _place(desk: Desk, intent: Intent, terms: Terms) -> Outcome:
 async def send_cancel(desk: Desk, cancel: Cancel, order: Sought) -> None:
     """Whatever the reply, the order's state is taken from the venue: "no such order" may mean that it has filled."""
     line, asked_at, intent = desk.line, desk.line.now(), order.intent
+    if _has_moved(desk, order.terms):
+        return
     attributes = {tracing.ACCOUNT: desk.account, tracing.CLIENT_ORDER_ID: intent.client_id}
     parent = desk.trace_of(intent.lot)
     with span(f"cancel {intent.leg}", parent=parent, attributes=attributes), suppress(ReadFailed, Unlisted):

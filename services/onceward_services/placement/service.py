@@ -12,6 +12,7 @@ from onceward_schemas.correction import Correction, Sightings
 from onceward_schemas.event import Evidence
 from onceward_services.placement.owner import PartitionOwner
 from onceward_services.placement.pace import new_turns
+from onceward_services.placement.shutdown import CLOSE_DOWN_S, SUCCESSOR_S
 from onceward_services.runtime.instance import Instance, World, serve
 
 TOPICS = [Topic.ORDERS, Topic.CORRECTIONS]
@@ -25,6 +26,10 @@ class Placement(Instance[PartitionOwner]):
 
     def new_worker(self, partition: int) -> PartitionOwner:
         return PartitionOwner(self, partition, self._turns_at, self._route)
+
+    async def after_leaving(self) -> None:
+        if closing := [self.tasks.spawn(owner.close_down()) for owner in self.workers.values()]:
+            await asyncio.wait(closing, timeout=SUCCESSOR_S + CLOSE_DOWN_S + 1)
 
     def _route(self, account: str, evidence: Evidence, within_ms: int) -> None:
         """A reply that comes after its partition has gone still settles its intent: it is sent on as a correction."""

@@ -10,17 +10,24 @@ from typing import Protocol
 from onceward_infra import tracing
 from onceward_infra.tracing import mark_failed, span
 from onceward_schemas.correction import Fact, Sightings, Unreachable
-from onceward_schemas.event import Found, Interrupted
+from onceward_schemas.event import Found, Home, Interrupted
 from onceward_schemas.message import Millis
 from onceward_schemas.result import Reason
 from onceward_schemas.venue import Market
 from onceward_services.book.lot import Lot
 from onceward_services.book.markets import LISTING_MS
 from onceward_services.book.order import Order
-from onceward_services.book.questions import doubts, next_look, next_survey
+from onceward_services.book.questions import (
+    RESTING_MS,
+    doubts,
+    next_look,
+    next_survey,
+    priority_of_look,
+    resting_entries,
+)
 from onceward_services.book.review import is_news
 from onceward_services.book.sight import Priority, ms
-from onceward_services.book.state import Book
+from onceward_services.book.state import STEP_MS, Book
 from onceward_services.reconciler.prompts import Prompts
 from onceward_services.reconciler.survey import Surveyor
 from onceward_services.runtime.agenda import next_slot
@@ -53,7 +60,7 @@ class Post(Protocol):
 
     def book(self, account: str) -> Book: ...
 
-    def publish(self, account: str, fact: Fact) -> Awaitable[None]: ...
+    def publish(self, account: str, fact: Fact, home: Home) -> Awaitable[None]: ...
 
     def revisit(self, account: str) -> None: ...
 
@@ -76,18 +83,40 @@ class Inspector:
         self._prompts = Prompts()
         self._vetted_at: Millis = 0
         self._failures: list[tuple[Millis, str]] = []  # Surveys in a row. One endpoint can fail while the rest answer.
+        self._home, self._stepped_ms = line.home, line.endpoint.clock.stepped_ms
+
+    def retire(self) -> None:
+        self._line.endpoint.polls.count(self._account)
+
+    def _now(self) -> Millis:
+        """The times kept here follow each step of the venue's clock, so the waits are those of the monotonic one."""
+        if step := self._line.endpoint.clock.stepped_ms - self._stepped_ms:
+            self._stepped_ms += step
+            self._looked_at = {client_id: at and at + step for client_id, at in self._looked_at.items()}
+            times = self._surveyed_at, self._swept_at, self._vetted_at
+            self._surveyed_at, self._swept_at, self._vetted_at = (at and at + step for at in times)
+            self._wanted_at = self._wanted_at and self._wanted_at + step
+            self._prompts = Prompts()
+        return self._line.now()
+
+    async def _publish(self, fact: Fact) -> None:
+        """What was being read when the key changed may be of either account."""
+        if self._line.home == self._home:
+            await self._post.publish(self._account, fact, self._home)
 
     def forget(self) -> None:
         """A new owner has none of the corrections that were sent to the last."""
         self._looked_at, self._surveyed_at, self._swept_at, self._repeats = {}, 0, 0, 0
 
     def prompt(self, update: Update) -> None:
-        self._prompts.add(update, self._line.now())
+        now = self._now()
+        self._prompts.add(update, now)
         self._post.revisit(self._account)
 
     def inspect(self) -> int | None:
         """Starts whatever is due. Returns how soon something else will be."""
-        book, now = self._post.book(self._account), self._line.now()
+        book, now = self._post.book(self._account), self._now()
+        self._line.endpoint.polls.count(self._account, *resting_entries(book))
         times = (self._prompts.sort(book, now), *self._inspect_orders(book, now), self._inspect_account(book, now))
         return min((time - now for time in times if time), default=None)
 
@@ -96,7 +125,7 @@ class Inspector:
         for lot in book.lots():
             for order in lot.orders() if book.holdings[lot.market.key].listed else ():
                 looked_at[order.id] = self._looked_at.get(order.id, 0)
-                times = filter(None, (next_look(order, looked_at[order.id]), self._prompts.look_at(order)))
+                times = filter(None, (self._next_look(book, lot, order, now), self._prompts.look_at(order)))
                 if order.id in self._looking or (due := min(times, default=None)) is None:
                     continue
                 if due > now:
@@ -107,6 +136,14 @@ class Inspector:
                     self._run(partial(self._look_up, lot, order))
         self._looked_at = looked_at
         return later
+
+    def _next_look(self, book: Book, lot: Lot, order: Order, now: Millis) -> Millis | None:
+        looked_at = self._looked_at.get(order.id, 0)
+        is_polled = order is lot.entry and lot.is_resting
+        every_ms = self._line.endpoint.polls.every_ms(covered=not lot.rests_without_a_stop) if is_polled else RESTING_MS
+        due = next_look(order, looked_at, every_ms)
+        # Until placement has noticed that the venue's clock has stepped back, the book's times are in the future.
+        return min(due, looked_at + every_ms) if due and book.time > now + STEP_MS else due
 
     def _inspect_account(self, book: Book, now: Millis) -> Millis | None:
         if self._was_flat and book.lots() and self._swept_at:
@@ -177,7 +214,7 @@ class Inspector:
             book = self._post.book(self._account)
             outage = self._line.outage() or self._outage()
             if outage and (book.synced or not book.outage or book.outage.cause is not outage.cause):
-                await self._post.publish(self._account, Unreachable(basis=book.version, interrupted=outage))
+                await self._publish(Unreachable(basis=book.version, interrupted=outage))
             self._post.revisit(self._account)
 
         self._post.tasks.spawn(run())
@@ -189,8 +226,7 @@ class Inspector:
 
     async def _look_up(self, lot: Lot, order: Order) -> None:
         ticket = self._post.book(self._account).tickets.get(order.intent.signal_id or lot.id)
-        # An unknown entry may be a position with no stop.
-        priority = Priority.PROTECT if order is lot.entry and order.in_doubt else Priority.RESOLVE
+        priority = priority_of_look(lot, order)
         attributes = {tracing.ACCOUNT: self._account, tracing.SIGNAL_ID: lot.id, tracing.CLIENT_ORDER_ID: order.id}
         with span(
             f"look up {order.leg}", parent=ticket.traceparent if ticket else None, attributes=attributes
@@ -204,12 +240,13 @@ class Inspector:
                 if is_news(self._post.book(self._account), evidence):
                     if isinstance(evidence, Found) and evidence.report.filled > order.filled:
                         self._prompts.found(order)
-                    await self._post.publish(self._account, Sightings(evidence=(evidence,)))
-        self._looked_at[order.id] = self._line.now()
+                    await self._publish(Sightings(evidence=(evidence,)))
+        now = self._now()
+        self._looked_at[order.id] = now
         self._looking.discard(order.id)
 
     async def _survey(self, priority: Priority, *, whole: bool) -> None:
-        line, book, started_at = self._line, self._post.book(self._account), self._line.now()
+        line, book, started_at = self._line, self._post.book(self._account), self._now()
         name, surveyor = "sweep" if book.synced else "resync", None
         links = [ticket.traceparent for ticket in book.active_tickets() if ticket.traceparent]
         self._surveyed_at, self._repeats = started_at, self._repeats + (not book.synced)
@@ -234,14 +271,14 @@ class Inspector:
                 vet = not book.synced or bool(book.objection) or started_at > self._vetted_at + VET_EVERY_MS
                 survey = await surveyor.survey(line.at(priority), self._wanted_at or started_at, vet=vet)
                 self._failures, self._vetted_at = [], started_at if survey.vetted else self._vetted_at
-                await self._post.publish(self._account, survey)
+                await self._publish(survey)
             except (ReadFailed, Unlisted) as failure:
                 mark_failed(current, "read_failed")
                 self._failures = [*self._failures[: OUTAGE_AFTER - 1], (started_at, str(failure))]
                 self._repeats += book.synced
                 found = [Found(report=report, asked_at=started_at) for report in (surveyor.reports if surveyor else ())]
                 if news := tuple(evidence for evidence in found if is_news(book, evidence)):
-                    await self._post.publish(self._account, Sightings(evidence=news))
+                    await self._publish(Sightings(evidence=news))
         self._sweeps.leave(self._account)
         self._surveying, self._wanted_at = False, None
 

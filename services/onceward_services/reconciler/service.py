@@ -10,7 +10,7 @@ from onceward_infra.reloads import Reloads
 from onceward_infra.settings import Settings
 from onceward_infra.tracing import traceparent
 from onceward_schemas.correction import Alive, Correction, Fact
-from onceward_schemas.event import Owner
+from onceward_schemas.event import Home, Owner
 from onceward_services.book.sight import Priority
 from onceward_services.book.state import Book
 from onceward_services.journal import checkpoints
@@ -64,13 +64,13 @@ class Watcher:
     def is_streamed(self, account: str) -> bool:
         return self._streams.is_up(account)
 
-    async def publish(self, account: str | None, fact: Fact) -> None:
+    async def publish(self, account: str | None, fact: Fact, home: Home | None = None) -> None:
         """Whoever's turn it is appends all that is waiting, so a fill never queues behind other accounts' surveys.
 
         A correction that is lost is found again: the book still has the question.
         """
         batch = self._waiting
-        batch.append(Outgoing(Correction(account=account, fact=fact).encode(), account, traceparent()))
+        batch.append(Outgoing(Correction(account=account, home=home, fact=fact).encode(), account, traceparent()))
         async with self._appending:
             if batch is self._waiting:
                 self._waiting = []
@@ -93,7 +93,8 @@ class Watcher:
 
     def retire(self, *, leaving: bool) -> None:
         self._retired = True
-        for account in self._inspectors:
+        for account, inspector in self._inspectors.items():
+            inspector.retire()
             self._streams.close(account)
         self._agenda.wake()
 

@@ -8,6 +8,7 @@ from onceward_schemas.correction import Survey, SymbolSurvey
 from onceward_schemas.event import Leg, Vetted
 from onceward_schemas.message import Millis
 from onceward_schemas.venue import Fill, Market, Position, Report
+from onceward_services.book.order import State
 from onceward_services.book.state import FLAT, Book
 from onceward_services.venues.adapter import Adapter, ReadFailed, Sought, Unlisted, nameless
 
@@ -88,6 +89,7 @@ class Surveyor:
             asked_at=asked_at,
             symbols={key: _seen(symbol) for key, symbol in self._symbols.items()},
             positions=positions.held,
+            liquidation_prices=positions.liquidation_prices,
             only_asked=venue.traits.spot,
             hedged=self._hedged if self._resync else None,
             vetted=vetted,
@@ -151,16 +153,17 @@ class Surveyor:
 
 def _believed(book: Book, market: Market, listed: bool, in_doubt: bool, lag_ms: int) -> _Symbol:
     holding = book.holdings[market.key]
+    orders = [(lot, order) for lot in book.lots(market.key) for order in lot.orders()]
     return _Symbol(
         market=market,
         listed=listed,
-        unsettled=[Sought.of(book, lot, o) for lot in book.lots(market.key) for o in lot.orders() if not o.settled],
+        unsettled=[Sought.of(book, lot, o) for lot, o in orders if not o.settled and o.state is not State.HELD],
         expected=book.expected(market.key),
         fills_from=holding.fills_from - lag_ms,
         counted=holding.counted,
         ours={venue_id: client_id for venue_id, (client_id, _) in holding.own_fills.items()},
         in_doubt=in_doubt,
-        named={o.venue_id: o.id for lot in book.lots(market.key) for o in lot.orders() if o.venue_id},
+        named={o.venue_id: o.id for _, o in orders if o.venue_id},
     )
 
 

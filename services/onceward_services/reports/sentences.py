@@ -10,10 +10,24 @@ from onceward_schemas.venue import Report
 from onceward_services.book.outages import describe
 from onceward_services.reports.wording import describe_level, describe_signal
 
-OrderEvent = e.Cancel | e.Evidence | e.Absent
-LotEvent = e.Ending | e.Cut | e.StopMoved | e.Refiltered | e.Presumed | e.Shrunk | e.Dusted
-SymbolEvent = e.Doubted | e.Squared | e.Listed
-AccountEvent = e.Interrupted | e.Synced | e.Vetted | e.OutageReport | e.Restricted | e.Commanded | e.Alert
+OrderEvent = e.Cleared | e.Cancel | e.Evidence | e.Absent
+TargetEvent = e.Watched | e.Reached
+LotEvent = (
+    e.Ending
+    | e.Cut
+    | e.StopMoved
+    | e.Refiltered
+    | e.Presumed
+    | e.Shrunk
+    | e.Dusted
+    | e.Located
+    | e.Oversold
+    | TargetEvent
+)
+SymbolEvent = e.Doubted | e.Squared | e.Margined | e.Listed
+AccountEvent = (
+    e.Interrupted | e.Synced | e.ClockStepped | e.Vetted | e.OutageReport | e.Restricted | e.Commanded | e.Alert
+)
 
 
 def sentence(event: e.Event, order: str = "order") -> str:
@@ -24,7 +38,7 @@ def sentence(event: e.Event, order: str = "order") -> str:
     if isinstance(event, e.Refused):
         return f"Nothing is sent for it. {event.detail}"
     if isinstance(event, e.Intent):
-        return f"Sending {describe_order(event)}, as {event.client_id}."
+        return _of_intent(event)
     if isinstance(event, OrderEvent):
         return _of_order(event, order)
     if isinstance(event, LotEvent):
@@ -44,6 +58,15 @@ def describe_command(command: Command) -> str:
     return f"{command.verb}{outcome} by {command.by}" + (f" ({command.note})" if command.note else "")
 
 
+def _of_intent(intent: e.Intent) -> str:
+    order = f"{describe_order(intent)}, as {intent.client_id}"
+    if intent.is_held:
+        return f"Holding {order}, until its stop is confirmed."
+    if intent.again:
+        return f"Sending {order}, again. The venue refuses the id if an earlier try stands."
+    return f"Sending {order}, ahead of the fill." if intent.early else f"Sending {order}."
+
+
 def _at(price: Decimal | None) -> str:
     return f" at {plain(price)}" if price else ""
 
@@ -58,6 +81,8 @@ def _state(report: Report) -> str:
 
 def _of_order(event: OrderEvent, order: str) -> str:
     match event:
+        case e.Cleared():
+            return f"Sending the {order}."
         case e.Cancel():
             return f"Cancelling the {order}."
         case e.Ack():
@@ -92,6 +117,17 @@ def _of_lot(event: LotEvent) -> str:
             return (
                 f"The venue changed {market.symbol}: its step is {plain(market.step)}, its tick {plain(market.tick)}."
             )
+        case e.Watched(targets=()):
+            return f"The targets of signal {event.lot} can rest at the venue again."
+        case e.Watched():
+            numbers = ", ".join(str(index + 1) for index in event.targets)
+            return f"Targets of signal {event.lot} that are watched, and do not rest at the venue: {numbers}."
+        case e.Reached():
+            return f"The price has reached target {event.target + 1} of signal {event.lot}."
+        case e.Located():
+            return f"The lot of signal {event.lot} is on the account that the config now names."
+        case e.Oversold():
+            return event.detail
         case e.Dusted():
             return f"{plain(event.quantity)} of the lot of signal {event.lot} is too small to sell. It stays as dust."
         case e.Presumed() if event.quantity:
@@ -115,6 +151,11 @@ def _of_symbol(event: SymbolEvent) -> str:
         case e.Squared():
             orders = f", with {len(event.foreign_orders)} open orders" if event.foreign_orders else ""
             return f"The book and the venue agree on {event.symbol}. External: {describe(event.foreign)}{orders}."
+        case e.Margined():
+            sides = [f"the {side} at {plain(price)}" for side, price in event.liquidation_prices.items()]
+            return (
+                f"On {event.symbol} the venue would liquidate {' and '.join(sides) or 'nothing at any price nearby'}."
+            )
         case e.Listed():
             return f"{event.symbol} is {'listed again' if event.listed else 'no longer listed'}."
         case _:
@@ -127,6 +168,8 @@ def _of_account(event: AccountEvent) -> str:
             return f"An outage: entries wait until the account has been read again. {event.detail}"
         case e.Synced():
             return "The account has been read again: open orders, fills, balance and positions."
+        case e.ClockStepped():
+            return f"The venue's clock has stepped by {event.by_ms / 1000:+.1f} s. Timers run on as they were."
         case e.Vetted():
             return event.objection or "The API key can no longer withdraw."
         case e.OutageReport():

@@ -32,7 +32,6 @@ logger = logging.getLogger(__name__)
 
 DRAIN_S = 5.0
 """Reached only when Kafka does not answer."""
-SERVICES_PER_ADDRESS = 2
 
 
 @dataclass(frozen=True)
@@ -81,6 +80,7 @@ class Instance(Generic[W]):
         self.is_ready = False
         self._running: dict[int, asyncio.Task[None]] = {}
         self._joined = asyncio.Event()
+        self._membership: asyncio.Task[None] | None = None
         self._leaving = False
 
     def new_worker(self, partition: int) -> W:
@@ -91,13 +91,19 @@ class Instance(Generic[W]):
             self.tasks.spawn(self._start(on_ready))
             await self.tasks.until(stop.wait())
             await self.tasks.until(self._drain())
+            if self._membership:
+                self._membership.cancel()
+            await self.tasks.until(self.after_leaving())
+
+    async def after_leaving(self) -> None:
+        """What is left to do once the other instances have been told that this one is gone."""
 
     async def _start(self, on_ready: Callable[[], None]) -> None:
         # Bans outlive restarts, so they are read before the first request.
         await insist(self.control.catch_up)
         self.tasks.spawn(self.control.follow(self._control_changed))
         await self.venues.start()
-        self.tasks.spawn(self.world.group.run(self))
+        self._membership = self.tasks.spawn(self.world.group.run(self))
         await self._joined.wait()
         while waiting := [worker for worker in self.workers.values() if not worker.ready.is_set()]:
             await waiting[0].ready.wait()
@@ -119,15 +125,17 @@ class Instance(Generic[W]):
 
     def assigned(self, partitions: frozenset[int]) -> None:
         """Partitions that come straight back keep their workers, and so their books."""
+        if self._leaving:
+            return  # Its workers finish as they are. The instance that was given their partitions may be leaving too.
         for partition in sorted(self.workers.keys() - partitions):
             del self._running[partition]
             worker = self.workers.pop(partition)
             worker.retire(leaving=False)
             worker.ready.set()
-        for partition in () if self._leaving else sorted(partitions - self.workers.keys()):
+        for partition in sorted(partitions - self.workers.keys()):
             self.workers[partition] = self.new_worker(partition)
             self._running[partition] = self.tasks.spawn(self.workers[partition].run())
-        self.venues.share = len(partitions) / self.settings.kafka.partitions / SERVICES_PER_ADDRESS
+        self.venues.share = len(partitions) / self.settings.kafka.partitions
         logger.info("Assigned partitions", extra={"partitions": sorted(partitions)})
         self._joined.set()
 

@@ -12,6 +12,7 @@ from onceward_schemas.signal import Side
 from onceward_schemas.venue import Fill, Market, Position, Report, Traits
 from onceward_services.book.lot import Lot
 from onceward_services.book.order import Order
+from onceward_services.book.sight import PriceRange as PriceRange
 from onceward_services.book.state import Book
 from onceward_services.venues.budget import Limit
 from onceward_services.venues.wire import Reply, Request, Wire
@@ -55,11 +56,6 @@ class Positions(NamedTuple):
     held: dict[str, Position]
     liquidation_prices: dict[str, dict[Side, Decimal]]
     """For the sides that are held, where the venue names one."""
-
-
-class PriceRange(NamedTuple):
-    low: Decimal
-    high: Decimal
 
 
 class Permissions(NamedTuple):

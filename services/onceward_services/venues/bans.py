@@ -4,11 +4,13 @@ from collections.abc import Iterator
 
 from onceward_schemas.control import Ban
 from onceward_schemas.message import Millis
+from onceward_services.book.state import STEP_MS
 
 
 class Bans:
     def __init__(self) -> None:
         self._latest: dict[tuple[str, str | None, str | None], Ban] = {}
+        self._unchecked: set[str] = set()  # The endpoints with a ban that `begin_by` has not seen.
 
     def __iter__(self) -> Iterator[Ban]:
         return iter(self._latest.values())
@@ -19,8 +21,26 @@ class Bans:
         known = self._latest[scope].until if scope in self._latest else 0
         if ban.until > known:
             self._latest[scope] = ban
+            self._unchecked.add(ban.endpoint)
         return ban.until > known + by_ms
+
+    def shift(self, endpoint: str, by_ms: int) -> None:
+        """The venue's clock has stepped, which makes no ban longer or shorter."""
+        self._latest |= {scope: _shifted(ban, by_ms) for scope, ban in self._latest.items() if ban.endpoint == endpoint}
+
+    def begin_by(self, endpoint: str, now: Millis) -> None:
+        """A ban that has yet to begin was stamped before the venue's clock stepped back. It runs from now."""
+        if endpoint in self._unchecked:
+            self._unchecked.remove(endpoint)
+            early = {
+                s: ban for s, ban in self._latest.items() if ban.endpoint == endpoint and ban.since > now + STEP_MS
+            }
+            self._latest |= {scope: _shifted(ban, now - ban.since) for scope, ban in early.items()}
 
     def until(self, endpoint: str, egress: str, account: str) -> Millis:
         on_address, on_key = self._latest.get((endpoint, egress, None)), self._latest.get((endpoint, None, account))
         return max(on_address.until if on_address else 0, on_key.until if on_key else 0)
+
+
+def _shifted(ban: Ban, by_ms: int) -> Ban:
+    return ban.model_copy(update={"since": ban.since + by_ms, "until": ban.until + by_ms})

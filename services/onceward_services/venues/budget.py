@@ -45,6 +45,8 @@ class Budget:
     def __init__(self, limits: Sequence[Limit], share: Callable[[], float] = lambda: 1) -> None:
         self._windows = [_Window(limit) for limit in limits]
         self._share = share
+        self.reserved_per_ms = 0.0
+        """What polls of resting entries will spend. Entries and sweeps leave that for the rest of the window."""
 
     @property
     def limits(self) -> list[Limit]:
@@ -59,10 +61,17 @@ class Budget:
     def affords(self, cost: int, priority: Priority, now: Millis) -> bool:
         for window in self._windows:
             window.roll(now)
-            room = window.limit.most * CEILING[priority] - window.counted
+            room = self._ceiling(window, priority, now) - window.counted
             if window.unseen + cost > (room * self._share() if window.unseen else room):
                 return False
         return True
+
+    def _ceiling(self, window: _Window, priority: Priority, now: Millis) -> float:
+        ceiling = window.limit.most * CEILING[priority]
+        if priority < Priority.ENTER:
+            return ceiling
+        reserved = self.reserved_per_ms * (window.start + window.limit.per_ms - now)
+        return min(ceiling, window.limit.most * CEILING[Priority.RESOLVE] - reserved)
 
     def spend(self, cost: int, now: Millis) -> None:
         for window in self._windows:

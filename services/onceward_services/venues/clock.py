@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 
 from onceward_schemas.message import Millis
+from onceward_services.book.state import STEP_MS
 
 DRIFT_MS = 250
 
@@ -22,6 +23,8 @@ class VenueClock:
         self.measured = False
         self.skew_ms = 0
         """How far the venue is certainly ahead of this machine, or behind it."""
+        self.stepped_ms = 0
+        """The sum of the steps that the venue's clock has made. Whoever keeps a time by it must follow them."""
 
     def ticks(self) -> int:
         return int(self._elapsed_s() * 1000)
@@ -33,6 +36,9 @@ class VenueClock:
         least, most = venue_ms - self.ticks(), venue_ms - asked_ticks
         # A slow reply gives a poor bound. It is taken only if it proves the last one wrong.
         if not self.measured or most - least < DRIFT_MS or not least <= self._offset_ms <= most:
+            certain_ms = min(max(self._offset_ms, least), most) - self._offset_ms
+            if self.measured and abs(certain_ms) > STEP_MS:
+                self.stepped_ms += least - self._offset_ms
             self._offset_ms = least
         wall = self._wall_ms() - self.ticks()
         self.measured, self.skew_ms = True, min(max(wall, least), most) - wall

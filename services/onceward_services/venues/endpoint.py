@@ -14,11 +14,13 @@ from onceward_services.venues.adapter import Adapter, Pushback, ReadFailed, Unli
 from onceward_services.venues.bans import Bans
 from onceward_services.venues.budget import Budget, Limit
 from onceward_services.venues.clock import VenueClock
+from onceward_services.venues.polls import Polls
 
 PRICE_MS = 500
 """An entry is checked against a price no older than this. One half as old is already being read again."""
 
 LONGEST_BACKOFF_MS = 120_000
+SERVICES_PER_ADDRESS = 2
 
 
 class Endpoint:
@@ -35,7 +37,8 @@ class Endpoint:
         random: Random,
     ) -> None:
         self.name, self.kind, self.egress, self.clock, self.bans, self.random = name, kind, egress, clock, bans, random
-        self.budget = Budget(kind.address_limits, share)
+        self.budget = Budget(kind.address_limits, lambda: share() / SERVICES_PER_ADDRESS)
+        self.polls = Polls(self.budget, kind.look_up_weight, share)
         self.key_limits: Sequence[Limit] = kind.key_limits
         self.markets: Markets | None = None
         self.accounts = 0
@@ -48,7 +51,7 @@ class Endpoint:
 
     def push_back(self, pushback: Pushback, account: str) -> None:
         """Stops this process at once, and tells the others."""
-        now, known = self.clock.now(), self.bans.until(self.name, self.egress, account)
+        now, known = self.clock.now(), self.banned_until(account)
         if (until := pushback.until) is None:
             if now < known:
                 return
@@ -82,7 +85,10 @@ class Endpoint:
     async def read_clock(self, adapter: Adapter) -> None:
         async def read() -> None:
             asked = self.clock.ticks()
-            self.clock.observe(await adapter.server_time(), asked)
+            venue_ms, stepped_ms = await adapter.server_time(), self.clock.stepped_ms
+            self.clock.observe(venue_ms, asked)
+            if self.clock.stepped_ms != stepped_ms:
+                self.bans.shift(self.name, self.clock.stepped_ms - stepped_ms)
 
         await self._once("clock", read)
 
@@ -114,4 +120,6 @@ class Endpoint:
             raise ReadFailed(failure)
 
     def banned_until(self, account: str) -> Millis:
+        if self.clock.measured:
+            self.bans.begin_by(self.name, self.clock.now())
         return self.bans.until(self.name, self.egress, account)

@@ -9,7 +9,7 @@ from opentelemetry.trace import SpanKind
 
 from onceward_infra.settings import Account
 from onceward_infra.tracing import http_request, mark_failed, span
-from onceward_schemas.event import Found, Interrupted, Missing, Reject, Unknown
+from onceward_schemas.event import Found, Home, Interrupted, Missing, Reject, Unknown
 from onceward_schemas.message import Millis
 from onceward_schemas.result import Reason
 from onceward_services.book.sight import Priority, ms
@@ -30,8 +30,8 @@ SHORT_BAN_MS = 2_500
 
 
 class Line:
-    def __init__(self, account: Account, endpoint: Endpoint, wire: Wire) -> None:
-        self.account, self.endpoint, self.wire = account, endpoint, wire
+    def __init__(self, account: Account, endpoint: Endpoint, wire: Wire, home: Home) -> None:
+        self.account, self.endpoint, self.wire, self.home = account, endpoint, wire, home
         self._orders = Budget(endpoint.key_limits)
         self._key_limits = endpoint.key_limits
         self._failures, self._failing_since, self._failure = 0, 0, ""
@@ -86,7 +86,7 @@ class Line:
         return Interrupted(cause=cause, detail=self._failure, since=self._failing_since)
 
     async def exchange(self, request: Request, timeout_s: float) -> Reply | Silence:
-        now, endpoint = self.now(), self.endpoint
+        now, endpoint, began = self.now(), self.endpoint, self.endpoint.clock.ticks()
         endpoint.budget.spend(request.weight, now)
         if request.orders:
             self.orders.spend(request.orders, now)
@@ -95,7 +95,7 @@ class Line:
             f"{request.method} {attributes['url.template']}", kind=SpanKind.CLIENT, attributes=attributes
         ) as current:
             reply = await self.wire.send(request, timeout_s)
-            endpoint.last_wait_ms = self.now() - now
+            endpoint.last_wait_ms = endpoint.clock.ticks() - began
             if isinstance(reply, Silence):
                 mark_failed(current, reply.reason.value)
                 return reply

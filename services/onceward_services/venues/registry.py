@@ -1,6 +1,7 @@
 """This process's lines to the venues of all configured accounts."""
 
 import asyncio
+import hashlib
 from collections.abc import Callable
 from contextlib import suppress
 from random import Random
@@ -11,6 +12,7 @@ from onceward_infra.secrets import Credentials, credentials
 from onceward_infra.settings import Account, Settings
 from onceward_infra.tracing import span
 from onceward_schemas.control import Ban
+from onceward_schemas.event import Home
 from onceward_schemas.message import Millis
 from onceward_services.book.sight import Priority
 from onceward_services.runtime.tasks import Tasks
@@ -52,6 +54,11 @@ def base_url_of(account: Account, settings: Settings) -> str | None:
     return account.base_url
 
 
+def _home_of(account: Account, keys: Credentials) -> Home:
+    digest = hashlib.sha256(f"{keys.key} {keys.account_id}".encode()).hexdigest()
+    return Home(endpoint=account.endpoint, key=digest[:16])
+
+
 class Venues:
     def __init__(
         self,
@@ -64,7 +71,7 @@ class Venues:
         random: Random,
     ) -> None:
         self.share = 0.0
-        """The part of an address's budget that is this process's."""
+        """The part of all partitions that this process has, and so of its service's half of an address's budget."""
         self.endpoints: dict[str, Endpoint] = {}
         self.lines: dict[str, Line] = {}
         self.keys: dict[str, Credentials] = {}
@@ -86,20 +93,21 @@ class Venues:
             line = self.lines.get(account.name)
             if line is None or line.endpoint.name != account.endpoint or self.keys[account.name] != keys:
                 wire = kind.wire.open(kind.exchange_id, base_url_of(account, settings), self._session, keys)
-                endpoint = self._endpoint_of(account, kind, wire)
+                home = _home_of(account, keys)
+                endpoint = self._endpoint_of(account, kind, wire, home)
                 if line is None or line.endpoint is not endpoint:
-                    line = self.lines[account.name] = Line(account, endpoint, wire)
-                line.wire, self.keys[account.name] = wire, keys
+                    line = self.lines[account.name] = Line(account, endpoint, wire, home)
+                line.wire, line.home, self.keys[account.name] = wire, home, keys
                 rekeyed.add(account.name)
             line.account = account
             line.endpoint.accounts += 1
         return rekeyed
 
-    def _endpoint_of(self, account: Account, kind: type[Adapter], wire: Wire) -> Endpoint:
+    def _endpoint_of(self, account: Account, kind: type[Adapter], wire: Wire, home: Home) -> Endpoint:
         if (name := account.endpoint) not in self.endpoints:
             self.endpoints[name] = self._new_endpoint(name, kind)
             # Under no account's name, so that a ban on one key does not stop the clock.
-            self._public[name] = Line(account.model_copy(update={"name": ""}), self.endpoints[name], wire)
+            self._public[name] = Line(account.model_copy(update={"name": ""}), self.endpoints[name], wire, home)
             if self._started:
                 self._tasks.spawn(_keep_current(self._public[name], asyncio.Event()))
         self._public[name].wire = wire  # Some venues ask for a key even for their markets, and the newest is valid.

@@ -35,9 +35,12 @@ def applying(book: Book, event: Event, now: Millis) -> Iterator[None]:
     """Around the change that an event makes to its book."""
     found = book.find(event.report.client_id) if isinstance(event, Ack | Found) else None
     bare = found[0].bare if found else None
+    is_first_fill = found is not None and found[1] is found[0].entry and not found[1].filled
     yield
     if found and bare and found[0].stop and bare.since <= found[0].entry.filled_at:
         metrics.FILL_TO_STOP.record(max(0, now - bare.since) / 1000)
+    elif found and is_first_fill and found[1].filled and found[0].stop:
+        metrics.FILL_TO_STOP.record(0)
     elif isinstance(event, Interrupted):
         _trace_interruption(book, event)
     elif isinstance(event, OutageReport):

@@ -3,7 +3,7 @@
 from decimal import Decimal
 
 from onceward_infra.settings import Policy
-from onceward_schemas.event import Ack, Found, Intent, Leg, Synced
+from onceward_schemas.event import Ack, Found, Home, Intent, Leg, Synced
 from onceward_schemas.order import Order, Routed
 from onceward_schemas.parsing import signal_from
 from onceward_schemas.symbols import symbol_key
@@ -47,6 +47,8 @@ class Table:
 
     prefix, markets, reconciled, banned_until, clock_skew_ms = "test", MARKETS, True, 0, 0
     traits, turn_since, has_budget = Traits(), 0, True
+    home, finds_lots_here, broker_behind_ms = Home(endpoint="table", key=""), None, 0
+    takes_entries, closing_down, can_poll_another = True, False, True
 
     def __init__(self, **policy):
         self.policy, self.now, self.book, self.intents = Policy(**policy), NOON, Book("main"), []
@@ -69,6 +71,9 @@ class Table:
 
     def glance(self, symbol):
         return Glance(self.book.expected(symbol), self.now, self.book.version)
+
+    def isolated_leverage(self, symbol):
+        return Decimal(0)
 
     def record(self, *events):
         """Apply these, and then whatever is planned, until nothing more is."""

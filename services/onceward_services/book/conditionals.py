@@ -1,0 +1,134 @@
+"""Keeps one stop, or one target, at the venue.
+
+The first, a retry, a resize, a move, a repair and the clean-up afterwards are all the same step: if the order that
+should be there is not, send it; once it is, cancel the others.
+"""
+
+from decimal import Decimal
+
+from onceward_schemas.event import Intent, Leg
+from onceward_schemas.message import Millis
+from onceward_schemas.signal import Side
+from onceward_services.book.exits import backed_off, cancel, cancel_even_if_unknown, next_attempt, send
+from onceward_services.book.lot import Lot, slot_name
+from onceward_services.book.order import Order, State
+from onceward_services.book.sight import Plan, Want, ms
+from onceward_services.book.slots import has_slot
+from onceward_services.book.state import Book
+
+LOOK_MS = 500
+"""How long another try waits for the look-up of an unknown one."""
+
+OVERLAP_MS = 250
+"""Beside a foreign position, how long an old stop waits for its acknowledged replacement to be read back."""
+
+
+def keep(steps: Plan, book: Book, lot: Lot, leg: Leg, target: int | None, quantity: Decimal, price: Decimal) -> None:
+    orders = [order for order in lot.legs(leg) if order.intent.target == target and not order.settled]
+    sizes = lot.parts_of(quantity)
+    right = [[order for order in orders if _is_right(order, part, size, price)] for part, size in enumerate(sizes)]
+    kept = [next((order for order in alike if order.standing), None) for alike in right]
+    if lot.terms.traits.own_trade:
+        _read_each_back(steps, orders)
+    else:
+        _cancel_the_others(steps, book, lot, orders, right, kept)
+    for part, size in enumerate(sizes):
+        attempts = [order for order in orders if order.intent.part == part]
+        if kept[part] or (attempts and _may_yet_work(steps, book, lot, attempts[-1], right[part])):
+            continue
+        is_urgent = leg is Leg.STOP and (lot.open > 0 or lot.entry.state is not State.OPEN)
+        if backed_off(steps, book, lot.tries_at(slot_name(leg, target)), urgent=is_urgent):
+            fresh = next_attempt(steps, book, lot, leg, size, price, target=target, part=part)
+            if intent := _next_try(steps, book, lot, fresh, attempts):
+                send(steps, intent)
+                return  # The next part's id follows from this one's being in the book.
+
+
+def _is_right(order: Order, part: int, quantity: Decimal, price: Decimal) -> bool:
+    intent = order.intent
+    return (intent.part, intent.quantity, intent.price) == (part, quantity, price) and not order.cancels
+
+
+def _read_each_back(steps: Plan, orders: list[Order]) -> None:
+    """On OANDA each replaces the last, and a slow read can show either. A cancel could take the only one."""
+    for order in orders if len(orders) > 1 else ():
+        if order.state is State.OPEN:
+            steps.read_back(order, max(other.state_at for other in orders))
+
+
+def _cancel_the_others(
+    steps: Plan, book: Book, lot: Lot, orders: list[Order], right: list[list[Order]], kept: list[Order | None]
+) -> None:
+    """The old stop goes once the new one is confirmed. Beside a foreign position, lagging reads do not prolong that."""
+    if len(orders) > len(right) and book.may_be_beside_foreign(lot):
+        kept = [order or _acknowledged(steps, alike) for order, alike in zip(kept, right, strict=True)]
+    kept_ids = {order.id for order in kept if order}
+    for order in orders:
+        if order.id not in kept_ids and (all(kept) or order.cancels) and order.state is not State.TRIGGERED:
+            cancel(steps, order)
+
+
+def _acknowledged(steps: Plan, orders: list[Order]) -> Order | None:
+    return next((o for o in orders if o.state is State.ACKED and steps.due(o.state_at + OVERLAP_MS)), None)
+
+
+def _may_yet_work(steps: Plan, book: Book, lot: Lot, latest: Order, right: list[Order]) -> bool:
+    if latest.state in (State.SENT, State.TRIGGERED):
+        return True  # The sender's timeout, or the reconciler, ends this wait.
+    if latest.state is State.UNKNOWN and latest.reason is None and lot.entry.state is State.FILLED:
+        steps.keep_reading(latest)  # It was attached to the entry, and may take a moment to show.
+        return not steps.due(latest.state_at + LOOK_MS)
+    if latest.state is State.UNKNOWN:
+        return not steps.read_back(latest, latest.state_at) and not steps.due(latest.state_at + LOOK_MS)
+    is_right = bool(right) and latest is right[-1]
+    if latest.state is State.ACKED and (is_right or book.may_be_beside_foreign(lot)):
+        return not steps.due(latest.state_at + ms(steps.sight.policy.protect_within_s / 2))
+    return False
+
+
+def _next_try(steps: Plan, book: Book, lot: Lot, fresh: Intent, attempts: list[Order]) -> Intent | None:
+    """A stop under a new id may stand beside one that we cannot see. Both would fire."""
+    unseen = [order for order in attempts if order.leg is Leg.STOP and _may_stand_unseen(lot, order)]
+    shared = book.may_be_beside_foreign(lot)
+    if unseen and shared and lot.stop:
+        cancel_even_if_unknown(steps, unseen[-1])  # The old stop serves until this replacement is known to be gone.
+    elif unseen and (shared or unseen[-1].state is State.UNKNOWN):
+        if (is_safe := _may_send_again(steps, lot, unseen[-1])) is None:
+            return None
+        if is_safe:
+            same = {"client_id": unseen[-1].id, "price": unseen[-1].intent.price, "again": True}
+            return fresh.model_copy(update=same)
+    if unseen and shared:
+        steps.keep_reading(unseen[-1])
+        return None
+    return fresh if (lot.bare and fresh.leg is Leg.STOP) or has_slot(steps, book, lot, fresh.leg) else None
+
+
+def _may_stand_unseen(lot: Lot, stop: Order) -> bool:
+    # OKX creates an attached stop only when its entry has filled completely.
+    awaits_the_rest = lot.terms.traits.attaches_stop == "always" and lot.entry.state is not State.FILLED
+    return stop.unconfirmed and not (_came_attached(lot, stop) and awaits_the_rest)
+
+
+def _came_attached(lot: Lot, stop: Order) -> bool:
+    return stop.id == lot.terms.first_stop_id and lot.terms.attached_stop is not None
+
+
+def _may_send_again(steps: Plan, lot: Lot, stop: Order) -> bool | None:
+    """Whether the venue would refuse the stop's id had an earlier try arrived. None: a reading is awaited."""
+    refuses_id = steps.sight.traits.refuses_id
+    if refuses_id == "never" or stop.cancels or _came_attached(lot, stop):
+        return False
+    if refuses_id == "always":
+        return True
+    # A stop that has fired frees its id.
+    if (prices := steps.sight.price_range(stop.id)) is None:
+        steps.wants.append((Want.PRICE_RANGE, stop.id))
+        return None
+    assert stop.intent.price is not None
+    return prices.low > stop.intent.price if lot.side is Side.LONG else prices.high < stop.intent.price
+
+
+def first_try_at(lot: Lot, stop: Order) -> Millis:
+    """The first stop can have left straight after the fill, before the journal knew of it."""
+    return lot.entry.sent_at if stop.id == lot.terms.first_stop_id else stop.first_sent_at or stop.sent_at
