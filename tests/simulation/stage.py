@@ -12,11 +12,15 @@ from tests.simulation.kafka import values
 def stage(sim, play):
     task = sim.world.start(play())
     sim.scheduler.run(task.done)
+    unwind(sim)
+    assert not (sim.crashes or sim.scheduler.errors)
+    return task.result()
+
+
+def unwind(sim):
     logging.disable()  # Spans that are closed out of their context complain.
     sim.scheduler.unwind()
     logging.disable(logging.NOTSET)
-    assert not (sim.crashes or sim.scheduler.errors)
-    return task.result()
 
 
 async def start(sim):

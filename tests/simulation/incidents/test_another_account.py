@@ -1,0 +1,119 @@
+"""A lot lives on one account at one venue. A config that points elsewhere must not make us write there."""
+
+import pytest
+
+from tests.simulation.incidents.scene import BYBIT, OKX, PERPETUALS, POLICY, SETTLED_S, SPOT, SWEEP_S, URL, USDM
+from tests.simulation.venues import VENUES
+
+
+def point_at(scene, key, venue, how, url=URL):
+    """Our account "a" takes this key, at this venue."""
+    scene.configure(VENUES[venue].account(key, url, policy=POLICY).model_copy(update={"name": "a"}))
+    if how == "reload":
+        scene.reload()
+        scene.wait(5)
+    else:
+        scene.shut_down()
+        scene.start()
+
+
+def with_a_stranger_who_holds_five(scene, venue):
+    scene.engine.set_account("stranger", kind=VENUES[venue].kind)
+    scene.owner_trades("buy", 5, account="stranger")
+    return scene.position("stranger")
+
+
+ELSEWHERE = [
+    *((venue, venue, "restart") for venue in (*PERPETUALS, SPOT)),
+    (USDM, USDM, "reload"),
+    (BYBIT, BYBIT, "reload"),
+    (USDM, BYBIT, "restart"),
+    (OKX, USDM, "restart"),
+    (USDM, SPOT, "restart"),
+]
+
+
+@pytest.mark.parametrize(("venue", "other_venue", "how"), ELSEWHERE)
+def test_nothing_is_written_to_an_account_where_our_lot_is_not(new_scene, venue, other_venue, how):
+    """Incident 23."""
+    scene = new_scene(venue).start()
+    scene.hold(take_profit="105")
+    held = with_a_stranger_who_holds_five(scene, other_venue)
+    point_at(scene, "stranger", other_venue, how)
+    scene.wait(SETTLED_S)
+    scene.open("elsewhere", symbol="ETHUSDT", stop_loss="2900")
+    scene.move_stop(96)
+    scene.wait(5)
+    scene.close()
+    scene.wait(POLICY.max_signal_age_s + 5)
+    assert (scene.writes("stranger"), scene.position("stranger")) == ([], held)
+    assert "wrong_account" in scene.alerts()
+    assert scene.result("elsewhere").status in ("denied", "expired")
+    assert scene.result().status == "protected"
+
+    point_at(scene, "a", venue, how)
+    scene.wait(SWEEP_S)
+    assert (scene.outcome(), scene.open_orders()) == (("closed", "signal"), [])
+    assert "wrong_account" not in scene.alerts()
+
+
+def test_neither_a_flatten_nor_the_last_shutdown_writes_to_an_account_where_our_entry_is_not(new_scene):
+    scene = new_scene(early_stops=False).start()
+    scene.rest()
+    with_a_stranger_who_holds_five(scene, USDM)
+    point_at(scene, "stranger", USDM, "reload")
+    scene.wait(SETTLED_S)
+    scene.command("flatten")
+    scene.wait(SETTLED_S)
+    scene.shut_down()
+    assert (scene.writes("stranger"), scene.outcome()) == ([], ("resting", None))
+
+
+def rotate_the_key(scene):
+    return "rotated"
+
+
+@pytest.mark.parametrize("how", ["restart", "reload"])
+@pytest.mark.parametrize("venue", [*PERPETUALS, SPOT])
+def test_a_rotated_key_of_the_same_account_carries_on_unaided(new_scene, venue, how):
+    scene = new_scene(venue).start()
+    scene.hold()
+    point_at(scene, rotate_the_key(scene), venue, how)
+    scene.move_stop(96)
+    scene.wait(3)
+    assert [trigger for _, trigger in scene.stops()] == [96]
+
+    scene.hold("second", allow_repeat=True)
+    assert scene.alerts_ever() == set()
+
+
+def test_a_rotated_key_carries_on_when_the_stop_fired_meanwhile(new_scene):
+    scene = new_scene().start()
+    scene.hold()
+    scene.kill()
+    scene.set_price(94)
+    point_at(scene, rotate_the_key(scene), USDM, "restart")
+    assert scene.outcome() == ("closed", "stop_loss")
+
+    scene.hold("second", stop_loss="90", allow_repeat=True)
+
+
+def test_another_host_of_the_same_venue_carries_on_unaided(new_scene):
+    scene = new_scene().start()
+    scene.hold()
+    point_at(scene, "a", USDM, "restart", url="http://127.0.0.1:2")
+    scene.close()
+    scene.wait(3)
+    assert (scene.position(), scene.open_orders(), scene.alerts_ever()) == (0, [], set())
+
+
+@pytest.mark.parametrize("other_venue", [USDM, BYBIT])
+def test_an_account_with_no_lot_may_be_pointed_anywhere(new_scene, other_venue):
+    scene = new_scene().start()
+    scene.hold()
+    scene.close()
+    scene.wait(3)
+    with_a_stranger_who_holds_five(scene, other_venue)
+    point_at(scene, "stranger", other_venue, "restart")
+    scene.hold("second")
+    assert (scene.position("stranger"), scene.stops("stranger")) == (6, [(1, 95)])
