@@ -5,7 +5,8 @@ from decimal import Decimal
 from onceward_services.paper.account import Account
 from onceward_services.paper.funds import Funds
 from onceward_services.paper.levels import is_reached
-from onceward_services.paper.records import ZERO, Ticket
+from onceward_services.paper.markets import Market
+from onceward_services.paper.records import ZERO, Order, Ticket
 from onceward_services.paper.refusals import Reason, Refused
 
 
@@ -32,6 +33,29 @@ def check(funds: Funds, ticket: Ticket) -> None:
             raise Refused(Reason.WOULD_NOT_FILL)
 
 
+def check_pair(account: Account, first: Ticket, second: Ticket) -> None:
+    """What is left to check once each of the two has passed alone."""
+    if not account.house.pair_is_one:
+        _check_slots(account, first.symbol, first.conditional + second.conditional)
+
+
+def check_amendment(funds: Funds, order: Order, amended: Order) -> None:
+    _check_trigger(funds.account, amended, funds.prices[order.symbol])
+    if amended.quantity != order.quantity and not order.has_own_size:
+        raise Refused(Reason.SIZE_IS_FIXED)
+    if order.spot:
+        asset, locked = funds.spends(order, order.quantity)
+        _, needed = funds.spends(amended, amended.quantity)
+        if needed - locked > funds.free(asset):
+            raise Refused(Reason.INSUFFICIENT_MARGIN)
+
+
+def check_triggered_size(market: Market, conditional: Order) -> None:
+    """The maximum may have dropped since the order was taken."""
+    if conditional.has_own_size and conditional.quantity > market.max_quantity:
+        raise Refused(Reason.TOO_LARGE)
+
+
 def _is_duplicate(account: Account, ticket: Ticket) -> bool:
     namesakes = account.namesakes(ticket.client_id)
     match account.house.unique_among:
@@ -43,17 +67,29 @@ def _is_duplicate(account: Account, ticket: Ticket) -> bool:
 
 
 def _check_conditional(account: Account, ticket: Ticket, price: Decimal) -> None:
-    """Neither margin nor position is checked until it triggers."""
-    if is_reached(ticket, price) and not account.house.fires_a_passed_stop:
-        raise Refused(Reason.WOULD_TRIGGER)
-    held = account.open_conditionals
-    if account.house.counts_per_symbol:
-        own = (order for order in account.open.values() if order.conditional and order.parent_id is None)
-        held = len({order.pair_id or order.id for order in own if order.symbol == ticket.symbol})
-    if held >= account.house.max_conditionals:
-        raise Refused(Reason.TOO_MANY_CONDITIONALS)
+    """Margin is not checked until it triggers. Nor is the position, for an order with a quantity."""
+    _check_trigger(account, ticket, price)
+    needs_position = ticket.close_position or (ticket.capped and not account.profile.early_stops)
+    if needs_position and not account.reducible(ticket):
+        raise Refused(Reason.NO_POSITION_YET)
+    _check_slots(account, ticket.symbol, 1)
     if ticket.close_position and account.closing_all(ticket):
         raise Refused(Reason.ALREADY_CLOSING)
+
+
+def _check_trigger(account: Account, ticket: Ticket, price: Decimal) -> None:
+    if is_reached(ticket, price) and not account.house.fires_a_passed_stop:
+        raise Refused(Reason.WOULD_TRIGGER)
+
+
+def _check_slots(account: Account, symbol: str, wanted: int) -> None:
+    taken = account.open_conditionals
+    if account.house.counts_per_symbol:
+        placed = (order for order in account.open.values() if order.conditional and order.parent_id is None)
+        own = [order for order in placed if order.symbol == symbol]
+        taken = len({order.pair_id or order.id for order in own}) if account.house.pair_is_one else len(own)
+    if taken + wanted > account.house.max_conditionals:
+        raise Refused(Reason.TOO_MANY_CONDITIONALS)
 
 
 def _check_margin(funds: Funds, ticket: Ticket) -> None:

@@ -121,6 +121,15 @@ class PaperClient:
         command = commands.ManualCancel(account=account, client_id=client_id)
         return _ORDER.validate_json(await self._call("POST", "manual/cancel", command))
 
+    async def amend(
+        self, account: str, client_id: str, quantity: Number | None = None, trigger_price: Number | None = None
+    ) -> Order:
+        """Edits a stop or a target in place, as its owner does by hand."""
+        command = commands.Amend(
+            account=account, client_id=client_id, quantity=_decimal(quantity), trigger_price=_decimal(trigger_price)
+        )
+        return _ORDER.validate_json(await self._call("POST", "manual/amend", command))
+
     async def fill(self, account: str, client_id: str, quantity: Number | None = None) -> Order:
         """Fills some or all of a resting limit order."""
         command = commands.FillResting(account=account, client_id=client_id, quantity=_decimal(quantity))

@@ -6,6 +6,7 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from onceward_services.paper.faults import Model
+from onceward_services.paper.markets import MAX_LEVERAGE
 from onceward_services.paper.records import Kind, PositionSide, Side, Ticket, VenueKind
 
 Amount = Annotated[Decimal, Field(gt=0, max_digits=20)]
@@ -30,6 +31,9 @@ class SetAccount(Model):
     kind: VenueKind | None = None
     can_withdraw: bool | None = None
     fee_in_bnb: bool | None = None
+    early_stops: bool | None = None
+    leverage: Decimal | None = Field(default=None, ge=1, le=MAX_LEVERAGE, max_digits=20)
+    isolated: bool | None = None
     holdings: dict[str, Annotated[Decimal, Field(ge=0, max_digits=20)]] | None = None
 
 
@@ -45,6 +49,8 @@ class ChangeMarket(Model):
     listed: bool | None = None
     halted: bool | None = None
     oco_allowed: bool | None = None
+    band_down: Decimal | None = Field(default=None, gt=0, le=1, max_digits=20)
+    band_up: Decimal | None = Field(default=None, ge=1, max_digits=20)
 
 
 class ManualOrder(Model):
@@ -78,6 +84,15 @@ class ManualOrder(Model):
 class ManualCancel(Model):
     account: str
     client_id: str
+
+
+class Amend(Model):
+    """What is left out stays as it is."""
+
+    account: str
+    client_id: str
+    quantity: Amount | None = None
+    trigger_price: Amount | None = None
 
 
 class FillResting(Model):

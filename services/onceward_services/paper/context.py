@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from onceward_services.paper.account import Account
+from onceward_services.paper.candles import Candle
 from onceward_services.paper.engine import Engine
 from onceward_services.paper.faults import LaggingRead, Rule
 from onceward_services.paper.funds import Funds
@@ -55,6 +56,10 @@ class Context:
     def symbol_filter(self) -> str | None:
         """For the endpoints where `symbol` is optional."""
         return self.market.symbol if self.symbol else None
+
+    def candles(self, symbol: str, most: int) -> list[Candle]:
+        """Newest first."""
+        return self.engine.histories[symbol].candles(most, self.engine.now_ms(), self.skew_ms)
 
     def seen_at_ms(self, read: LaggingRead) -> int | None:
         return self.faults.seen_at_ms(self.account.name, read)

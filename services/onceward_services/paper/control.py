@@ -43,6 +43,7 @@ class Control:
                 web.post("/accounts", self._set_account),
                 web.post("/manual/order", self._manual_order),
                 web.post("/manual/cancel", self._manual_cancel),
+                web.post("/manual/amend", self._amend),
                 web.post("/fill", self._fill),
                 web.post("/trigger", self._trigger),
                 web.post("/liquidate", self._liquidate),
@@ -106,6 +107,10 @@ class Control:
     async def _manual_cancel(self, request: web.Request) -> web.Response:
         command = await _body(request, commands.ManualCancel)
         return _json(self._engine.end(self._engine.open_order(command.account, command.client_id)))
+
+    async def _amend(self, request: web.Request) -> web.Response:
+        command = await _body(request, commands.Amend)
+        return _json(self._engine.amend(command.account, command.client_id, command.quantity, command.trigger_price))
 
     async def _fill(self, request: web.Request) -> web.Response:
         command = await _body(request, commands.FillResting)

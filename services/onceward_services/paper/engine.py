@@ -12,12 +12,13 @@ from decimal import Decimal
 from random import Random
 
 from onceward_services.paper.account import Account
-from onceward_services.paper.checks import check
+from onceward_services.paper.candles import PriceHistory
+from onceward_services.paper.checks import check, check_amendment, check_pair, check_triggered_size
 from onceward_services.paper.funds import Funds
 from onceward_services.paper.levels import Levels, is_reached, level_of
 from onceward_services.paper.markets import DEFAULT_LISTINGS, FOREX_LISTINGS, Market, Quote
 from onceward_services.paper.offspring import attached_tickets, liquidation_ticket, triggered_ticket
-from onceward_services.paper.records import Fill, Order, Profile, Rejection, Status, Ticket, VenueKind
+from onceward_services.paper.records import Fill, Order, Position, Profile, Rejection, Status, Ticket, VenueKind
 from onceward_services.paper.refusals import Reason, Refused
 from onceward_services.paper.settlement import settle
 
@@ -32,12 +33,14 @@ class Engine:
     def __init__(self, now_ms: Callable[[], int], random: Random) -> None:
         self.markets = {market.symbol: market for market, _ in DEFAULT_LISTINGS + FOREX_LISTINGS}
         self.prices = {quote.symbol: quote.price for _, quote in DEFAULT_LISTINGS + FOREX_LISTINGS}
+        self.histories = {symbol: PriceHistory(price) for symbol, price in self.prices.items()}
         self.accounts: dict[str, Account] = {}
         self.watchers: list[Callable[[Change], None]] = []
         self._clock = now_ms
         self._instant_ms: int | None = None
         self._random = random
         self._levels: defaultdict[str, Levels] = defaultdict(Levels)
+        self._isolated: dict[str, Account] = {}
         self._last_order_id = 1_000_000
         self._last_fill_id = 5_000_000
 
@@ -45,7 +48,9 @@ class Engine:
         match change:
             case Order():
                 account = self.accounts[change.account]
-                if change.is_open and change.kind != "market" and change.id not in account.open:
+                before = account.open.get(change.id)
+                has_new_level = before is None or before.trigger_price != change.trigger_price
+                if change.is_open and change.kind != "market" and has_new_level:
                     self._levels[change.symbol].add(change)
                 account.record_order(change)
                 self._last_order_id = max(self._last_order_id, change.id)
@@ -54,10 +59,15 @@ class Engine:
                 self._last_fill_id = change.id
             case Profile():
                 self.accounts.setdefault(change.name, Account(change)).profile = change
+                if change.isolated:
+                    self._isolated[change.name] = self.accounts[change.name]
+                else:
+                    self._isolated.pop(change.name, None)
             case Market():
                 self.markets[change.symbol] = change
             case Quote():
                 self.prices[change.symbol] = change.price
+                self.histories[change.symbol].record(change.price, self.now_ms())
         for watch in self.watchers:
             watch(change)
 
@@ -91,7 +101,7 @@ class Engine:
         balance: Decimal | None = None,
         holdings: Mapping[str, Decimal] | None = None,
         hedge: bool | None = None,
-        **settings: str | bool,
+        **settings: str | bool | Decimal,
     ) -> None:
         """`balance` and `holdings` are what the account holds from now on. `settings` are fields of `Profile`."""
         account = self.account(name)
@@ -106,6 +116,9 @@ class Engine:
             profile = replace(profile, deposits=balance - account.earnings)
         coins = {asset: amount - account.coins_traded[asset] for asset, amount in (holdings or {}).items()}
         self.apply(replace(profile, coin_deposits=profile.coin_deposits | coins))
+        if profile.isolated:
+            for held in account.positions():
+                self._match(held.symbol)
 
     def claim(self, name: str, kind: VenueKind) -> bool:
         """Whether the account is of this kind, which it becomes if it has none yet."""
@@ -140,6 +153,9 @@ class Engine:
         self.apply(Quote(symbol, max(round(price / tick), 1) * tick))
         self._match(symbol)
 
+    def forget_past_prices(self) -> None:
+        self.histories = {symbol: PriceHistory(price, self.now_ms()) for symbol, price in self.prices.items()}
+
     def walk(self, volatility: float = 0.0001) -> None:
         """Moves every price by one random step, whose standard deviation is that share of the price."""
         for market in self.markets.values():
@@ -169,7 +185,9 @@ class Engine:
 
     def place_pair(self, name: str, first: Ticket, second: Ticket) -> list[Order]:
         """Two resting orders, of which the first to trade, trigger or be cancelled ends the other."""
-        return self._accept_pair(name, [self._checked(name, first), self._checked(name, second)])
+        tickets = [self._checked(name, first), self._checked(name, second)]
+        check_pair(self.accounts[name], first, second)
+        return self._accept_pair(name, tickets)
 
     def place_cancelled(self, name: str, ticket: Ticket, reason: str) -> Order:
         """For a venue that creates an order before it finds that the order cannot trade."""
@@ -186,6 +204,23 @@ class Engine:
             raise Refused(Reason.UNKNOWN_ORDER)
         self._end_partner(order, status)
         return self._update(order, status=status, end_reason=str(reason))
+
+    def amend(
+        self, name: str, client_id: str, quantity: Decimal | None = None, trigger_price: Decimal | None = None
+    ) -> Order:
+        """Edits a stop or a target in place, as its owner does by hand. The two of a pair share their quantity."""
+        account, order = self.account(name), self.open_order(name, client_id)
+        if not order.conditional:
+            raise Refused(Reason.UNKNOWN_ORDER)
+        quantity, trigger_price = quantity or order.quantity, trigger_price or order.trigger_price
+        check_amendment(self.funds(account), order, replace(order, quantity=quantity, trigger_price=trigger_price))
+        with self.instant():
+            partner = account.partner(order)
+            if partner and partner.is_open and quantity != partner.quantity:
+                self._resize(partner, quantity)
+            self._resize(order, quantity, trigger_price=trigger_price)
+            self._match(order.symbol)
+        return account.order(order.id) or order
 
     def fill(self, name: str, client_id: str, quantity: Decimal | None = None) -> Order:
         """Fills some or all of a resting limit order at its own price, without moving the market."""
@@ -204,6 +239,9 @@ class Engine:
         if not conditional.conditional:
             raise Refused(Reason.UNKNOWN_ORDER)
         order = self._fire(conditional, level_of(conditional), quantity)
+        # No venue fires a stop that the price has not touched, so the candles show a spike.
+        for price in (level_of(conditional), self.prices[order.symbol]):
+            self.histories[order.symbol].record(price, self.now_ms())
         return self.end(order, "expired") if order.is_open and not rests else order
 
     def liquidate(self, name: str, symbol: str) -> list[Order]:
@@ -212,14 +250,31 @@ class Engine:
         positions = [held for held in account.positions() if held.symbol == symbol]
         if not positions or account.house.spot:
             raise Refused(Reason.NOTHING_TO_REDUCE)
-        for order in account.open_orders():
-            if order.symbol == symbol and order.id in account.open:
+        self._expire(account, [order for order in account.open_orders() if order.symbol == symbol])
+        return [self._close_by_force(account, held, self.prices[symbol]) for held in positions]
+
+    def _liquidate_passed(self, account: Account, symbol: str, level: Decimal) -> None:
+        """Liquidates each isolated position whose liquidation price the market met on its way to `level`."""
+        for held in account.positions():
+            limit = self.funds(account).liquidation_price(held) if held.symbol == symbol else None
+            if limit is None:
+                continue
+            is_passed = all(held.quantity * (price - limit) <= 0 for price in (level, self.prices[symbol]))
+            if is_passed:
+                on_symbol = (order for order in account.open_orders() if order.symbol == symbol)
+                with self.instant():
+                    self._expire(account, [order for order in on_symbol if order.position_side == held.position_side])
+                    self._close_by_force(account, held, limit)
+
+    def _expire(self, account: Account, orders: list[Order]) -> None:
+        for order in orders:
+            if order.id in account.open:  # One of a pair ends with the other.
                 self.end(order, "expired", reason=POSITION_CLOSED)
-        closes = []
-        for held in positions:
-            order = self._accept(name, liquidation_ticket(held, f"autoclose-{self.now_ms()}{self._last_order_id + 1}"))
-            closes.append(self._trade(order, order.quantity, self.prices[symbol], maker=False))
-        return closes
+
+    def _close_by_force(self, account: Account, held: Position, price: Decimal) -> Order:
+        ticket = liquidation_ticket(held, f"autoclose-{self.now_ms()}{self._last_order_id + 1}")
+        order = self._accept(account.name, ticket)
+        return self._trade(order, order.quantity, price, maker=False)
 
     def _checked(self, name: str, ticket: Ticket) -> Ticket:
         account = self.account(name)
@@ -251,6 +306,10 @@ class Engine:
         self.apply(updated)
         return updated
 
+    def _resize(self, order: Order, quantity: Decimal, **changes: object) -> None:
+        earlier = () if quantity == order.quantity else ((self.now_ms(), order.quantity),)
+        self._update(order, quantity=quantity, resized=(*order.resized, *earlier), **changes)
+
     def _end_partner(self, order: Order, status: Status) -> None:
         partner = self.accounts[order.account].partner(order)
         if partner and partner.is_open:
@@ -259,13 +318,25 @@ class Engine:
     def _match(self, symbol: str) -> None:
         """A fill can attach a stop that the same jump has already passed, so it looks again."""
         market = self.markets[symbol]
-        while market.listed and not market.halted and (due := self._levels[symbol].pop_reached(self.prices[symbol])):
-            for name, order_id in due:
-                order = self.accounts[name].open.get(order_id)
-                if order and order.conditional:
-                    self._trigger(order)
-                elif order:
-                    self._trade(order, order.remaining, level_of(order), maker=True)
+        if market.halted or not market.listed:
+            return
+        while due := self._levels[symbol].pop_reached(self.prices[symbol]):
+            for name, order_id, level in due:
+                self._reach(self.accounts[name], symbol, order_id, level)
+        for account in self._isolated.values():
+            self._liquidate_passed(account, symbol, self.prices[symbol])
+
+    def _reach(self, account: Account, symbol: str, order_id: int, level: Decimal) -> None:
+        """A liquidation price that lies before the order's level comes first, and takes the order with it."""
+        if account.profile.isolated:
+            self._liquidate_passed(account, symbol, level)
+        order = account.open.get(order_id)
+        if order is None or level_of(order) != level:
+            return
+        if order.conditional:
+            self._trigger(order)
+        else:
+            self._trade(order, order.remaining, level, maker=True)
 
     def _trigger(self, conditional: Order) -> Order:
         try:
@@ -276,6 +347,7 @@ class Engine:
 
     def _fire(self, conditional: Order, price: Decimal, quantity: Decimal | None) -> Order:
         name = conditional.account
+        check_triggered_size(self.markets[conditional.symbol], conditional)
         with self.instant():
             order = self._accept(name, self._checked(name, triggered_ticket(self.accounts[name], conditional)))
             self._update(conditional, status="triggered", actual_order_id=order.id)
@@ -309,7 +381,7 @@ class Engine:
                 if not left:
                     self.end(order, reason=POSITION_CLOSED)
                 elif order.trade_id is not None and left < order.quantity:
-                    self._update(order, quantity=left, resized=(*order.resized, (self.now_ms(), order.quantity)))
+                    self._resize(order, left)
 
     def _attach(self, account: Account, entry: Order, fill: Fill) -> None:
         tickets = attached_tickets(account, entry, fill)

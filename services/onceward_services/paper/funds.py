@@ -9,7 +9,7 @@ from onceward_services.paper.levels import level_of
 from onceward_services.paper.markets import Market
 from onceward_services.paper.records import ZERO, Position, Ticket
 
-LEVERAGE = 20
+MAINTENANCE_MARGIN = Decimal("0.004")
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,7 +24,16 @@ class Funds:
 
     def margin(self, symbol: str, quantity: Decimal, price: Decimal | None = None) -> Decimal:
         price = price or self.prices[symbol]
-        return self.markets[symbol].in_dollars(abs(quantity) * price, price) / LEVERAGE
+        return self.markets[symbol].in_dollars(abs(quantity) * price, price) / self.account.profile.leverage
+
+    def liquidation_price(self, held: Position) -> Decimal | None:
+        """Where an isolated position has only its maintenance margin left. No price liquidates any other."""
+        profile = self.account.profile
+        is_perpetual = not self.account.house.spot and not self.markets[held.symbol].forex
+        if not (profile.isolated and is_perpetual and held.quantity):
+            return None
+        room = held.entry_price * (1 / profile.leverage - MAINTENANCE_MARGIN)
+        return round(held.entry_price - room if held.quantity > 0 else held.entry_price + room, 8)
 
     @property
     def unrealised(self) -> Decimal:

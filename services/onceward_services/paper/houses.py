@@ -18,6 +18,8 @@ class House:
     unique_among: Literal["open of its sort", "open", "all"]
     max_conditionals: int
     counts_per_symbol: bool = True
+    # Whether a stop and a target that cancel each other are one order there, and so take one slot.
+    pair_is_one: bool = False
     # Orders that are refused if they cannot do as asked. The others are accepted, and then expire.
     refuses: tuple[TimeInForce, ...] = ()
     attaches_only_when_filled: bool = False
@@ -40,7 +42,9 @@ HOUSES: dict[VenueKind, House] = {
         refuses=("post_only",),
     ),
     "bybit": House(unique_among="all", max_conditionals=10),
-    "okx": House(unique_among="open of its sort", max_conditionals=100, attaches_only_when_filled=True),
+    "okx": House(
+        unique_among="open of its sort", max_conditionals=100, pair_is_one=True, attaches_only_when_filled=True
+    ),
     "oanda": House(
         maker_fee=ZERO,
         taker_fee=ZERO,

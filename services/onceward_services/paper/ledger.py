@@ -87,7 +87,7 @@ class AccountLedger:
             moments[fill.symbol, fill.position.position_side].append((fill.time_ms, fill))
         for stop in self.conditionals:
             if stop.kind == "stop" and stop.reduces and stop.status != "vanished":
-                times = (stop.created_ms,) if stop.is_open else (stop.created_ms, stop.updated_ms)
+                times = (stop.created_ms, *(time_ms for time_ms, _ in stop.resized), stop.updated_ms)
                 moments[stop.symbol, stop.position_side] += [(time_ms, stop) for time_ms in times]
         spans = (span for key, history in moments.items() for span in _bare_spans(*key, history, self.read_ms))
         return sorted(spans, key=lambda span: span.start_ms)
@@ -121,8 +121,10 @@ def _bare_spans(
         for _, record in step:
             if isinstance(record, Fill):
                 held = record.position.quantity - record.position.dust
-            elif stops.pop(record.id, None) is None:
+            elif record.is_open or time_ms < record.updated_ms:
                 stops[record.id] = record
+            else:
+                stops.pop(record.id, None)
         is_bare = not _is_covered(held, list(stops.values()), time_ms)
         if is_bare and bare_since is None:
             bare_since = time_ms

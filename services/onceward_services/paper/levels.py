@@ -27,20 +27,21 @@ class Levels:
     """Two heaps, nearest level first, so that a price move costs only the orders that it reaches."""
 
     def __init__(self) -> None:
-        self._below: list[tuple[Decimal, int, str]] = []
-        self._above: list[tuple[Decimal, int, str]] = []
+        self._below: list[tuple[Decimal, bool, int, str]] = []
+        self._above: list[tuple[Decimal, bool, int, str]] = []
 
     def add(self, order: Order) -> None:
+        """At one level limit orders come first, so that a stop finds what its entry has bought."""
         if waits_for_fall(order):
-            heappush(self._below, (-level_of(order), order.id, order.account))
+            heappush(self._below, (-level_of(order), order.conditional, order.id, order.account))
         else:
-            heappush(self._above, (level_of(order), order.id, order.account))
+            heappush(self._above, (level_of(order), order.conditional, order.id, order.account))
 
-    def pop_reached(self, price: Decimal) -> list[tuple[str, int]]:
-        """Account and order id, in the order that the price passed them. Some may have been cancelled since."""
+    def pop_reached(self, price: Decimal) -> list[tuple[str, int, Decimal]]:
+        """Account, order id and level, in the order that the price passed them. Some may have ended or moved since."""
         reached = []
         for heap, bound in ((self._below, -price), (self._above, price)):
             while heap and heap[0][0] <= bound:
-                _, order_id, account = heappop(heap)
-                reached.append((account, order_id))
+                key, _, order_id, account = heappop(heap)
+                reached.append((account, order_id, abs(key)))
         return reached

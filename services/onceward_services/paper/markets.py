@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 MAX_PRICE = Decimal(10_000_000)
+MAX_LEVERAGE = 125
+WIDE_BAND = (Decimal("0.2"), Decimal(5))
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +24,9 @@ class Market:
     halted: bool = False
     oco_allowed: bool = True
     forex: bool = False
+    # On spot, where a sale's price or trigger must lie when it is placed, as multiples of the market's price.
+    band_down: Decimal = WIDE_BAND[0]
+    band_up: Decimal = WIDE_BAND[1]
 
     def in_dollars(self, amount: Decimal, price: Decimal) -> Decimal:
         """From the quote currency to the account's."""

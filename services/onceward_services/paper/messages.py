@@ -10,7 +10,9 @@ from onceward_services.paper.records import VenueKind
 Json = dict[str, Any]
 Code = int | str
 Write = Literal["entry", "close", "stop", "target", "cancel", "configure"]
-Read = Literal["look_up", "open_orders", "fills", "positions", "balance", "price", "markets", "time", "settings"]
+Read = Literal[
+    "look_up", "open_orders", "fills", "positions", "balance", "price", "markets", "time", "settings", "leverage"
+]
 Operation = Literal[Write, Read, "unknown"]
 
 

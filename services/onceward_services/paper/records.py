@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 ZERO = Decimal(0)
 OPENING_BALANCE = Decimal(1_000_000)
+DEFAULT_LEVERAGE = Decimal(20)
 
 VenueKind = Literal["usdm", "spot", "bybit", "okx", "oanda"]
 Side = Literal["buy", "sell"]
@@ -65,6 +66,11 @@ class Ticket:
     @property
     def conditional(self) -> bool:
         return self.kind in ("stop", "target")
+
+    @property
+    def has_own_size(self) -> bool:
+        """Of a conditional order. The others take all of a position, or of a forex trade."""
+        return not self.close_position and self.trade_id is None
 
     @property
     def direction(self) -> int:
@@ -194,6 +200,11 @@ class Profile:
     can_withdraw: bool = False
     fee_in_bnb: bool = False
     coin_deposits: dict[str, Decimal] = field(default_factory=dict, hash=False)
+    # Whether a reducing stop or target is taken while there is nothing for it to reduce.
+    early_stops: bool = True
+    # Both hold for every symbol.
+    leverage: Decimal = DEFAULT_LEVERAGE
+    isolated: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -89,3 +89,5 @@ class Store:
             whole_bytes += len(line)
         self._file.seek(whole_bytes)
         self._file.truncate()
+        if whole_bytes > len(_HEADER):
+            engine.forget_past_prices()  # The file does not say when the prices moved, nor hold every move.

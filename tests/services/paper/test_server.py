@@ -2,10 +2,12 @@
 
 import asyncio
 import contextlib
+import shutil
 import socket
 import sys
 import time
 from decimal import Decimal
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import aiohttp
@@ -64,6 +66,35 @@ def test_a_write_cut_short_is_dropped_whole(tmp_path, make_desk):
     [path] = tmp_path.iterdir()
     path.write_bytes(path.read_bytes()[:-10])
     assert [buy_once_more(), buy_once_more()] == [(2, 2), (3, 3)]
+
+
+async def test_what_an_earlier_version_stored_still_opens(tmp_path, desk):
+    """The file holds a changed market, a long of 2 with its stop at 95, and a price of 97."""
+    shutil.copy(Path(__file__).parent / "stored" / "59b8302.jsonl", tmp_path / "paper-venue.jsonl")
+    engine = desk.venue.engine
+    with contextlib.closing(Store(tmp_path, engine)):
+        [row] = await desk.read("v3/positionRisk")
+        assert (row["positionAmt"], row["markPrice"], row["liquidationPrice"]) == ("2", "97", "0")
+        assert (engine.markets["SOLUSDT"].min_notional, engine.accounts["ann"].profile.early_stops) == (10, True)
+        assert await desk.read("v1/markPriceKlines", interval="1m") == [], "past prices are not stored"
+        engine.set_price("SOLUSDT", Decimal(94))
+    assert (desk.ledger.positions, desk.ledger.bare_spans()) == ([], [])
+
+
+@pytest.mark.parametrize(("price", "origins"), [(93, ["api"]), (92, ["api", "trigger"])])
+def test_an_edited_stop_and_isolated_margin_are_kept(tmp_path, make_desk, price, origins):
+    stop = Ticket(symbol="SOLUSDT", side="sell", quantity=Decimal(1), kind="stop", trigger_price=Decimal(95))
+    engine = make_desk().venue.engine
+    with contextlib.closing(Store(tmp_path, engine)):
+        engine.set_account("bob", leverage=Decimal(50), isolated=True)
+        engine.place("bob", BUY)
+        engine.place("ann", BUY)
+        engine.amend("ann", engine.place("ann", stop).client_id, trigger_price=Decimal(92))
+    venue = make_desk().venue
+    with contextlib.closing(Store(tmp_path, venue.engine)):
+        venue.engine.set_price("SOLUSDT", Decimal(price))
+    assert [fill.origin for fill in venue.account_ledger("ann").fills] == origins
+    assert [fill.origin for fill in venue.account_ledger("bob").fills] == ["api", "liquidation"]
 
 
 def test_a_directory_that_cannot_be_used_is_refused(tmp_path, desk):

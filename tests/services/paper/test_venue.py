@@ -72,12 +72,14 @@ async def test_leftover_exits_never_open_a_position(desk):
 
 async def test_a_close_position_stop_takes_whatever_is_held(desk):
     whole = {"closePosition": "true", "quantity": "", "reduceOnly": ""}
+    assert (await desk.stop(**whole))["code"] == -4509
+    await desk.order(quantity=2)
     await desk.stop(**whole)
     assert (await desk.stop(**whole))["code"] == -4130
     assert (await desk.stop(positionSide="SHORT", **whole))["code"] == -1128
-    await desk.order(quantity=7)
+    await desk.order(quantity=5)
     desk.venue.engine.set_price("SOLUSDT", Decimal(95))
-    assert [fill.quantity for fill in desk.ledger.fills] == [7, 7]
+    assert [fill.quantity for fill in desk.ledger.fills] == [2, 5, 7]
 
 
 async def test_conditional_orders_are_capped(desk):

@@ -61,8 +61,9 @@ def wallet(context: Context) -> Json:
     return {"list": [{"accountType": "UNIFIED", **totals, "coin": [coin]}]}
 
 
-def account_info(_: Context) -> Json:
-    return {"unifiedMarginStatus": 5, "marginMode": "REGULAR_MARGIN", "isMasterTrader": False}
+def account_info(context: Context) -> Json:
+    mode = "ISOLATED_MARGIN" if context.account.profile.isolated else "REGULAR_MARGIN"
+    return {"unifiedMarginStatus": 5, "marginMode": mode, "isMasterTrader": False}
 
 
 def key_info(context: Context) -> Json:

@@ -26,17 +26,19 @@ ENDPOINTS = {
     ("GET", "/v5/position/list"): Endpoint(holdings.positions, "positions", 50),
     ("POST", "/v5/position/switch-mode"): Endpoint(holdings.switch_mode, "configure", 10),
     ("GET", "/v5/account/wallet-balance"): Endpoint(holdings.wallet, "balance", 50),
-    ("GET", "/v5/account/info"): Endpoint(holdings.account_info, "settings", 50),
+    ("GET", "/v5/account/info"): Endpoint(holdings.account_info, "leverage", 50),
     ("GET", "/v5/user/query-api"): Endpoint(holdings.key_info, "settings", 10),
     ("GET", "/v5/asset/coin/query-info"): Endpoint(lambda _: {"rows": []}, "markets", 5),
 }
+_NO_POSITION = (110017, "current position is zero, cannot fix reduce-only order qty")
 REFUSALS = {
     Reason.UNKNOWN_SYMBOL: (10001, "params error: symbol invalid"),
     Reason.MARKET_CLOSED: (110074, "This contract is not live"),
     Reason.UNKNOWN_ORDER: (110001, "order not exists or too late to cancel"),
     Reason.WRONG_POSITION_SIDE: (10001, "position idx not match position mode"),
     Reason.DUPLICATE_CLIENT_ID: (110072, "OrderLinkedID is duplicate"),
-    Reason.NOTHING_TO_REDUCE: (110017, "current position is zero, cannot fix reduce-only order qty"),
+    Reason.NOTHING_TO_REDUCE: _NO_POSITION,
+    Reason.NO_POSITION_YET: _NO_POSITION,
     Reason.INSUFFICIENT_MARGIN: (110007, "ab not enough for new order"),
     Reason.TOO_MANY_CONDITIONALS: (110009, "The number of stop orders exceeds the maximum allowable limit"),
     Reason.ALREADY_CLOSING: (10001, "a conditional order already closes this position"),
@@ -63,6 +65,10 @@ class BybitWire(Wire):
         if operation == "open_orders" and orders.names_an_order(Params(params)):
             operation = "look_up"
         key, symbol = request.header("X-BAPI-API-KEY") or None, params.get("symbol")
+        # Bybit has no endpoint for the leverage, which shows in one symbol's row. It matters on isolated margin.
+        account = self.engine.accounts.get(key or "")
+        if operation == "positions" and symbol and account and account.profile.isolated:
+            operation = "leverage"
         return Call(request, key, operation, symbol, params.get("orderLinkId"), params, self.kind)
 
     def turn_away(self, call: Call, outage: Maintenance | Ban, until_ms: int) -> Response:
@@ -103,6 +109,8 @@ class BybitWire(Wire):
         return self._envelope(200, 0, "OK", endpoint.handle(context))
 
     def explain(self, bad: BadParam) -> ApiError:
+        if bad.problem == "too_large":
+            return ApiError(10001, "The number of contracts exceeds maximum limit allowed: too large")
         return ApiError(10001, f"{bad.name.capitalize()} invalid" if bad.problem == "step" else f"params error: {bad}")
 
     def failure(self, error: ApiError) -> Response:

@@ -5,9 +5,9 @@ from uuid import UUID
 from onceward_services.paper.account import Account
 from onceward_services.paper.bybit import tickets
 from onceward_services.paper.engine import POSITION_CLOSED
-from onceward_services.paper.funds import LEVERAGE, Funds
+from onceward_services.paper.funds import Funds
 from onceward_services.paper.levels import waits_for_fall
-from onceward_services.paper.markets import MAX_PRICE, Market
+from onceward_services.paper.markets import MAX_LEVERAGE, MAX_PRICE, Market
 from onceward_services.paper.messages import Json
 from onceward_services.paper.records import ZERO, Fill, Order, Position
 from onceward_services.paper.refusals import Reason
@@ -133,8 +133,8 @@ def position(funds: Funds, held: Position, skew_ms: int) -> Json:
         "markPrice": number(funds.prices[held.symbol]),
         "unrealisedPnl": number(funds.profit(held)),
         "positionIM": number(funds.margin(held.symbol, held.quantity)),
-        "leverage": str(LEVERAGE),
-        "liqPrice": "",
+        "leverage": number(funds.account.profile.leverage),
+        "liqPrice": number_or_blank(funds.liquidation_price(held)),
         "stopLoss": number_or_blank(whole.get("stop")),
         "takeProfit": number_or_blank(whole.get("target")),
         "tradeMode": 0,
@@ -155,7 +155,7 @@ def instrument(market: Market) -> Json:
         "launchTime": "1585526400000",
         "deliveryTime": "0",
         "priceScale": str(places(market.tick)),
-        "leverageFilter": {"minLeverage": "1", "maxLeverage": str(LEVERAGE), "leverageStep": "0.01"},
+        "leverageFilter": {"minLeverage": "1", "maxLeverage": str(MAX_LEVERAGE), "leverageStep": "0.01"},
         "priceFilter": {"minPrice": tick, "maxPrice": number(MAX_PRICE), "tickSize": tick},
         "lotSizeFilter": {
             "qtyStep": number(market.step),

@@ -8,6 +8,7 @@ from onceward_services.paper.refusals import ApiError, Reason
 REFUSALS = {
     Reason.UNKNOWN_SYMBOL: ("INSTRUMENT_UNKNOWN", "The instrument specified is unknown"),
     Reason.DUPLICATE_CLIENT_ID: ("CLIENT_ORDER_ID_ALREADY_EXISTS", "The client Order ID is already assigned"),
+    Reason.NO_POSITION_YET: ("NO_POSITION_TO_REDUCE", "There is no position to reduce"),
     Reason.TOO_MANY_CONDITIONALS: ("PENDING_ORDERS_ALLOWED_EXCEEDED", "Too many pending Orders"),
 }
 _ENDINGS = {

@@ -4,13 +4,12 @@ from collections.abc import Iterable
 from decimal import Decimal
 from itertools import islice
 
-from onceward_services.paper.funds import LEVERAGE
 from onceward_services.paper.markets import Market
 from onceward_services.paper.messages import Json
 from onceward_services.paper.oanda.desk import Desk, find_order, find_trade
 from onceward_services.paper.oanda.errors import no_such
 from onceward_services.paper.oanda.terms import instrument_of, money, quoted
-from onceward_services.paper.records import ZERO, Side
+from onceward_services.paper.records import DEFAULT_LEVERAGE, ZERO, Side
 from onceward_services.paper.views import as_one, number, places
 
 
@@ -24,7 +23,7 @@ def summary(desk: Desk) -> Json:
         "id": desk.params.text("accountID"),
         "currency": "USD",
         "hedgingEnabled": account.profile.hedge,
-        "marginRate": str(1 / LEVERAGE),
+        "marginRate": number(1 / account.profile.leverage),
         "balance": money(account.balance),
         "NAV": money(funds.equity),
         "pl": money(account.earnings),
@@ -180,5 +179,5 @@ def _instrument(market: Market) -> Json:
         "minimumTradeSize": number(market.min_quantity),
         "maximumOrderUnits": number(market.max_quantity),
         "maximumPositionSize": "0",
-        "marginRate": str(1 / LEVERAGE),
+        "marginRate": number(1 / DEFAULT_LEVERAGE),
     }

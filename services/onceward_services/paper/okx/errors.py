@@ -4,6 +4,7 @@ from onceward_services.paper.params import BadParam
 from onceward_services.paper.refusals import ApiError, Reason
 
 _MODE_HELD = (59000, "Settings failed. Close any open positions or orders before modifying settings.")
+_NO_POSITION = (51169, "You don't have any positions in this direction to reduce or close.")
 REFUSALS = {
     Reason.UNKNOWN_SYMBOL: (51001, "Instrument ID doesn't exist."),
     Reason.MARKET_CLOSED: (51022, "Contract suspended."),
@@ -13,7 +14,8 @@ REFUSALS = {
     ),
     Reason.WRONG_POSITION_SIDE: (51000, "Parameter posSide error"),
     Reason.DUPLICATE_CLIENT_ID: (51016, "Client order ID already exists."),
-    Reason.NOTHING_TO_REDUCE: (51169, "You don't have any positions in this direction to reduce or close."),
+    Reason.NOTHING_TO_REDUCE: _NO_POSITION,
+    Reason.NO_POSITION_YET: _NO_POSITION,
     Reason.INSUFFICIENT_MARGIN: (51008, "Order failed. Insufficient USDT margin in account."),
     Reason.TOO_MANY_CONDITIONALS: (51261, "Each user can hold up to 100 pending stop orders at the same time."),
     Reason.ALREADY_CLOSING: (51088, "You can only place 1 TP/SL order to close an entire position"),

@@ -18,6 +18,7 @@ ENDPOINTS = {
     ("GET", "/api/v5/public/time"): Endpoint(public.time, "time", 10, signed=False),
     ("GET", "/api/v5/public/instruments"): Endpoint(public.instruments, "markets", 20, signed=False),
     ("GET", "/api/v5/public/mark-price"): Endpoint(public.mark_prices, "price", 10, signed=False),
+    ("GET", "/api/v5/market/mark-price-candles"): Endpoint(public.mark_price_candles, "price", 20, signed=False),
     ("GET", "/api/v5/market/ticker"): Endpoint(public.tickers, "price", 20, signed=False),
     ("GET", "/api/v5/market/tickers"): Endpoint(public.tickers, "price", 20, signed=False),
     ("POST", "/api/v5/trade/order"): Endpoint(writes.place, None, 60),

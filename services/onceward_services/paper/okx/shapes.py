@@ -3,12 +3,13 @@
 from collections.abc import Iterable
 
 from onceward_services.paper.account import Account
-from onceward_services.paper.funds import LEVERAGE, Funds
-from onceward_services.paper.markets import Market
+from onceward_services.paper.funds import Funds
+from onceward_services.paper.markets import MAX_LEVERAGE, Market
 from onceward_services.paper.messages import Json
 from onceward_services.paper.okx import tickets
 from onceward_services.paper.okx.contracts import contract_size, contracts, inst_id
 from onceward_services.paper.records import ZERO, Attachment, Fill, Order, Position
+from onceward_services.paper.refusals import Reason
 from onceward_services.paper.views import fills_of, given_id, number, number_or_blank, order_of
 
 _POSITION_SIDES = {side: name for name, side in tickets.POSITION_SIDES.items()}
@@ -26,14 +27,14 @@ def state(shown: Order) -> str:
     return "filled" if shown.status == "filled" else "canceled"
 
 
-def _terms(shown: Order, skew_ms: int) -> Json:
+def _terms(account: Account, shown: Order, skew_ms: int) -> Json:
     return named(shown.symbol) | {
         "side": shown.side,
         "posSide": _POSITION_SIDES[shown.position_side],
         "tdMode": shown.echo.get("tdMode", "cross"),
         "sz": "" if shown.close_position else contracts(shown.symbol, shown.quantity),
         "reduceOnly": "true" if shown.reduces else "false",
-        "lever": str(LEVERAGE),
+        "lever": number(account.profile.leverage),
         "cTime": str(shown.created_ms + skew_ms),
         "uTime": str(shown.updated_ms + skew_ms),
     }
@@ -74,7 +75,7 @@ def order(account: Account, shown: Order, skew_ms: int) -> Json:
         "pnl": number(sum((each.realised for each in fills), ZERO)),
         "attachAlgoOrds": attached,
     }
-    return _terms(shown, skew_ms) | last | own
+    return _terms(account, shown, skew_ms) | last | own
 
 
 def algo(account: Account, head: Order, skew_ms: int, at_ms: int | None = None) -> Json:
@@ -92,9 +93,13 @@ def algo(account: Account, head: Order, skew_ms: int, at_ms: int | None = None) 
         "actualSide": tickets.PREFIXES[fired.kind] if fired else "",
         "actualSz": contracts(head.symbol, actual.quantity if actual else ZERO),
         "triggerTime": str(fired.updated_ms + skew_ms) if fired else "",
-        "failCode": "51169" if fired and not actual else "",
+        "failCode": _fail_code(fired) if fired and not actual else "",
     }
-    return _terms(head, skew_ms) | _triggers(legs) | own
+    return _terms(account, head, skew_ms) | _triggers(legs) | own
+
+
+def _fail_code(rejected: Order) -> str:
+    return "51202" if rejected.end_reason == Reason.TOO_LARGE else "51169"
 
 
 def _traded(traded: Fill, skew_ms: int) -> Json:
@@ -131,7 +136,7 @@ def _bill_type(traded: Fill) -> str:
 
 def position(funds: Funds, held: Position, skew_ms: int) -> Json:
     """Only in net mode is a short negative."""
-    mark = funds.prices[held.symbol]
+    mark, profile = funds.prices[held.symbol], funds.account.profile
     return named(held.symbol) | {
         "posSide": _POSITION_SIDES[held.position_side],
         "pos": contracts(held.symbol, held.quantity if held.position_side == "both" else abs(held.quantity)),
@@ -141,10 +146,10 @@ def position(funds: Funds, held: Position, skew_ms: int) -> Json:
         "imr": number(funds.margin(held.symbol, held.quantity)),
         "mmr": "0",
         "notionalUsd": number(abs(held.quantity) * mark),
-        "mgnMode": "cross",
+        "mgnMode": "isolated" if profile.isolated else "cross",
         "ccy": "USDT",
-        "lever": str(LEVERAGE),
-        "liqPx": "",
+        "lever": number(profile.leverage),
+        "liqPx": number_or_blank(funds.liquidation_price(held)),
         "uTime": str(held.updated_ms + skew_ms),
     }
 
@@ -165,8 +170,9 @@ def instrument(market: Market) -> Json:
         "minSz": contracts(market.symbol, market.min_quantity),
         "maxLmtSz": most,
         "maxMktSz": most,
+        "maxStopSz": most,
         "tickSz": number(market.tick),
-        "lever": str(LEVERAGE),
+        "lever": str(MAX_LEVERAGE),
         "state": "suspend" if market.halted else "live",
         "listTime": "1611916828000",
     }

@@ -2,10 +2,11 @@
 
 from onceward_services.paper.context import Context
 from onceward_services.paper.houses import HOUSES
-from onceward_services.paper.markets import MAX_PRICE, Market
+from onceward_services.paper.markets import MAX_PRICE, WIDE_BAND, Market
 from onceward_services.paper.messages import Json
 from onceward_services.paper.spot.shapes import fixed
 from onceward_services.paper.spot.tickets import TYPES
+from onceward_services.paper.views import number
 
 
 def exchange_info(context: Context) -> Json:
@@ -49,6 +50,14 @@ def _symbol(market: Market) -> Json:
             },
             # As on Binance, a zero turns a rule off, and LOT_SIZE still applies.
             {"filterType": "MARKET_LOT_SIZE", "minQty": fixed(None), "maxQty": most, "stepSize": fixed(None)},
+            {
+                "filterType": "PERCENT_PRICE_BY_SIDE",
+                "bidMultiplierDown": number(WIDE_BAND[0]),
+                "bidMultiplierUp": number(WIDE_BAND[1]),
+                "askMultiplierDown": number(market.band_down),
+                "askMultiplierUp": number(market.band_up),
+                "avgPriceMins": 0,
+            },
             {"filterType": "NOTIONAL", **notional, "maxNotional": "9000000000.00000000", "applyMaxToMarket": False},
             {"filterType": "MAX_NUM_ALGO_ORDERS", "maxNumAlgoOrders": HOUSES["spot"].max_conditionals},
         ],

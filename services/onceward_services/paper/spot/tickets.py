@@ -5,7 +5,7 @@ from decimal import Decimal
 
 from onceward_services.paper.binance.errors import not_required
 from onceward_services.paper.levels import is_reached, waits_for_fall
-from onceward_services.paper.markets import Market
+from onceward_services.paper.markets import WIDE_BAND, Market
 from onceward_services.paper.params import Params, checked_quantity
 from onceward_services.paper.records import Kind, Side, Ticket, TimeInForce
 from onceward_services.paper.refusals import ApiError
@@ -50,7 +50,11 @@ def ticket_of(params: Params, market: Market, last: Decimal) -> Ticket:
         client_id=params.client_id("newClientOrderId", CLIENT_ID),
         time_in_force=params.choice("timeInForce", _TIMES_IN_FORCE) if needed["timeInForce"] else "gtc",
     )
-    if quantity * (ticket.price or ticket.trigger_price or last) < market.min_notional:
+    level = ticket.price or ticket.trigger_price or last
+    down, up = (market.band_down, market.band_up) if ticket.side == "sell" else WIDE_BAND
+    if not last * down <= level <= last * up:
+        raise ApiError(-1013, "Filter failure: PERCENT_PRICE_BY_SIDE")
+    if quantity * level < market.min_notional:
         raise ApiError(-1013, "Filter failure: NOTIONAL")
     return replace(ticket, time_in_force="post_only") if name == "LIMIT_MAKER" else ticket
 

@@ -9,6 +9,7 @@ ENDPOINTS = {
     ("GET", "/fapi/v1/time"): Endpoint(time, "time", 1, signed=False),
     ("GET", "/fapi/v1/exchangeInfo"): Endpoint(public.exchange_info, "markets", 1, signed=False),
     ("GET", "/fapi/v1/premiumIndex"): Endpoint(public.premium_index, "price", 1, 10, signed=False),
+    ("GET", "/fapi/v1/markPriceKlines"): Endpoint(public.mark_price_klines, "price", signed=False),
     ("GET", "/fapi/v2/ticker/price"): Endpoint(ticker_price, "price", 1, 2, signed=False),
     ("GET", "/fapi/v1/ticker/24hr"): Endpoint(ticker_day, "price", 1, 40, signed=False),
     # Stock ccxt lists the coin-margined markets too.
@@ -28,6 +29,7 @@ ENDPOINTS = {
     ("POST", "/fapi/v1/listenKey"): Endpoint(stream.listen_key, "settings", 1),
     ("PUT", "/fapi/v1/listenKey"): Endpoint(stream.listen_key, "settings", 1),
     ("GET", "/fapi/v1/accountConfig"): Endpoint(holdings.account_config, "settings", 5),
+    ("GET", "/fapi/v1/symbolConfig"): Endpoint(holdings.symbol_config, "leverage", 5),
     ("GET", "/fapi/v1/leverageBracket"): Endpoint(holdings.leverage_bracket, "settings", 1),
     ("GET", "/fapi/v3/positionRisk"): Endpoint(holdings.position_risk, "positions", 5),
     ("GET", "/fapi/v3/account"): Endpoint(holdings.account, "balance", 5),

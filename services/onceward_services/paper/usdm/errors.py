@@ -9,6 +9,10 @@ REFUSALS = {
     Reason.WRONG_POSITION_SIDE: (-4061, "Order's position side does not match user's setting."),
     Reason.DUPLICATE_CLIENT_ID: (-4116, "ClientOrderId is duplicated."),
     Reason.NOTHING_TO_REDUCE: (-2022, "ReduceOnly Order is rejected."),
+    Reason.NO_POSITION_YET: (
+        -4509,
+        "Time in Force (TIF) GTE can only be used with open positions. Please ensure that positions are available.",
+    ),
     Reason.INSUFFICIENT_MARGIN: (-2019, "Margin is insufficient."),
     Reason.WOULD_TRIGGER: (-2021, "Order would immediately trigger."),
     Reason.WOULD_TAKE: (

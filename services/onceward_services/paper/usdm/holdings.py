@@ -2,32 +2,30 @@
 
 from onceward_services.paper.binance.errors import missing
 from onceward_services.paper.context import Context
-from onceward_services.paper.funds import LEVERAGE
+from onceward_services.paper.funds import MAINTENANCE_MARGIN
+from onceward_services.paper.markets import MAX_LEVERAGE
 from onceward_services.paper.messages import Json
 from onceward_services.paper.records import Position, PositionSide
 from onceward_services.paper.refusals import ApiError
 from onceward_services.paper.usdm import shapes
-from onceward_services.paper.usdm.shapes import MAINTENANCE_MARGIN
 from onceward_services.paper.views import number
 
 
 def position_risk(context: Context) -> list[Json]:
-    symbol, prices = context.symbol_filter, context.engine.prices
+    symbol = context.symbol_filter
     shown = (held for held in _positions(context) if symbol in (None, held.symbol))
-    return [shapes.position_risk(held, prices[held.symbol], context.skew_ms) for held in shown]
+    return [shapes.position_risk(context.funds, held, context.skew_ms) for held in shown]
 
 
 def account(context: Context) -> Json:
-    asset, prices = _asset(context), context.engine.prices
+    asset = _asset(context)
     totalled = [name for name in asset if name not in ("availableBalance", "maxWithdrawAmount")]
     return {
         **{f"total{name[0].upper()}{name[1:]}": asset[name] for name in totalled},
         "availableBalance": asset["availableBalance"],
         "maxWithdrawAmount": asset["maxWithdrawAmount"],
         "assets": [{"asset": "USDT", **asset, "updateTime": context.venue_ms}],
-        "positions": [
-            shapes.account_position(held, prices[held.symbol], context.skew_ms) for held in _positions(context)
-        ],
+        "positions": [shapes.account_position(context.funds, held, context.skew_ms) for held in _positions(context)],
     }
 
 
@@ -58,10 +56,23 @@ def account_config(context: Context) -> Json:
     return permissions | others | position_mode(context)
 
 
+def symbol_config(context: Context) -> list[Json]:
+    profile, symbol = context.account.profile, context.symbol_filter
+    config = {
+        "marginType": "ISOLATED" if profile.isolated else "CROSSED",
+        "isAutoAddMargin": "false",
+        "leverage": int(profile.leverage),
+        "maxNotionalValue": "1000000000",
+    }
+    return [
+        {"symbol": market.symbol, **config} for market in context.engine.listed() if symbol in (None, market.symbol)
+    ]
+
+
 def leverage_bracket(context: Context) -> list[Json]:
     bracket = {
         "bracket": 1,
-        "initialLeverage": LEVERAGE,
+        "initialLeverage": MAX_LEVERAGE,
         "notionalFloor": 0,
         "notionalCap": 1_000_000_000,
         "maintMarginRatio": float(MAINTENANCE_MARGIN),
@@ -88,7 +99,7 @@ def _asset(context: Context) -> dict[str, str]:
         "walletBalance": holder.balance,
         "unrealizedProfit": unrealised,
         "marginBalance": holder.balance + unrealised,
-        "maintMargin": for_positions * LEVERAGE * MAINTENANCE_MARGIN,
+        "maintMargin": for_positions * holder.profile.leverage * MAINTENANCE_MARGIN,
         "initialMargin": for_positions + for_orders,
         "positionInitialMargin": for_positions,
         "openOrderInitialMargin": for_orders,

@@ -2,9 +2,14 @@
 
 from onceward_services.paper.binance.meter import Allowance
 from onceward_services.paper.binance.protocol import BinanceWire
-from onceward_services.paper.messages import Operation
+from onceward_services.paper.messages import Call, Operation
+from onceward_services.paper.params import Params
 from onceward_services.paper.usdm.endpoints import ENDPOINTS
 from onceward_services.paper.usdm.errors import REFUSALS
+from onceward_services.paper.usdm.public import DEFAULT_KLINES
+
+# The most candles that each weight buys.
+_KLINE_WEIGHTS = {99: 1, 499: 2, 1000: 5}
 
 
 class UsdmWire(BinanceWire):
@@ -19,6 +24,12 @@ class UsdmWire(BinanceWire):
         limits = self.limits()
         orders = limits.orders_per_10s, limits.orders_per_minute
         return Allowance(limits.weight_per_minute, *orders, limits.refusals_before_ban, limits.ban_s)
+
+    def weight(self, call: Call) -> int:
+        if not call.request.path.endswith("/markPriceKlines"):
+            return super().weight(call)
+        asked = Params(call.params).integer("limit", DEFAULT_KLINES)
+        return next((weight for most, weight in _KLINE_WEIGHTS.items() if asked <= most), 10)
 
     def purpose(self, params: dict[str, str]) -> Operation:
         kind, side, position_side, reduce_only, time_in_force = (

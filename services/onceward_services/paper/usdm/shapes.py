@@ -1,8 +1,6 @@
 """The engine's records as Binance's JSON. `skew_ms` turns true times into the venue's."""
 
-from decimal import Decimal
-
-from onceward_services.paper.funds import LEVERAGE
+from onceward_services.paper.funds import MAINTENANCE_MARGIN, Funds
 from onceward_services.paper.houses import MAX_CONDITIONALS
 from onceward_services.paper.markets import MAX_PRICE, Market
 from onceward_services.paper.messages import Json
@@ -10,7 +8,6 @@ from onceward_services.paper.records import ZERO, Fill, Order, Position
 from onceward_services.paper.usdm import tickets
 from onceward_services.paper.views import number, places
 
-MAINTENANCE_MARGIN = Decimal("0.004")
 _TYPES = {kind: name for name, kind in (tickets.PLAIN_TYPES | tickets.ALGO_TYPES).items()}
 _TIMES_IN_FORCE = {value: name for name, value in tickets.TIMES_IN_FORCE.items()}
 _STATUSES = {
@@ -106,35 +103,36 @@ def trade(fill: Fill, skew_ms: int) -> Json:
     }
 
 
-def _holding(held: Position, mark: Decimal, skew_ms: int) -> Json:
-    notional = held.quantity * mark
+def _holding(funds: Funds, held: Position, skew_ms: int) -> Json:
+    notional, is_isolated = held.quantity * funds.prices[held.symbol], funds.account.profile.isolated
+    wallet = funds.margin(held.symbol, held.quantity, held.entry_price) if is_isolated else ZERO
     return {
         "symbol": held.symbol,
         "positionSide": held.position_side.upper(),
         "positionAmt": number(held.quantity),
         "notional": number(notional),
-        "isolatedMargin": "0",
-        "isolatedWallet": "0",
-        "initialMargin": number(abs(notional) / LEVERAGE),
+        "isolatedMargin": number(wallet + funds.profit(held) if is_isolated else ZERO),
+        "isolatedWallet": number(wallet),
+        "initialMargin": number(funds.margin(held.symbol, held.quantity)),
         "maintMargin": number(abs(notional) * MAINTENANCE_MARGIN),
         "updateTime": held.updated_ms and held.updated_ms + skew_ms,
     }
 
 
-def account_position(held: Position, mark: Decimal, skew_ms: int) -> Json:
-    return _holding(held, mark, skew_ms) | {"unrealizedProfit": number(held.profit_at(mark))}
+def account_position(funds: Funds, held: Position, skew_ms: int) -> Json:
+    return _holding(funds, held, skew_ms) | {"unrealizedProfit": number(funds.profit(held))}
 
 
-def position_risk(held: Position, mark: Decimal, skew_ms: int) -> Json:
-    return _holding(held, mark, skew_ms) | {
+def position_risk(funds: Funds, held: Position, skew_ms: int) -> Json:
+    mark = funds.prices[held.symbol]
+    return _holding(funds, held, skew_ms) | {
         "entryPrice": number(held.entry_price),
         "breakEvenPrice": number(held.entry_price),
         "markPrice": number(mark),
         "unRealizedProfit": number(held.profit_at(mark)),
-        # Liquidation happens on command only, so no price leads to it.
-        "liquidationPrice": number(ZERO),
+        "liquidationPrice": number(funds.liquidation_price(held)),
         "marginAsset": "USDT",
-        "positionInitialMargin": number(abs(held.quantity) * mark / LEVERAGE),
+        "positionInitialMargin": number(funds.margin(held.symbol, held.quantity)),
         "adl": 0,
     }
 
