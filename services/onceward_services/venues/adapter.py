@@ -57,6 +57,15 @@ class Positions(NamedTuple):
     """For the sides that are held, where the venue names one."""
 
 
+class PositionRow(NamedTuple):
+    """One row of a venue's list of positions."""
+
+    key: str
+    size: Decimal
+    """Negative for a short."""
+    liquidation_price: Decimal | None
+
+
 class PriceRange(NamedTuple):
     low: Decimal
     high: Decimal
@@ -239,6 +248,18 @@ def positions_of(sizes: Iterable[tuple[str, Decimal]]) -> dict[str, Position]:
             was = held.get(key, Position())
             held[key] = Position(long=was.long + size * (size > 0), short=was.short - size * (size < 0))
     return held
+
+
+def positions_from(rows: Iterable[PositionRow]) -> Positions:
+    """OKX can hold one side twice, on cross and on isolated margin. The price that would be met first is kept."""
+    held = [row for row in rows if row.size]
+    prices: dict[str, dict[Side, Decimal]] = {}
+    for key, size, price in held:
+        if price is not None and price > 0:
+            side, nearest = (Side.LONG, max) if size > 0 else (Side.SHORT, min)
+            sides = prices.setdefault(key, {})
+            sides[side] = nearest(price, sides.get(side, price))
+    return Positions(positions_of((row.key, row.size) for row in held), prices)
 
 
 async def every_page(page: Callable[[str], Awaitable[tuple[list[T], str]]]) -> list[T]:

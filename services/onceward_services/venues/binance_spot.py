@@ -49,6 +49,7 @@ ENGINE_REFUSED = -2010
 ENGINE_REFUSALS: dict[Reason, tuple[str, ...]] = {
     Reason.INSUFFICIENT_FUNDS: ("Account has insufficient balance for requested action",),
     Reason.MARKET_CLOSED: ("Market is closed",),
+    Reason.STALE_FILTERS: ("Filter failure",),
     Reason.WOULD_TRIGGER: (
         "Order would trigger immediately",
         "Stop price would trigger immediately",
@@ -74,10 +75,11 @@ BASE_FEE_RATE = Decimal("0.001")
 
 class BinanceSpot(Binance):
     exchange_id = "binance"
-    traits = Traits(spot=True, base_fee_rate=BASE_FEE_RATE, one_target=True)
+    traits = Traits(spot=True, refuses_id="while_open", base_fee_rate=BASE_FEE_RATE, one_target=True)
     address_limits = (Limit(6000, 60_000, "x-mbx-used-weight-1m"),)
     key_limits = (Limit(50, 10_000, "x-mbx-order-count-10s"), Limit(160_000, DAY_MS, "x-mbx-order-count-1d"))
     positions_weight = 20
+    look_up_weight = 4
     public_api, private_api = "public", "private"
 
     async def catalogue(self) -> Catalogue:
@@ -199,7 +201,7 @@ def _pair(stop: Intent, target: Intent) -> dict[str, str]:
 def _refusal(reply: Reply, client_id: str) -> Reject | None:
     table = REFUSALS
     if binance.code_of(reply) == ENGINE_REFUSED and (
-        reason := reason_for(reply.body["msg"].rstrip("."), ENGINE_REFUSALS)
+        reason := reason_for(reply.body["msg"].partition(":")[0].rstrip("."), ENGINE_REFUSALS)
     ):
         table = {reason: (ENGINE_REFUSED,)}
     return binance.refusal(reply, client_id, table)
@@ -250,6 +252,7 @@ def _market(row: Row) -> Market:
     filters = {rule["filterType"]: rule for rule in row["filters"]}
     sizes = [filters[name] for name in ("LOT_SIZE", "MARKET_LOT_SIZE") if name in filters]
     prices, worth = filters["PRICE_FILTER"], filters.get("NOTIONAL") or filters.get("MIN_NOTIONAL", {})
+    lowest_sale, highest_sale = _band(filters)
     return Market(
         key=symbol_key(f"{row['baseAsset']}/{row['quoteAsset']}"),
         symbol=f"{row['baseAsset']}/{row['quoteAsset']}",
@@ -265,4 +268,16 @@ def _market(row: Row) -> Market:
         active=row["status"] == "TRADING",
         takes_stops="STOP_LOSS" in row["orderTypes"],
         oco=row["ocoAllowed"] and "TAKE_PROFIT" in row["orderTypes"],
+        # Both legs of our pairs are "algo" orders, so a pair takes two.
+        stop_slots=filters.get("MAX_NUM_ALGO_ORDERS", {}).get("maxNumAlgoOrders"),
+        lowest_sale=lowest_sale,
+        highest_sale=highest_sale,
     )
+
+
+def _band(filters: dict[str, Row]) -> tuple[Decimal | None, Decimal | None]:
+    """A sale must pass both filters, where a symbol has both."""
+    either_side, by_side = filters.get("PERCENT_PRICE", {}), filters.get("PERCENT_PRICE_BY_SIDE", {})
+    floors = map(optional, (either_side.get("multiplierDown"), by_side.get("askMultiplierDown")))
+    ceilings = map(optional, (either_side.get("multiplierUp"), by_side.get("askMultiplierUp")))
+    return max(filter(None, floors), default=None), min(filter(None, ceilings), default=None)

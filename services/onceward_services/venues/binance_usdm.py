@@ -11,21 +11,26 @@ from onceward_schemas.message import Millis, plain
 from onceward_schemas.result import Reason
 from onceward_schemas.signal import Side
 from onceward_schemas.symbols import symbol_key
-from onceward_schemas.venue import Fill, Market, Position, Report, Traits
+from onceward_schemas.venue import Fill, Market, Report, Traits
 from onceward_services.venues import binance
 from onceward_services.venues.adapter import (
     Catalogue,
     Outcome,
     Permissions,
+    PositionRow,
     Positions,
+    PriceRange,
     ReadFailed,
     Sought,
     buys,
     echoed,
+    optional,
+    positions_from,
     positive,
 )
 from onceward_services.venues.binance import Binance, answer, rows
 from onceward_services.venues.budget import Limit
+from onceward_services.venues.candles import candles_needed, range_of
 from onceward_services.venues.wire import Reply, Request
 
 REFUSALS: dict[Reason, tuple[int, ...]] = {
@@ -51,6 +56,8 @@ REFUSALS: dict[Reason, tuple[int, ...]] = {
 
 CONDITIONAL = {Leg.STOP: "STOP_MARKET", Leg.TARGET: "TAKE_PROFIT_MARKET"}
 WEEK_MS = 7 * 86_400_000
+MOST_CANDLES = 99
+"""Any more would weigh double."""
 
 
 class BinanceUsdm(Binance):
@@ -59,6 +66,8 @@ class BinanceUsdm(Binance):
     address_limits = (Limit(2400, 60_000, "x-mbx-used-weight-1m"),)
     key_limits = (Limit(1200, 60_000, "x-mbx-order-count-1m"), Limit(300, 10_000, "x-mbx-order-count-10s"))
     positions_weight = 5
+    look_up_weight = 1
+    leverage_weight = 5
     public_api, private_api = "fapiPublic", "fapiPrivate"
 
     async def catalogue(self) -> Catalogue:
@@ -66,6 +75,11 @@ class BinanceUsdm(Binance):
 
     async def price(self, market: Market) -> Decimal:
         return await self._public("premiumIndex", {"symbol": market.id}, 1, lambda r: positive(answer(r)["markPrice"]))
+
+    async def price_range(self, market: Market, since: Millis) -> PriceRange | None:
+        now = self.caller.now()
+        params = {"symbol": market.id, "interval": "1m", "limit": min(candles_needed(since, now), MOST_CANDLES)}
+        return await self._public("markPriceKlines", params, 1, lambda reply: range_of(rows(reply), since, now))
 
     async def place(self, intent: Intent, terms: Terms) -> Outcome:
         params = {
@@ -173,9 +187,17 @@ class BinanceUsdm(Binance):
         return report.client_id if report else None
 
     async def positions(self, markets: Sequence[Market]) -> Positions:
-        return Positions(
-            await self._private("positionRisk", {}, self.positions_weight, _positions, "fapiPrivateV3"), {}
-        )
+        return await self._private("positionRisk", {}, self.positions_weight, _positions, "fapiPrivateV3")
+
+    async def isolated_leverage(self, market: Market) -> Decimal | None:
+        def parse(reply: Reply) -> Decimal | None:
+            if reply.status == 404:
+                return None  # A gateway that lacks the endpoint. The position's own liquidation price still tells.
+            [row] = (row for row in rows(reply) if row["symbol"] == market.id)
+            is_isolated = {"ISOLATED": True, "CROSSED": False}[row["marginType"].upper()]
+            return positive(str(row["leverage"])) if is_isolated else None
+
+        return await self._private("symbolConfig", {"symbol": market.id}, 5, parse)
 
     async def equity(self, market: Market | None) -> Decimal:
         def parse(reply: Reply) -> Decimal:
@@ -259,11 +281,12 @@ def _fill(row: dict[str, Any]) -> Fill:
     )
 
 
-def _positions(reply: Reply) -> dict[str, Position]:
-    """In hedge mode a symbol has a row for each side, and the first may be the empty one."""
-    sizes: dict[str, dict[str, Decimal]] = {}
-    for row in rows(reply):
-        if amount := Decimal(row["positionAmt"]):
-            is_long = {"LONG": True, "SHORT": False}.get(row.get("positionSide", ""), amount > 0)
-            sizes.setdefault(symbol_key(row["symbol"]), {})["long" if is_long else "short"] = abs(amount)
-    return {symbol: Position(**sides) for symbol, sides in sizes.items()}
+def _positions(reply: Reply) -> Positions:
+    return positions_from(map(_position, rows(reply)))
+
+
+def _position(row: dict[str, Any]) -> PositionRow:
+    """In hedge mode a symbol has a row for each side, which names it."""
+    amount = Decimal(row["positionAmt"])
+    size = {"LONG": abs(amount), "SHORT": -abs(amount)}.get(row.get("positionSide", ""), amount)
+    return PositionRow(symbol_key(row["symbol"]), size, optional(row.get("liquidationPrice")))

@@ -15,13 +15,14 @@ from onceward_services.venues.adapter import (
     Catalogue,
     Outcome,
     Permissions,
+    PositionRow,
     Positions,
     Sought,
     T,
     buys,
     echoed,
     every_page,
-    positions_of,
+    positions_from,
     positive,
 )
 from onceward_services.venues.budget import Limit
@@ -40,6 +41,8 @@ class Bybit(Adapter):
     address_limits = (Limit(600, 5_000),)
     key_limits = (Limit(10, 1_000),)
     positions_weight = 1
+    look_up_weight = 1
+    leverage_weight = 2  # On cross margin one request is enough.
 
     pushback = staticmethod(replies.pushback)
     blames_clock = staticmethod(replies.blames_clock)
@@ -105,10 +108,20 @@ class Bybit(Adapter):
         return report.client_id if report else None
 
     async def positions(self, markets: Sequence[Market]) -> Positions:
-        sizes: list[tuple[str, Decimal]] = []
+        held: list[PositionRow] = []
         for coin in dict.fromkeys(["USDT", *(market.settle for market in markets)]):
-            sizes += await self._list("position/list", {"settleCoin": coin, "limit": 200}, replies.position)
-        return Positions(positions_of(sizes), {})
+            held += await self._list("position/list", {"settleCoin": coin, "limit": 200}, replies.position)
+        return positions_from(held)
+
+    async def isolated_leverage(self, market: Market) -> Decimal | None:
+        """The margin mode is the account's, and the leverage the symbol's. Of two sides, the higher is taken."""
+
+        def leverage(reply: Reply) -> Decimal:
+            return max(positive(row["leverage"]) for row in rows(reply))
+
+        if await self._get("account/info", {}, lambda reply: result(reply)["marginMode"]) != "ISOLATED_MARGIN":
+            return None
+        return await self._get("position/list", LINEAR | {"symbol": market.id}, leverage)
 
     async def equity(self, market: Market | None) -> Decimal:
         """In dollars: all of a unified account backs its positions."""

@@ -10,7 +10,16 @@ from onceward_schemas.signal import Side
 from onceward_schemas.symbols import symbol_key
 from onceward_schemas.venue import Fill, Market, Report
 from onceward_services.book.ids import first_stop_id
-from onceward_services.venues.adapter import Pushback, ReportState, Unlisted, forced, nameless, optional, reason_for
+from onceward_services.venues.adapter import (
+    PositionRow,
+    Pushback,
+    ReportState,
+    Unlisted,
+    forced,
+    nameless,
+    optional,
+    reason_for,
+)
 from onceward_services.venues.wire import Reply
 
 Row = dict[str, Any]
@@ -36,7 +45,11 @@ REFUSALS: dict[Reason, tuple[int, ...]] = {
 10000, 10016, 170146 and 3400214, and 10014 and 110072, which say that an order with this id does exist."""
 
 BAD_PARAMETER = 10001
-BAD_PARAMETERS = {"position idx": Reason.POSITION_MODE, "qty": Reason.STALE_FILTERS}
+BAD_PARAMETERS = {
+    "position idx": Reason.POSITION_MODE,
+    "qty": Reason.STALE_FILTERS,
+    "number of contracts": Reason.STALE_FILTERS,
+}
 """That one code has many causes, which only its text tells apart. It is a refusal whatever the text."""
 
 STATES: dict[str, ReportState] = {
@@ -53,6 +66,7 @@ STATES: dict[str, ReportState] = {
 FORCED = ("BustTrade", "AdlTrade")
 NOT_TRADES = ("Funding", "Settle")
 ADDRESS_BAN_MS = 600_000
+STOP_SLOTS = 10
 
 
 def code_of(reply: Reply) -> int | None:
@@ -133,6 +147,7 @@ def market(row: Row) -> Market | None:
         min_price=prices["minPrice"],
         max_price=optional(prices["maxPrice"]),
         active=row["status"] == "Trading",
+        stop_slots=STOP_SLOTS,
     )
 
 
@@ -176,5 +191,6 @@ def fill(row: Row) -> Fill | None:
     )
 
 
-def position(row: Row) -> tuple[str, Decimal]:
-    return key_of(row["symbol"]), Decimal(row["size"]) * (-1 if row["side"] == "Sell" else 1)
+def position(row: Row) -> PositionRow:
+    size = Decimal(row["size"]) * (-1 if row["side"] == "Sell" else 1)
+    return PositionRow(key_of(row["symbol"]), size, optional(row.get("liqPrice")))

@@ -16,16 +16,18 @@ from onceward_infra.settings import Account
 from onceward_schemas.event import Ack, Intent, Leg, Terms
 from onceward_schemas.message import Millis
 from onceward_schemas.symbols import symbol_key
-from onceward_schemas.venue import Fill, Market, Position, Report, Traits
+from onceward_schemas.venue import Fill, Market, Report, Traits
 from onceward_services.venues.adapter import (
     Adapter,
     Caller,
     Catalogue,
     Outcome,
+    PositionRow,
     Positions,
     Pushback,
     ReadFailed,
     Sought,
+    positions_from,
 )
 from onceward_services.venues.generic_search import (
     CONDITIONAL,
@@ -98,6 +100,7 @@ class Generic(Adapter):
     traits = Traits(enforces_deadline=False, infers=True)
     key_limits: ClassVar = ()
     positions_weight = 5  # A guess, which only spaces out sweeps. Each request is charged what ccxt says it costs.
+    look_up_weight = 5  # The same guess.
 
     def __init__(self, caller: Caller) -> None:
         super().__init__(caller)
@@ -205,13 +208,14 @@ class Generic(Adapter):
 
     async def positions(self, markets: Sequence[Market]) -> Positions:
         """Asked for all, an exchange may answer for those margined in USDT only."""
-        sizes: dict[str, dict[str, Decimal]] = {}
+        held: dict[tuple[str, str], PositionRow] = {}
         with _understood():
             for symbols in (None, *([market.symbol] for market in markets if market.settle != "USDT")):
                 for row in await self._ccxt.read("fetchPositions", symbols):
                     if self._ccxt.lists(row["symbol"]) and (size := abs(Decimal(str(row["contracts"])))):
-                        sizes.setdefault(symbol_key(row["symbol"]), {})[row["side"]] = size
-            return Positions({key: Position(**sides) for key, sides in sizes.items()}, {})
+                        key, sign = symbol_key(row["symbol"]), {"long": 1, "short": -1}[row["side"]]
+                        held[key, row["side"]] = PositionRow(key, sign * size, number(row.get("liquidationPrice")))
+            return positions_from(held.values())
 
     async def equity(self, market: Market | None) -> Decimal:
         with _understood():

@@ -43,6 +43,7 @@ class Oanda(Adapter):
     address_limits = (Limit(100, 1_000),)
     key_limits = ()
     positions_weight = 1
+    look_up_weight = 1
 
     pushback = staticmethod(replies.pushback)
     blames_clock = staticmethod(replies.blames_clock)

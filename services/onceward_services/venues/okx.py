@@ -14,15 +14,17 @@ from onceward_services.venues.adapter import (
     Outcome,
     Permissions,
     Positions,
+    PriceRange,
     Sought,
     T,
     buys,
     echoed,
     every_page,
-    positions_of,
+    positions_from,
     positive,
 )
 from onceward_services.venues.budget import Limit
+from onceward_services.venues.candles import candles_needed, range_of
 from onceward_services.venues.okx_replies import Row, only_row, rows
 from onceward_services.venues.wire import Reply, Request
 
@@ -39,6 +41,7 @@ class Okx(Adapter):
     address_limits = ()  # Private requests are counted by user, and prices by instrument.
     key_limits = (Limit(20, 2_000),)  # That of stops on one instrument, which is the lowest.
     positions_weight = 0
+    look_up_weight = 0
 
     pushback = staticmethod(replies.pushback)
     blames_clock = staticmethod(replies.blames_clock)
@@ -54,6 +57,11 @@ class Okx(Adapter):
     async def price(self, market: Market) -> Decimal:
         params = SWAP | {"instId": market.id}
         return await self._get("public/mark-price", params, lambda reply: positive(rows(reply)[0]["markPx"]))
+
+    async def price_range(self, market: Market, since: Millis) -> PriceRange | None:
+        now = self.caller.now()
+        params = {"instId": market.id, "bar": "1m", "limit": min(candles_needed(since, now), PAGE)}
+        return await self._get("market/mark-price-candles", params, lambda reply: range_of(rows(reply), since, now))
 
     async def place(self, intent: Intent, terms: Terms) -> Outcome:
         # Where `clOrdId` is missing, even from a stop, ccxt makes one up and adds its broker's tag.
@@ -132,8 +140,7 @@ class Okx(Adapter):
         return report.client_id if report else None
 
     async def positions(self, markets: Sequence[Market]) -> Positions:
-        held = await self._get("account/positions", SWAP, lambda r: positions_of(map(replies.position, rows(r))))
-        return Positions(held, {})
+        return await self._get("account/positions", SWAP, lambda r: positions_from(map(replies.position, rows(r))))
 
     async def equity(self, market: Market | None) -> Decimal:
         def parse(reply: Reply) -> Decimal:
@@ -173,7 +180,7 @@ class Okx(Adapter):
         return await every_page(lambda after: self._get(path, first | ({"after": after} if after else {}), parse))
 
     async def _get(self, path: str, params: dict[str, Any], parse: Callable[[Reply], T]) -> T:
-        api = "public" if path.startswith("public/") else "private"
+        api = "public" if path.startswith(("public/", "market/")) else "private"
         return await self.caller.read(lambda: Request("GET", api, path, params, stamp=self.caller.now()), parse)
 
     async def _post(

@@ -9,7 +9,16 @@ from onceward_schemas.result import Reason
 from onceward_schemas.signal import Side
 from onceward_schemas.symbols import symbol_key
 from onceward_schemas.venue import Fill, Market, Report
-from onceward_services.venues.adapter import Pushback, ReportState, Unlisted, forced, nameless, optional, reason_for
+from onceward_services.venues.adapter import (
+    PositionRow,
+    Pushback,
+    ReportState,
+    Unlisted,
+    forced,
+    nameless,
+    optional,
+    reason_for,
+)
 from onceward_services.venues.wire import Reply
 
 Row = dict[str, Any]
@@ -18,13 +27,13 @@ REFUSALS: dict[Reason, tuple[int, ...]] = {
     Reason.CLOCK: (50036, 50037, 50102),
     Reason.BANNED: (50011, 50061),
     Reason.BAD_KEY: (50030, 50035, 50100, 50101, 50103, 50104, 50105, 50110, 50111, 50113, 50114, 50119),
-    Reason.STALE_FILTERS: (51005, 51007, 51020, 51120, 51121, 51150, 51202),
+    Reason.STALE_FILTERS: (51005, 51007, 51020, 51120, 51121, 51150, 51202, 51203, 51252),
     Reason.MARKET_CLOSED: (51001, 51021, 51022, 51027, 51028, 51029, 51030),
     Reason.INSUFFICIENT_FUNDS: (51008, 51127, 51131),
     Reason.WOULD_TRIGGER: (*range(51046, 51054), *range(51277, 51281), 51300, 51302, 51303, 51304),
     Reason.NOTHING_TO_REDUCE: (51023, 51112, 51169, 51170),
     Reason.VENUE_REFUSED: (
-        *(50000, 50002, 50014, 50015, 50016, 51000, 51006, 51116, 51137, 51138, 51201, 51250, 51252, 51275),  # terms
+        *(50000, 50002, 50014, 50015, 50016, 51000, 51006, 51116, 51137, 51138, 51201, 51250, 51275),  # terms
         *(51400, 51603),  # a cancel of what is not open
         *(51025, 51102, 51103, 51165, 51174, 51261),  # too many orders
         *(50007, 50009, 50027, 51004, 51009, 51010, 51024, 51148, 51155, 51205, 51206),  # the account
@@ -56,6 +65,7 @@ ALGO_STATES: dict[str, ReportState] = {
 FORCED = {str(sub_type) for sub_type in (*range(100, 108), *range(125, 129))}
 """Liquidation and deleveraging."""
 ID_CHARS = 32
+STOP_SLOTS = 100
 
 
 def _verdict(reply: Reply) -> tuple[int | None, str]:
@@ -117,6 +127,8 @@ def market(row: Row) -> Market | None:
     if not (row["lotSz"] and row["tickSz"] and row["ctVal"]):
         return None  # It is announced, and has no terms yet.
     base, quote = (row.get("uly") or row["instId"]).split("-")[:2]
+    # A lot must be closable both by a market order and by a stop, so the lower of the two maxima holds.
+    maxima = (optional(row.get(name)) for name in ("maxMktSz", "maxStopSz"))
     return Market(
         key=symbol_key(row["instId"]),
         symbol=f"{base}/{quote}:{row['settleCcy']}",
@@ -125,11 +137,12 @@ def market(row: Row) -> Market | None:
         settle=row["settleCcy"],
         step=row["lotSz"],
         min_quantity=row["minSz"],
-        max_quantity=optional(row.get("maxMktSz")),
+        max_quantity=min(filter(None, maxima), default=None),
         tick=row["tickSz"],
         contract_size=Decimal(row["ctVal"]) * Decimal(row.get("ctMult") or 1),
         inverse=row["ctType"] == "inverse",
         active=row["state"] == "live",
+        stop_slots=STOP_SLOTS,
     )
 
 
@@ -176,6 +189,7 @@ def fill(row: Row) -> Fill:
     )
 
 
-def position(row: Row) -> tuple[str, Decimal]:
+def position(row: Row) -> PositionRow:
     size = Decimal(row["pos"] or 0)
-    return symbol_key(row["instId"]), -abs(size) if row["posSide"] == "short" else size
+    signed = -abs(size) if row["posSide"] == "short" else size
+    return PositionRow(symbol_key(row["instId"]), signed, optional(row.get("liqPx")))
