@@ -1,6 +1,8 @@
 import pytest
 
-from tests.simulation.incidents.scene import Scene
+pytest.register_assert_rewrite("tests.simulation.incidents.scene")
+
+from tests.simulation.incidents.scene import Scene  # noqa: E402 (only then are its assertions explained)
 
 
 @pytest.fixture

@@ -55,7 +55,7 @@ class Scene:
         over = []
         self.sim.world.call_later(seconds, over.append, True)
         self.sim.scheduler.run(lambda: over)
-        assert not (self.sim.crashes or self.sim.scheduler.errors)
+        assert [*self.sim.crashes, *self.sim.scheduler.errors] == []
 
     def wait_until(self, holds, within_s):
         for _ in range(round(within_s * 10)):

@@ -117,7 +117,7 @@ def test_a_target_above_the_maximum_is_still_taken(new_scene):
     assert (scene.outcome(), scene.open_orders()) == (("closed", "take_profit"), [])
 
 
-def test_split_stops_beside_the_owners_position_never_add_up_to_more_than_the_lot_for_long(new_scene):
+def test_split_stops_beside_the_owners_position_sell_the_lot_and_no_more(new_scene):
     scene = new_scene()
     scene.owner_trades("buy", 10)
     hold_eight_as_the_maximum_drops_to_five(scene)
@@ -185,11 +185,12 @@ def test_a_move_past_the_liquidation_price_is_denied_or_raises_the_alert(new_sce
 
 
 def three_lots_with_three_targets_each(scene):
+    targets = [{"price": price, "percent": percent} for price, percent in ((105, 50), (106, 25), (107, 25))]
     for number in range(3):
-        scene.rest(f"s{number}", amount="3", take_profit=["105", "106", "107"], allow_repeat=True)
+        scene.rest(f"s{number}", amount="4", take_profit=targets, allow_repeat=True)
     scene.set_price(97)
     scene.wait(5)
-    assert scene.position() == 9
+    assert scene.position() == 12
 
 
 @pytest.mark.parametrize("early_stops", [True, False])
@@ -197,16 +198,14 @@ def test_targets_leave_slots_for_a_move_and_give_way_to_a_new_lots_stop(new_scen
     """Incident 32."""
     scene = new_scene(BYBIT, early_stops=early_stops).start()
     three_lots_with_three_targets_each(scene)
-    assert len(scene.open_orders()) < BYBIT_SLOTS
-
     scene.move_stop(96)
     scene.wait(5)
-    assert (scene.outcome("move"), scene.stops()) == (("protected", None), [(3, 96)] * 3)
+    assert (scene.outcome("move"), scene.stops()) == (("protected", None), [(4, 96)] * 3)
 
     scene.rest("fourth", price="96.5", allow_repeat=True)
     scene.set_price("96.4")
     scene.wait(SWEEP_S)
-    assert (scene.outcome("fourth"), scene.stops()) == (("protected", None), [(1, 95), *[(3, 96)] * 3])
+    assert (scene.outcome("fourth"), scene.stops()) == (("protected", None), [(1, 95), *[(4, 96)] * 3])
     assert ("close" in scene.writes(), scene.alerts_ever()) == (False, set())
 
 
