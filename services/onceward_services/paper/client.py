@@ -108,6 +108,10 @@ class PaperClient:
         """Takes the fields of `commands.SetAccount`."""
         await self._call("POST", "accounts", commands.SetAccount.model_validate({"account": account, **settings}))
 
+    async def add_key(self, account: str, key: str) -> None:
+        """A second API key for the account. Its secret and passphrase are `paper-` followed by the key."""
+        await self._call("POST", "keys", commands.AddKey(account=account, key=key))
+
     async def manual_order(
         self, account: str, symbol: str, side: str, quantity: Number, **terms: Number | bool
     ) -> Order:

@@ -37,6 +37,11 @@ class SetAccount(Model):
     holdings: dict[str, Annotated[Decimal, Field(ge=0, max_digits=20)]] | None = None
 
 
+class AddKey(Model):
+    account: str = Field(min_length=1)
+    key: str = Field(min_length=1)
+
+
 class ChangeMarket(Model):
     """What is left out stays as it is."""
 

@@ -41,6 +41,7 @@ class Control:
                 web.get("/limits", self._limits),
                 web.post("/limits", self._set_limits),
                 web.post("/accounts", self._set_account),
+                web.post("/keys", self._add_key),
                 web.post("/manual/order", self._manual_order),
                 web.post("/manual/cancel", self._manual_cancel),
                 web.post("/manual/amend", self._amend),
@@ -98,6 +99,11 @@ class Control:
     async def _set_account(self, request: web.Request) -> web.Response:
         command = await _body(request, commands.SetAccount)
         self._engine.set_account(command.account, **command.model_dump(exclude={"account"}, exclude_none=True))
+        return _json({})
+
+    async def _add_key(self, request: web.Request) -> web.Response:
+        command = await _body(request, commands.AddKey)
+        self._engine.add_key(command.account, command.key)
         return _json({})
 
     async def _manual_order(self, request: web.Request) -> web.Response:

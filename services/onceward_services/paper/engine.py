@@ -41,6 +41,7 @@ class Engine:
         self._random = random
         self._levels: defaultdict[str, Levels] = defaultdict(Levels)
         self._isolated: dict[str, Account] = {}
+        self._names_by_key: dict[str, str] = {}
         self._last_order_id = 1_000_000
         self._last_fill_id = 5_000_000
 
@@ -59,6 +60,7 @@ class Engine:
                 self._last_fill_id = change.id
             case Profile():
                 self.accounts.setdefault(change.name, Account(change)).profile = change
+                self._names_by_key |= dict.fromkeys(change.other_keys, change.name)
                 if change.isolated:
                     self._isolated[change.name] = self.accounts[change.name]
                 else:
@@ -85,8 +87,19 @@ class Engine:
 
     # Accounts
 
-    def secret_of(self, name: str) -> str:
-        return self.accounts[name].profile.secret if name in self.accounts else f"paper-{name}"
+    def secret_of(self, key: str) -> str:
+        return self.accounts[key].profile.secret if key in self.accounts else f"paper-{key}"
+
+    def name_of(self, key: str) -> str:
+        """Of the account that an API key opens."""
+        return self._names_by_key.get(key, key)
+
+    def add_key(self, name: str, key: str) -> None:
+        """A second API key for the account, as after a rotation."""
+        if key == name or key in self.accounts or key in self._names_by_key:
+            raise Refused(Reason.KEY_IN_USE)
+        profile = self.account(name).profile
+        self.apply(replace(profile, other_keys=(*profile.other_keys, key)))
 
     def account(self, name: str) -> Account:
         """Opens it on first use."""

@@ -58,3 +58,5 @@ class Call:
     client_id: str | None
     params: dict[str, str]
     venue: VenueKind = "usdm"
+    # The API key as it was sent. An account's first key is its name.
+    key: str | None = None

@@ -205,6 +205,8 @@ class Profile:
     # Both hold for every symbol.
     leverage: Decimal = DEFAULT_LEVERAGE
     isolated: bool = False
+    # API keys that open it besides its name.
+    other_keys: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

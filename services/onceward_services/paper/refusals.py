@@ -21,6 +21,7 @@ class Reason(StrEnum):
     WOULD_NOT_FILL = "the fill-or-kill order would not fill"
     TOO_MANY_CONDITIONALS = "the account has too many conditional orders"
     ALREADY_CLOSING = "a conditional order of this kind already closes the position"
+    KEY_IN_USE = "the key already opens an account"
     MODE_HELD_BY_ORDERS = "the position mode cannot change while orders are open"
     MODE_HELD_BY_POSITION = "the position mode cannot change while a position is open"
 

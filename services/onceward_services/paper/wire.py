@@ -90,6 +90,9 @@ class Wire(ABC):
     def venue_ms(self) -> int:
         return self.engine.now_ms() + self.faults.skew_ms
 
+    def account_of(self, key: str | None) -> str | None:
+        return key and self.engine.name_of(key)
+
     def endpoint(self, request: Request) -> Endpoint | None:
         return self.endpoints.get((request.method, request.path))
 

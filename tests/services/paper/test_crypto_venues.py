@@ -7,6 +7,7 @@ from decimal import Decimal
 import ccxt
 import pytest
 
+from onceward_services.paper.client import PaperError
 from onceward_services.paper.faults import Ban, DropStream, Lag, Maintenance, Rule, SilentStream, Skew
 
 
@@ -158,6 +159,30 @@ async def test_the_stream_reports_a_fill_unless_silent_and_can_be_dropped(paper,
     await paper.set_price("SOLUSDT", 94)
     order = await watching
     assert (order["side"], order["status"]) == ("sell", "closed")
+
+
+async def test_a_second_key_opens_the_same_account(paper, connect, venue):
+    await paper.add_key("ann", "rotated")
+    exchange = connect(paper.url, "rotated", venue=venue.name)
+    await exchange.load_markets()
+    watching = await watch(paper, exchange, venue)
+    await exchange.create_order(venue.symbol, "market", "buy", venue.one_coin, None, {"clientOrderId": "second"})
+    assert (await watching)["clientOrderId"] == "second"
+    [ledger] = (await paper.ledger()).accounts.values()
+    assert (ledger.name, [order.client_id for order in ledger.entries()]) == ("ann", ["second"])
+    with pytest.raises(PaperError, match="already opens an account"):
+        await paper.add_key("bob", "rotated")
+
+
+async def test_the_stream_reports_a_stop_that_was_edited(paper, exchange, venue):
+    await paper.manual_order("ann", "SOLUSDT", "buy", 3)
+    await paper.manual_order("ann", "SOLUSDT", "sell", 2, kind="stop", price=95, client_id="stop")
+    params = {"trigger": True} if venue.kind == "okx" else {}
+    watching = asyncio.create_task(asyncio.wait_for(exchange.watch_orders(venue.symbol, params=params), 30))
+    await paper.wait_for("ann", lambda ledger: ledger.streams or watching.done())
+    await paper.amend("ann", "stop", quantity=1, trigger_price=60)
+    [order] = await watching
+    assert (order["amount"], order["triggerPrice"] or order["stopLossPrice"]) == (venue.one_coin, 60)
 
 
 async def test_a_stream_needs_the_right_secret(paper, exchange, venue):

@@ -31,6 +31,14 @@ async def open_trade(oanda, **terms):
     return (await oanda("POST", "orders", 201, order=BUY | terms))["orderFillTransaction"]["tradeOpened"]["tradeID"]
 
 
+async def test_a_second_token_opens_the_same_account(paper, oanda):
+    await paper.add_key("bob", "ann")
+    trade = await open_trade(oanda)
+    await oanda("PUT", f"trades/{trade}/close", units="400")
+    [ledger] = (await paper.ledger()).accounts.values()
+    assert (ledger.name, ledger.position("EURUSD")) == ("bob", 600)
+
+
 async def test_a_stop_on_fill_covers_its_trade_until_it_triggers(paper, oanda):
     trade = await open_trade(oanda, **STOP, takeProfitOnFill={"price": "1.2"}, clientExtensions={"id": "a"})
     assert (await oanda("GET", "orders/@a"))["order"]["tradeOpenedID"] == trade

@@ -1,5 +1,7 @@
 """The generic adapter, on ccxt's `bybitid`, and on its Binance USD-M code under ids that have no adapter."""
 
+from decimal import Decimal
+
 import ccxt.async_support as ccxt
 import pytest
 
@@ -148,6 +150,17 @@ async def test_a_full_page_of_fills_is_read_again_in_halves(start, paper):
     assert len(await adapter.fills(market, since)) == 7
 
 
+@pytest.mark.parametrize("venue", ["listing", "bybitid"])
+async def test_the_liquidation_price_and_an_edited_stop_are_read(start, paper, venue):
+    adapter, market = await synced_adapter(await start(venue))
+    await paper.set_account("ann", leverage=50, isolated=True)
+    await paper.manual_order("ann", SOL, "buy", 3)
+    await paper.manual_order("ann", SOL, "sell", 3, kind="stop", price=99, reduce_only=True, client_id="stop")
+    await paper.amend("ann", "stop", quantity=2, trigger_price=60)
+    assert (await adapter.positions([market])).liquidation_prices == {SOL: {"long": Decimal("98.4")}}
+    assert {(stop.quantity, stop.trigger_price) for stop in await adapter.open_orders(market)} == {(2, 60)}
+
+
 async def test_junk_is_never_an_empty_list(start, paper):
     adapter, market = await synced_adapter(await start("listing"))
     reads = {
@@ -156,7 +169,7 @@ async def test_junk_is_never_an_empty_list(start, paper):
         "positions": lambda: adapter.positions([market]),
     }
     for operation, read in reads.items():
-        assert not await read()
+        assert await read() in ([], ({}, {}))
         for junk in JUNK:
             await lose_reply(paper, operation, reply=junk, times=None)
             with pytest.raises(ReadFailed) as failure:

@@ -89,7 +89,7 @@ async def test_a_stop_that_its_owner_has_edited_is_reported_as_it_now_is(counter
 
 
 @on("bybit", "okx")
-async def test_so_is_one_that_came_attached(counter):
+async def test_an_attached_stop_that_its_owner_has_edited_is_reported_as_it_now_is(counter):
     await counter.placed(counter.entry())
     [attached] = (await counter.ledger()).open_stops()
     await counter.paper.amend("ann", attached.client_id, quantity=2, trigger_price=60)

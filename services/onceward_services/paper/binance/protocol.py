@@ -42,11 +42,12 @@ class BinanceWire(Wire):
         # Where both carry a parameter, the query's wins.
         params = dict(parse_qsl(request.body) + parse_qsl(request.query))
         params.pop("signature", None)
-        endpoint = self.endpoint(request)
+        endpoint, key = self.endpoint(request), request.header("X-MBX-APIKEY") or None
         return Call(
             request=request,
             venue=self.kind,
-            account=request.header("X-MBX-APIKEY") or None,
+            key=key,
+            account=self.account_of(key),
             operation=(endpoint.operation or self.purpose(params)) if endpoint else "unknown",
             symbol=params.get("symbol"),
             client_id=next((params[name] for name in _CLIENT_IDS if name in params), None),
@@ -77,10 +78,10 @@ class BinanceWire(Wire):
         self._meter.count_weight(request.address, self.weight(call), self.allowance, now_ms, headers)
         if not endpoint.signed:
             return
-        if call.account is None:
+        if call.key is None or call.account is None:
             raise ApiError(-2014, "API-key format invalid.", status=401)
         if not request.path.endswith("/listenKey"):  # Which needs the key, and no signature.
-            _check_signature(request, self.engine.secret_of(call.account))
+            _check_signature(request, self.engine.secret_of(call.key))
             check_clock(Params(call.params), now_ms)
         # The wallet's endpoints serve spot and futures keys alike.
         if not request.path.startswith("/sapi/") and not self.engine.claim(call.account, self.kind):

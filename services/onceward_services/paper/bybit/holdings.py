@@ -74,5 +74,5 @@ def key_info(context: Context) -> Json:
         "Spot": [],
         "Wallet": ["Withdraw"] if profile.can_withdraw else [],
     }
-    key = {"apiKey": profile.name, "userID": crc32(profile.name.encode()), "readOnly": 0, "ips": ["*"]}
+    key = {"apiKey": context.call.key, "userID": crc32(profile.name.encode()), "readOnly": 0, "ips": ["*"]}
     return key | {"permissions": permissions, "unified": 0, "uta": 1, "isMaster": True}

@@ -65,11 +65,12 @@ class BybitWire(Wire):
         if operation == "open_orders" and orders.names_an_order(Params(params)):
             operation = "look_up"
         key, symbol = request.header("X-BAPI-API-KEY") or None, params.get("symbol")
+        name = self.account_of(key)
         # Bybit has no endpoint for the leverage, which shows in one symbol's row. It matters on isolated margin.
-        account = self.engine.accounts.get(key or "")
+        account = self.engine.accounts.get(name or "")
         if operation == "positions" and symbol and account and account.profile.isolated:
             operation = "leverage"
-        return Call(request, key, operation, symbol, params.get("orderLinkId"), params, self.kind)
+        return Call(request, name, operation, symbol, params.get("orderLinkId"), params, self.kind, key)
 
     def turn_away(self, call: Call, outage: Maintenance | Ban, until_ms: int) -> Response:
         if isinstance(outage, Maintenance):
@@ -87,11 +88,11 @@ class BybitWire(Wire):
             raise ApiError(10017, "Route not found.", status=404)
         if not endpoint.signed:
             return
-        if call.account is None:
+        if call.key is None or call.account is None:
             raise ApiError(10003, "API key is invalid.", status=401)
         stamp, window = request.header("X-BAPI-TIMESTAMP"), request.header("X-BAPI-RECV-WINDOW")
-        signed = stamp + call.account + window + (request.query if request.method == "GET" else request.body)
-        if not is_signed(signed, self.engine.secret_of(call.account), request.header("X-BAPI-SIGN")):
+        signed = stamp + call.key + window + (request.query if request.method == "GET" else request.body)
+        if not is_signed(signed, self.engine.secret_of(call.key), request.header("X-BAPI-SIGN")):
             raise ApiError(10004, "Error sign, please check your signature generation algorithm.")
         self.check_deadline(call)
         if not self.engine.claim(call.account, self.kind):

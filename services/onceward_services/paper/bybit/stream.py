@@ -43,7 +43,8 @@ class BybitStream(Stream):
         except BadParam:
             return False
         is_genuine = is_signed(f"GET/realtime{expires_ms}", self.engine.secret_of(key), signature)
-        if self.account or not is_genuine or expires_ms <= self.venue_ms or not self.engine.claim(key, "bybit"):
+        name = self.engine.name_of(key)
+        if self.account or not is_genuine or expires_ms <= self.venue_ms or not self.engine.claim(name, "bybit"):
             return False
-        self.account = self.engine.account(key)
+        self.account = self.engine.account(name)
         return True

@@ -81,8 +81,8 @@ class OandaWire(Wire):
         specifier = params.get("specifier", "")
         named = specifier[1:] if specifier.startswith("@") else None
         client_id = next((params[name] for name in _CLIENT_IDS if name in params), named)
-        symbol = self._symbol(key, path["list"] if path else "", params)
-        return Call(request, key, operation, symbol, client_id, params, self.kind)
+        symbol = self._symbol(self.account_of(key), path["list"] if path else "", params)
+        return Call(request, self.account_of(key), operation, symbol, client_id, params, self.kind, key)
 
     def turn_away(self, call: Call, outage: Maintenance | Ban, until_ms: int) -> Response:
         if isinstance(outage, Maintenance):
@@ -95,8 +95,12 @@ class OandaWire(Wire):
         if self.endpoint(call.request) is None:
             raise ApiError(404, "Unrecognized endpoint", status=404)
         # There is no secret to get wrong, so changing the account's secret revokes its token.
-        key = call.account
-        if key is None or self.engine.secret_of(key) != f"paper-{key}" or not self.engine.claim(key, self.kind):
+        key = call.key
+        if (
+            key is None
+            or self.engine.secret_of(key) != f"paper-{key}"
+            or not self.engine.claim(self.engine.name_of(key), self.kind)
+        ):
             raise ApiError(401, "Insufficient authorization to perform request.", status=401)
 
     def check_deadline(self, call: Call) -> None:
@@ -153,15 +157,15 @@ class OandaWire(Wire):
         self.engine.apply(Rejection(desk.account.name, self.engine.now_ms(), details))
         return {f"{name}RejectTransaction": desk.transaction(desk.log.transactions[-1])} | _error(refusal)
 
-    def _symbol(self, key: str | None, of: str, params: dict[str, str]) -> str | None:
+    def _symbol(self, name: str | None, of: str, params: dict[str, str]) -> str | None:
         """A request that names a trade or an order is about that one's instrument."""
         specifier = params.get("specifier", "")
         instrument = specifier if of == "/positions" else params.get("order.instrument") or params.get("instrument")
         if named := instrument or params.get("instruments"):
             return None if "," in named else named.replace("_", "")
-        if key not in self._logs:
+        if name not in self._logs:
             return None
-        account, log = self.engine.accounts[key], self._logs[key]
+        account, log = self.engine.accounts[name], self._logs[name]
         if of == "/orders" and specifier:
             order = find_order(account, log, specifier)
             return order.symbol if order else None

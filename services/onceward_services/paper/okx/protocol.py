@@ -63,7 +63,8 @@ class OkxWire(Wire):
         endpoint, key = self.endpoint(request), request.header("OK-ACCESS-KEY") or None
         operation = (endpoint.operation or _purpose(params)) if endpoint else "unknown"
         client_id = params.get("algoClOrdId" if "algo" in request.path else "clOrdId")
-        return Call(request, key, operation, symbol_of(params.get("instId", "")), client_id, params, self.kind)
+        symbol = symbol_of(params.get("instId", ""))
+        return Call(request, self.account_of(key), operation, symbol, client_id, params, self.kind, key)
 
     def turn_away(self, call: Call, outage: Maintenance | Ban, until_ms: int) -> Response:
         if isinstance(outage, Maintenance):
@@ -134,9 +135,9 @@ class OkxWire(Wire):
 
     def _authenticate(self, call: Call) -> None:
         request, stamp = call.request, call.request.header("OK-ACCESS-TIMESTAMP")
-        if call.account is None:
+        if call.key is None or call.account is None:
             raise ApiError(50103, 'Request header "OK-ACCESS-KEY" cannot be empty.', status=401)
-        if request.header("OK-ACCESS-PASSPHRASE") != f"paper-{call.account}":
+        if request.header("OK-ACCESS-PASSPHRASE") != f"paper-{call.key}":
             raise ApiError(50105, 'Request header "OK-ACCESS-PASSPHRASE" incorrect.', status=401)
         try:
             age_s = self.venue_ms / 1000 - datetime.fromisoformat(stamp).timestamp()
@@ -145,7 +146,7 @@ class OkxWire(Wire):
         if abs(age_s) > MAX_SIGNATURE_AGE_S:
             raise ApiError(50102, "Timestamp request expired.", status=401)
         signed = stamp + request.method + request.path + (request.query and f"?{request.query}") + request.body
-        if not is_signed(signed, self.engine.secret_of(call.account), request.header("OK-ACCESS-SIGN"), base64=True):
+        if not is_signed(signed, self.engine.secret_of(call.key), request.header("OK-ACCESS-SIGN"), base64=True):
             raise ApiError(50113, "Invalid signature.", status=401)
         if not self.engine.claim(call.account, self.kind):
             raise ApiError(50111, "Invalid OK-ACCESS-KEY.", status=401)

@@ -56,9 +56,10 @@ class OkxStream(Stream):
             raise ApiError(60006, "Timestamp request expired")
         if not is_signed(signed, self.engine.secret_of(key), sent.text("sign"), base64=True):
             raise ApiError(60007, "Invalid sign")
-        if self.account or not self.engine.claim(key, "okx"):
+        name = self.engine.name_of(key)
+        if self.account or not self.engine.claim(name, "okx"):
             raise ApiError(60009, "Login failed.")
-        self.account = self.engine.account(key)
+        self.account = self.engine.account(name)
         self.send({"event": "login", "code": "0", "msg": "", "connId": "paper"})
 
     def _subscribe(self, sent: Params) -> None:

@@ -48,6 +48,7 @@ class SpotStream(Stream):
         if not is_signed(signed, self.engine.secret_of(key), params.text("signature")):
             raise ApiError(-1022, "Signature for this request is not valid.")
         check_clock(params, self.venue_ms)
-        if not self.engine.claim(key, "spot"):
+        name = self.engine.name_of(key)
+        if not self.engine.claim(name, "spot"):
             raise ApiError(-2015, "Invalid API-key, IP, or permissions for action.", status=401)
-        self.account, self.is_subscribed = self.engine.account(key), True
+        self.account, self.is_subscribed = self.engine.account(name), True
