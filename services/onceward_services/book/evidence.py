@@ -231,7 +231,7 @@ def _exit_moved(book: Book, lot: Lot, order: Order, was: State, at: Millis) -> N
             reach(lot, 0, order.intent.quantity, at)  # The stop stands by itself, so it was the target.
         lot.stop_passed, lot.pair_passed, book.unprotected_lots = False, False, 0
     if order.intent.early and order.state is State.ENDED and not order.cancels and not lot.entry.settled:
-        # Bybit acknowledges first and checks afterwards, so a stop that never stood may have been refused for being early.
+        # Bybit acknowledges first and checks afterwards, so one that never stood may have been refused as early.
         was_refused = lot.entry.state is State.HELD and was is not State.OPEN
         lot.early, lot.early_stop_ended = False, not was_refused
         if was_refused:

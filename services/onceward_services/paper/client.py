@@ -108,6 +108,10 @@ class PaperClient:
         """Takes the fields of `commands.SetAccount`."""
         await self._call("POST", "accounts", commands.SetAccount.model_validate({"account": account, **settings}))
 
+    async def add_key(self, account: str, key: str) -> None:
+        """A second API key for the account. Its secret and passphrase are `paper-` followed by the key."""
+        await self._call("POST", "keys", commands.AddKey(account=account, key=key))
+
     async def manual_order(
         self, account: str, symbol: str, side: str, quantity: Number, **terms: Number | bool
     ) -> Order:
@@ -120,6 +124,15 @@ class PaperClient:
     async def manual_cancel(self, account: str, client_id: str) -> Order:
         command = commands.ManualCancel(account=account, client_id=client_id)
         return _ORDER.validate_json(await self._call("POST", "manual/cancel", command))
+
+    async def amend(
+        self, account: str, client_id: str, quantity: Number | None = None, trigger_price: Number | None = None
+    ) -> Order:
+        """Edits a stop or a target in place, as its owner does by hand."""
+        command = commands.Amend(
+            account=account, client_id=client_id, quantity=_decimal(quantity), trigger_price=_decimal(trigger_price)
+        )
+        return _ORDER.validate_json(await self._call("POST", "manual/amend", command))
 
     async def fill(self, account: str, client_id: str, quantity: Number | None = None) -> Order:
         """Fills some or all of a resting limit order."""

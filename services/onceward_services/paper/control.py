@@ -41,8 +41,10 @@ class Control:
                 web.get("/limits", self._limits),
                 web.post("/limits", self._set_limits),
                 web.post("/accounts", self._set_account),
+                web.post("/keys", self._add_key),
                 web.post("/manual/order", self._manual_order),
                 web.post("/manual/cancel", self._manual_cancel),
+                web.post("/manual/amend", self._amend),
                 web.post("/fill", self._fill),
                 web.post("/trigger", self._trigger),
                 web.post("/liquidate", self._liquidate),
@@ -99,6 +101,11 @@ class Control:
         self._engine.set_account(command.account, **command.model_dump(exclude={"account"}, exclude_none=True))
         return _json({})
 
+    async def _add_key(self, request: web.Request) -> web.Response:
+        command = await _body(request, commands.AddKey)
+        self._engine.add_key(command.account, command.key)
+        return _json({})
+
     async def _manual_order(self, request: web.Request) -> web.Response:
         command = await _body(request, commands.ManualOrder)
         return _json(self._engine.place(command.account, command.ticket()))
@@ -106,6 +113,10 @@ class Control:
     async def _manual_cancel(self, request: web.Request) -> web.Response:
         command = await _body(request, commands.ManualCancel)
         return _json(self._engine.end(self._engine.open_order(command.account, command.client_id)))
+
+    async def _amend(self, request: web.Request) -> web.Response:
+        command = await _body(request, commands.Amend)
+        return _json(self._engine.amend(command.account, command.client_id, command.quantity, command.trigger_price))
 
     async def _fill(self, request: web.Request) -> web.Response:
         command = await _body(request, commands.FillResting)
