@@ -49,6 +49,12 @@ class Log(Protocol):
     def follow(self, topic: Topic, partition: int, start: int) -> AsyncIterator[list[Record]]:
         """The records from `start` on, for ever. It rides out Kafka's outages, and never raises `LogError`."""
 
+    def now(self) -> int | None:
+        """The broker's clock in milliseconds, or None until it has stamped an append of this process to `events`.
+
+        It is the latest stamp plus the time since that append was sent, so it errs late, by one round trip at most.
+        """
+
 
 class Member(Protocol):
     """The service's side of a consumer group. Its methods return at once, and an exception in one ends `Group.run`."""

@@ -1,16 +1,18 @@
 import asyncio
+import time
 from contextlib import aclosing
 
 import pytest
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
-from aiokafka.admin import RecordsToDelete
+from aiokafka.admin import NewTopic, RecordsToDelete
 from aiokafka.consumer import fetcher
 from aiokafka.record.default_records import _DefaultRecordBatchBuilderPy
 from aiokafka.record.memory_records import MemoryRecords
 
 from onceward_infra.kafka.clients import connection, new_producer, topic_name
+from onceward_infra.kafka.log import KafkaLog
 from onceward_infra.log import LogError, Outgoing, Topic
-from tests.infra.support import everything, numbered
+from tests.infra.support import everything, numbered, until
 
 PARENT = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01"
 
@@ -96,3 +98,24 @@ async def test_a_header_name_in_latin_1_is_read_past(log, settings, monkeypatch,
         log.read(Topic.SIGNALS, 0, 0, 3) if how == "read" else log.follow(Topic.SIGNALS, 0, 0)
     ) as found:
         assert [record.value for record in await anext(found)] == [b"0", b"1", b"2"]
+
+
+async def test_the_brokers_clock_is_read_from_the_journal_whatever_this_machines_says(log, monkeypatch):
+    await log.append(Topic.SIGNALS, 0, numbered([0]))
+    assert log.now() is None
+    true_time = time.time
+    monkeypatch.setattr(time, "time", lambda: true_time() - 120)
+    began = time.monotonic()
+    await log.append(Topic.EVENTS, 0, numbered([0]))
+    round_trip_ms = (time.monotonic() - began) * 1000
+    await until(lambda: time.monotonic() > began + round_trip_ms / 1000 + 0.2)
+    before, now, after = true_time() * 1000, log.now(), true_time() * 1000
+    assert before - 2 <= now <= after + round_trip_ms + 2
+
+
+async def test_a_journal_that_its_writers_stamp_tells_no_time(settings, admin):
+    await admin.create_topics([NewTopic(topic_name(settings, Topic.EVENTS), 4, 1)])
+    async with KafkaLog(settings) as log:
+        await log.bounds(Topic.EVENTS, 0)  # which waits for the topic's leader
+        assert await log.append(Topic.EVENTS, 0, numbered([0])) == [0]
+        assert log.now() is None

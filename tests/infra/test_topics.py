@@ -12,7 +12,7 @@ from onceward_infra.kafka.log import KafkaLog
 from onceward_infra.kafka.topics import CHANGELOG, ensure_topics
 from onceward_infra.log import Topic
 from onceward_schemas.control import Control, Layout
-from tests.infra.support import everything, settings_for
+from tests.infra.support import everything, numbered, settings_for
 
 
 async def config_of(admin, name):
@@ -28,7 +28,8 @@ async def test_racing_processes_create_one_set_of_topics(settings, admin):
     configs = {topic: (await config_of(admin, name)).items() for name, topic in names.items()}
     for topic in (Topic.EVENTS, Topic.CONTROL):
         assert {"retention.ms": "-1", "cleanup.policy": "delete", "flush.messages": "1"}.items() <= configs[topic]
-    assert ("message.timestamp.type", "LogAppendTime") in configs[Topic.SIGNALS]
+    for topic in (Topic.SIGNALS, Topic.EVENTS):
+        assert ("message.timestamp.type", "LogAppendTime") in configs[topic]
     assert ("retention.ms", "-1") in configs[Topic.CHECKPOINTS]
     assert {"cleanup.policy": "compact,delete", "retention.ms": "604800000"}.items() <= configs[CHANGELOG]
     async with KafkaLog(settings) as log:
@@ -71,3 +72,23 @@ async def test_a_cluster_that_never_answers_is_named():
         address = f"127.0.0.1:{silent.getsockname()[1]}"
         with pytest.raises(Refusal, match=f"Cannot reach Kafka at {address}"):
             await ensure_topics(settings_for(SimpleNamespace(address=address)))
+
+
+async def test_an_older_journal_comes_to_be_stamped_by_the_broker_and_keeps_its_other_settings(settings, admin):
+    name, own = topic_name(settings, Topic.EVENTS), {"retention.ms": "-1", "segment.bytes": "77000000"}
+    await admin.create_topics([NewTopic(name, 4, 1, topic_configs=own)])
+    await ensure_topics(settings)
+    async with KafkaLog(settings) as log, asyncio.timeout(30):
+        while log.now() is None:
+            await log.append(Topic.EVENTS, 0, numbered([0]))
+    assert (own | {"message.timestamp.type": "LogAppendTime"}).items() <= (await config_of(admin, name)).items()
+
+
+async def test_a_cluster_that_will_not_change_the_journal_gets_a_warning(settings, admin, monkeypatch, caplog):
+    name = topic_name(settings, Topic.EVENTS)
+    await admin.create_topics([NewTopic(name, 4, 1)])
+    monkeypatch.setattr("onceward_infra.kafka.topics.BY_THE_BROKER", "Sundial")  # This broker has no rights to lack.
+    await ensure_topics(settings)
+    assert "Kafka answered InvalidConfigurationError" in caplog.text
+    assert f"--alter --topic {name} --add-config message.timestamp.type=" in caplog.text
+    assert (await config_of(admin, name))["message.timestamp.type"] == "CreateTime"

@@ -1,8 +1,10 @@
 """Kafka as lists, with its failures: ambiguous and late appends, outages, and members that do not know they are out."""
 
 import asyncio
+import math
 from collections import defaultdict
 
+from onceward_infra.kafka.log import Stamp
 from onceward_infra.log import LogError, Record, Topic
 
 SESSION_S = 2.0
@@ -18,6 +20,10 @@ class Cluster:
         self.members = defaultdict(list)
         self.down_until = 0
         self.failure_rate = self.slow_rate = 0
+        self.skew_ms = 0  # How far the broker's clock is ahead.
+
+    def clock_ms(self):
+        return self.world.scheduler.wall_ms() + self.skew_ms
 
     @property
     def down(self):
@@ -32,7 +38,8 @@ class Cluster:
 
     def write(self, topic, partition, records):
         log = self.topics[topic, partition]
-        first, now = len(log), self.world.scheduler.wall_ms()
+        # The verdict reads the other topics' timestamps as the true time.
+        first, now = len(log), self.clock_ms() if topic is Topic.SIGNALS else self.world.scheduler.wall_ms()
         log += [Record(first + index, record.value, record.traceparent, now) for index, record in enumerate(records)]
         for wake in self.readers[topic, partition]:
             wake()
@@ -65,12 +72,21 @@ class Cluster:
 class SimulatedLog:
     def __init__(self, cluster, process):
         self.cluster, self.process = cluster, process
+        self.stamp = None
+
+    def now(self):
+        if self.stamp is None:
+            return None
+        return self.stamp.broker_ms + math.ceil((self.process.time() - self.stamp.sent_at) * 1000)
 
     async def append(self, topic, partition, records):
         cluster, random, answer = self.cluster, self.cluster.random, self.process.create_future()
+        sent_at, stamp = self.process.time(), None
 
         def arrive():
+            nonlocal stamp
             if not cluster.down and random.random() >= cluster.failure_rate:
+                stamp = Stamp(cluster.clock_ms(), sent_at)
                 self.process.settle(answer, random.uniform(0.0005, 0.002), cluster.write(topic, partition, records))
                 return
             # It may be written whole or in part, now or after its writer has been told that it failed.
@@ -82,7 +98,10 @@ class SimulatedLog:
 
         if not self.process.dead:
             cluster.world.call_later(cluster.latency(), arrive)
-        return await answer
+        offsets = await answer
+        if topic is Topic.EVENTS:
+            self.stamp = stamp
+        return offsets
 
     async def reach(self):
         await asyncio.sleep(self.cluster.random.uniform(0.001, 0.01))

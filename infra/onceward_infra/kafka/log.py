@@ -2,12 +2,13 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
 from contextlib import aclosing, suppress
 from functools import partial
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from aiokafka import TopicPartition
 from aiokafka.errors import DuplicateSequenceNumber, UnknownTopicOrPartitionError
@@ -32,6 +33,14 @@ BATCH_BYTES = 1_000_000  # what a topic with Kafka's default limit accepts
 JOURNAL_LANES = 4
 FOLLOW_WAIT_MS = 2000
 READ_POLL_MS = 100
+LOG_APPEND_TIME = 1  # Kafka's number for a timestamp that the broker set
+
+
+class Stamp(NamedTuple):
+    """A reading of the broker's clock."""
+
+    broker_ms: int
+    sent_at: float  # By the monotonic clock: when the append that got it was sent.
 
 
 class KafkaLog:
@@ -46,6 +55,7 @@ class KafkaLog:
         self._readers = {t: Link(partial(new_consumer, settings, topic_name(settings, t)), hold) for t in Topic}
         self._writing: dict[TopicPartition, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._reading: dict[TopicPartition, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._stamp: Stamp | None = None
 
     async def __aenter__(self) -> Self:
         return self
@@ -64,8 +74,16 @@ class KafkaLog:
                 await persist(link.connect, max(0, deadline - time.monotonic()))
             async with link.use(_name(place), deadline - time.monotonic()) as producer:
                 while len(offsets) < len(records):
-                    offsets += await _write_batch(producer, place, records[len(offsets) :])
+                    written, stamp = await _write_batch(producer, place, records[len(offsets) :])
+                    offsets += written
+                    if topic is Topic.EVENTS:
+                        self._stamp = stamp
         return offsets
+
+    def now(self) -> int | None:
+        if self._stamp is None:
+            return None
+        return self._stamp.broker_ms + math.ceil((time.monotonic() - self._stamp.sent_at) * 1000)
 
     async def bounds(self, topic: Topic, partition: int) -> tuple[int, int]:
         place = self._place(topic, partition)
@@ -125,8 +143,8 @@ def _name(place: TopicPartition) -> str:
     return f"{place.topic}[{place.partition}]"
 
 
-async def _write_batch(producer: Any, place: TopicPartition, rest: Sequence[Outgoing]) -> range:
-    """Write as many of `rest` as fit one batch."""
+async def _write_batch(producer: Any, place: TopicPartition, rest: Sequence[Outgoing]) -> tuple[range, Stamp | None]:
+    """Write as many of `rest` as fit one batch. Returns their offsets, and the broker's stamp if the topic has one."""
     if place.partition not in await producer.partitions_for(place.topic):
         raise UnknownTopicOrPartitionError
     batch = producer.create_batch()
@@ -134,7 +152,9 @@ async def _write_batch(producer: Any, place: TopicPartition, rest: Sequence[Outg
         encoded = None if key is None else key.encode()
         if batch.append(timestamp=None, key=encoded, value=value, headers=trace_headers(traceparent)) is None:
             break
-    first = (await (await producer.send_batch(batch, place.topic, partition=place.partition))).offset
-    if first < 0:  # Kafka knew a resent batch, but no longer where it had put it
+    sent_at = time.monotonic()
+    reply = await (await producer.send_batch(batch, place.topic, partition=place.partition))
+    if reply.offset < 0:  # Kafka knew a resent batch, but no longer where it had put it
         raise DuplicateSequenceNumber
-    return range(first, first + batch.record_count())
+    stamp = Stamp(reply.timestamp, sent_at) if reply.timestamp_type == LOG_APPEND_TIME else None
+    return range(reply.offset, reply.offset + batch.record_count()), stamp

@@ -11,11 +11,12 @@ from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.errors import TopicAlreadyExistsError, for_code
 
 from onceward_infra.errors import Refusal
+from onceward_infra.kafka.alter import set_topic_config
 from onceward_infra.kafka.clients import MAX_RECORD_BYTES, connection, new_admin, topic_name
 from onceward_infra.kafka.link import Link, Refused, Unavailable, log_error, persist
 from onceward_infra.kafka.log import KafkaLog
 from onceward_infra.kafka.security import check_access
-from onceward_infra.log import Outgoing, Topic
+from onceward_infra.log import LogError, Outgoing, Topic
 from onceward_infra.settings import Settings
 from onceward_schemas.control import Control, Layout
 
@@ -28,11 +29,12 @@ CREATE_WITHIN_S = 30
 _HOUR_MS = 3_600_000
 _WEEK = {"retention.ms": 7 * 24 * _HOUR_MS}
 _FOR_EVER = {"retention.ms": -1, "retention.bytes": -1}
+TIMESTAMP_TYPE, BY_THE_BROKER = "message.timestamp.type", "LogAppendTime"
 CONFIGS: dict[str, Mapping[str, object]] = {
-    Topic.SIGNALS: {**_WEEK, "message.timestamp.type": "LogAppendTime"},
+    Topic.SIGNALS: {**_WEEK, TIMESTAMP_TYPE: BY_THE_BROKER},
     Topic.KEYED: _WEEK,
     Topic.ORDERS: _WEEK,
-    Topic.EVENTS: _FOR_EVER,
+    Topic.EVENTS: {**_FOR_EVER, TIMESTAMP_TYPE: BY_THE_BROKER},  # Placement reads the broker's clock from it.
     Topic.CORRECTIONS: {"retention.ms": _HOUR_MS, "segment.ms": _HOUR_MS // 4},
     # By size alone: an idle partition's last checkpoint must stay, however old it is.
     Topic.CHECKPOINTS: {"retention.ms": -1, "retention.bytes": 64 * 2**20, "segment.bytes": 32 * 2**20},
@@ -83,7 +85,10 @@ async def _ensure(settings: Settings) -> None:
         if missing := [topic for topic in CONFIGS if topic not in counts]:
             await persist(partial(_create, settings, missing), CREATE_WITHIN_S)
             _check_counts(settings, await persist(partial(_counts_of, settings, admin, CONFIGS)), layout)
-        await persist(partial(_check_not_compacted, settings, admin))
+        configs = await persist(partial(_configs_of, settings, admin, NEVER_FORGOTTEN))
+        _check_not_compacted(settings, configs)
+        if configs[Topic.EVENTS].get(TIMESTAMP_TYPE) != BY_THE_BROKER:
+            await _have_the_journal_stamped(settings, admin)
         if layout is None and await _layout(log) is None:
             record = Control(item=Layout(partitions=settings.kafka.partitions))
             await log.append(Topic.CONTROL, 0, [Outgoing(record.encode())])
@@ -172,13 +177,34 @@ async def _create(settings: Settings, topics: list[str]) -> None:
                 raise Refusal(f"Kafka would not create {name}: {message or refused.kind.__name__}") from None
 
 
-async def _check_not_compacted(settings: Settings, link: Link) -> None:
-    names = [topic_name(settings, topic) for topic in NEVER_FORGOTTEN]
+async def _configs_of(settings: Settings, link: Link, topics: Iterable[Topic]) -> dict[Topic, dict[str, str]]:
+    names = {topic_name(settings, topic): topic for topic in topics}
+    keys = dict.fromkeys(["cleanup.policy", TIMESTAMP_TYPE])
     async with link.use("the topics' settings") as admin:
-        (reply,) = await admin.describe_configs(
-            [ConfigResource(ConfigResourceType.TOPIC, name, {"cleanup.policy": None}) for name in names]
-        )
+        (reply,) = await admin.describe_configs([ConfigResource(ConfigResourceType.TOPIC, n, keys) for n in names])
+    configs = {}
     for code, _, _, name, entries in reply.resources:
         _check(code, f"the config of {name}")
-        if any("compact" in value for _, value, *_ in entries):
+        configs[names[name]] = {key: value for key, value, *_ in entries}
+    return configs
+
+
+def _check_not_compacted(settings: Settings, configs: Mapping[Topic, Mapping[str, str]]) -> None:
+    for topic, config in configs.items():
+        if "compact" in config.get("cleanup.policy", ""):
+            name = topic_name(settings, topic)
             raise Refusal(f"The topic {name} is compacted, which erases its history. Set its cleanup.policy to delete.")
+
+
+async def _have_the_journal_stamped(settings: Settings, link: Link) -> None:
+    """For a journal that an older release or a person created. Trading is safe without it, so it stops nothing."""
+    name = topic_name(settings, Topic.EVENTS)
+    try:
+        async with link.use(f"the config of {name}") as admin:
+            _check(await set_topic_config(admin, name, TIMESTAMP_TYPE, BY_THE_BROKER), f"the config of {name}")
+    except LogError as error:
+        logger.warning(
+            "%s. Until the broker stamps that topic, a signal's age is not judged by the broker's clock. Run: "
+            "kafka-configs.sh --bootstrap-server %s --alter --topic %s --add-config %s=%s",
+            *(error, connection(settings)["bootstrap_servers"], name, TIMESTAMP_TYPE, BY_THE_BROKER),
+        )
