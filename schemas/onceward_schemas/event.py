@@ -376,6 +376,8 @@ class Heartbeat(Part):
 class JournalRecord(Message):
     """A record on `events`: either a mark on the partition, or events of one account, which stand or fall together."""
 
+    v: Literal[1, 2] = 2  # type: ignore[assignment]
+    """Format version. 2 adds events and fields to 1, and changes none. An `owner` mark is always 1."""
     epoch: int | None = None
     """Absent on an `owner` mark."""
     at: Millis

@@ -1,10 +1,10 @@
 """The base of every message, and its one encoding."""
 
 from decimal import Decimal
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args
 
 import orjson
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, ValidationError
 
 Millis = int
 """Milliseconds since the Unix epoch."""
@@ -18,6 +18,13 @@ def plain(number: Decimal) -> str:
 
 def to_json(value: Any) -> bytes:
     return orjson.dumps(value, default=plain, option=orjson.OPT_UTC_Z | orjson.OPT_NON_STR_KEYS)
+
+
+class NewerFormat(ValueError):
+    """A later release wrote this record."""
+
+    def __init__(self, found: int, known: int) -> None:
+        super().__init__(f"it has format {found}, and this release reads none newer than {known}")
 
 
 class Part(BaseModel):
@@ -37,4 +44,12 @@ class Message(Part):
 
     @classmethod
     def decode(cls, value: bytes) -> Self:
-        return cls.model_validate(orjson.loads(value))
+        fields = orjson.loads(value)
+        try:
+            return cls.model_validate(fields)
+        except ValidationError:
+            found = fields.get("v") if isinstance(fields, dict) else None
+            known = max(get_args(cls.model_fields["v"].annotation))
+            if isinstance(found, int) and found > known:
+                raise NewerFormat(found, known) from None
+            raise

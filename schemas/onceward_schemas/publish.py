@@ -8,7 +8,10 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from pydantic import TypeAdapter
+
 import onceward_schemas
+from onceward_schemas.checkpoint import Checkpoint
 from onceward_schemas.message import Message
 from onceward_schemas.signal_schema import signal_schema
 
@@ -38,7 +41,8 @@ CHANNELS = {
 
 def files() -> dict[str, str]:
     """Each generated file's text, by its path under `schemas/`."""
-    schemas = {"Signal": signal_schema()} | {message.__name__: message.model_json_schema() for message in _messages()}
+    schemas = {"Signal": signal_schema(), "Checkpoint": TypeAdapter(Checkpoint).json_schema()}
+    schemas |= {message.__name__: message.model_json_schema() for message in _messages()}
     texts = {
         _path(name): json.dumps({"$schema": DIALECT} | schema, indent=2) + "\n" for name, schema in schemas.items()
     }

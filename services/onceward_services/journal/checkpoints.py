@@ -5,20 +5,26 @@ A checkpoint is only a cache: any writer's is the fold of the journal up to its 
 
 import base64
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-from pydantic import TypeAdapter
+import orjson
+from pydantic import TypeAdapter, ValidationError
 
 from onceward_infra.errors import Refusal
 from onceward_infra.log import Log, Outgoing, Topic
-from onceward_schemas.checkpoint import CheckpointChunk
-from onceward_services.journal.fold import Fold
+from onceward_schemas.checkpoint import Checkpoint, CheckpointChunk
+from onceward_schemas.message import NewerFormat
+from onceward_services.journal.fold import Fold, too_new
+from onceward_services.journal.migration import from_format_1
+from onceward_services.journal.saving import restore, save
 
 CHUNK = 500_000
-_FOLD = TypeAdapter(Fold)
+_CHECKPOINT = TypeAdapter(Checkpoint)
 
 
 def dump(fold: Fold) -> list[Outgoing]:
-    data = base64.b64encode(zlib.compress(_FOLD.dump_json(fold), 1)).decode()
+    data = base64.b64encode(zlib.compress(_CHECKPOINT.dump_json(save(fold)), 1)).decode()
     pieces = [data[start : start + CHUNK] for start in range(0, len(data), CHUNK)]
     return [
         Outgoing(CheckpointChunk(offset=fold.offset, index=index, count=len(pieces), data=piece).encode())
@@ -46,12 +52,45 @@ async def _newest(log: Log, partition: int) -> Fold | None:
         [last] = await _chunks(log, partition, end - 1, end)
         if last.index == last.count - 1 and end - last.count >= start:
             chunks = [*await _chunks(log, partition, end - last.count, end - 1), last]
-            if [(c.offset, c.index) for c in chunks] == [(last.offset, index) for index in range(last.count)]:
-                return _FOLD.validate_json(zlib.decompress(base64.b64decode("".join(c.data for c in chunks))))
+            if [(c.v, c.offset, c.index) for c in chunks] == [(last.v, last.offset, n) for n in range(last.count)]:
+                with _reading(partition, end - 1):
+                    return restore(_decode(chunks))
         end -= 1
     return None
 
 
 async def _chunks(log: Log, partition: int, start: int, end: int) -> list[CheckpointChunk]:
-    batches = log.read(Topic.CHECKPOINTS, partition, start, end)
-    return [CheckpointChunk.decode(record.value) async for batch in batches for record in batch]
+    chunks = []
+    async for batch in log.read(Topic.CHECKPOINTS, partition, start, end):
+        for record in batch:
+            with _reading(partition, record.offset):
+                chunks.append(CheckpointChunk.decode(record.value))
+    return chunks
+
+
+def _decode(chunks: list[CheckpointChunk]) -> Checkpoint:
+    """`extra` reaches the journal's own parts, such as intents, which elsewhere ignore an unknown field."""
+    text = zlib.decompress(base64.b64decode("".join(chunk.data for chunk in chunks)))
+    if chunks[0].v == 1:
+        return _CHECKPOINT.validate_python(from_format_1(orjson.loads(text)), extra="forbid")
+    return _CHECKPOINT.validate_json(text, extra="forbid")
+
+
+@contextmanager
+def _reading(partition: int, offset: int) -> Iterator[None]:
+    """Turns whatever is wrong with a checkpoint into a refusal that says where it is."""
+    what = f"The checkpoint at offset {offset} of partition {partition}"
+    try:
+        yield
+    except NewerFormat as newer:
+        raise too_new(what, newer) from None
+    except (ValueError, KeyError, TypeError, AttributeError, zlib.error) as error:
+        advice = 'See "A checkpoint that cannot be read" in docs/upgrading.md.'
+        raise Refusal(f"{what} cannot be read ({_fault(error)}). {advice}") from None
+
+
+def _fault(error: Exception) -> str:
+    if isinstance(error, ValidationError):
+        first = error.errors()[0]
+        return f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+    return f"{error} is missing" if isinstance(error, KeyError) else str(error)

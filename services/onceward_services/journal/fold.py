@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from onceward_infra.errors import Refusal
 from onceward_infra.log import Log, Record, Topic
 from onceward_schemas.event import Event, Heartbeat, JournalRecord, Owner
-from onceward_schemas.message import Millis
+from onceward_schemas.message import Millis, NewerFormat
 from onceward_services.book.apply import age, apply
 from onceward_services.book.state import Book
 
@@ -66,8 +66,17 @@ class Fold:
 def decode(raw: Record) -> JournalRecord:
     try:
         return JournalRecord.decode(raw.value)
+    except NewerFormat as newer:
+        raise too_new(f"The journal's record at offset {raw.offset}", newer) from None
     except (ValueError, TypeError):
         raise Refusal(
             f"The journal's record at offset {raw.offset} is not one that this release can read. "
             "Run the newest release that has written to this cluster, and let nothing else write to `events`."
         ) from None
+
+
+def too_new(what: str, newer: NewerFormat) -> Refusal:
+    return Refusal(
+        f"{what} was written by a newer release: {newer}. "
+        "Run the newest release that has written to this cluster. See docs/upgrading.md."
+    )

@@ -29,7 +29,8 @@ class Journal:
     @classmethod
     async def claim(cls, log: Log, partition: int, instance: str, at: Millis) -> Self:
         fold = await checkpoints.load(log, partition)
-        mark = JournalRecord(at=at, mark=Owner(instance=instance))
+        # In format 1 for ever, so that a former owner of any release can read that it has been replaced.
+        mark = JournalRecord(v=1, at=at, mark=Owner(instance=instance))
         [epoch] = await log.append(Topic.EVENTS, partition, [Outgoing(mark.encode())])
         await fold.catch_up(log, partition, epoch + 1)
         return cls(log, partition, fold, epoch)

@@ -1,0 +1,48 @@
+"""Turns a checkpoint of format 1 into one of format 2.
+
+Format 1 was a dump of the classes of revision 59b8302. This works on JSON alone and imports nothing of ours, so that no
+later change to the books can alter what it means. Any field that it does not name passes through, to be checked by
+format 2's schema.
+"""
+
+from typing import Any
+
+Json = dict[str, Any]
+
+# The fields that format 1 lacks, and their values for anything that it held.
+_NEW_IN_ORDER: Json = {}
+_NEW_IN_LOT: Json = {}
+_NEW_IN_SIGNAL: Json = {}
+_NEW_IN_SYMBOL: Json = {}
+_NEW_IN_ACCOUNT: Json = {}
+
+
+def from_format_1(fold: Json) -> Json:
+    """Takes its argument apart. Raises `KeyError` for a missing field."""
+    accounts = [_account(book) for book in fold.pop("books").values()]
+    return fold | {"accounts": accounts}
+
+
+def _account(book: Json) -> Json:
+    del book["lot_of_order"]
+    changed = {
+        "signals": [_signal(ticket) for ticket in book.pop("tickets").values()],
+        "symbols": {symbol: holding | _NEW_IN_SYMBOL for symbol, holding in book.pop("holdings").items()},
+        "active": list(book.pop("active")),
+        "remembered_until": {signal_id: at for at, signal_id in book.pop("forget_at")},
+    }
+    return book | changed | _NEW_IN_ACCOUNT
+
+
+def _signal(ticket: Json) -> Json:
+    lot = None if ticket["lot"] is None else _lot(ticket["lot"])
+    return ticket | {"lot": lot} | _NEW_IN_SIGNAL
+
+
+def _lot(lot: Json) -> Json:
+    exits = [_order(order) for order in lot["exits"].values()]
+    return lot | {"entry": _order(lot["entry"]), "exits": exits} | _NEW_IN_LOT
+
+
+def _order(order: Json) -> Json:
+    return order | _NEW_IN_ORDER

@@ -1,0 +1,80 @@
+"""Which field of a checkpoint holds which attribute of the books.
+
+To add an attribute, add its field to `onceward_schemas/checkpoint.py`, and to the migration the value that it has in an
+older checkpoint. To rename one, list it here as `renamed`: the saved name never changes.
+"""
+
+import heapq
+from operator import attrgetter
+
+from onceward_schemas import checkpoint as saved
+from onceward_schemas.message import Millis
+from onceward_services.book.lot import Bare, Lot, Tries
+from onceward_services.book.order import Order, State
+from onceward_services.book.state import Book, Holding, Outage, Ticket
+from onceward_services.journal.fold import Fold
+from onceward_services.journal.pairing import Convert, Pairing, each_value, listed, optional
+
+
+def _lot_of_order(book: Book) -> dict[str, str]:
+    return {order.id: lot.id for ticket in book.tickets.values() if (lot := ticket.lot) for order in lot.orders()}
+
+
+def _times_by_signal(heap: list[tuple[Millis, str]]) -> dict[str, Millis]:
+    return {signal_id: at for at, signal_id in heap}
+
+
+def _heap(times: dict[str, Millis]) -> list[tuple[Millis, str]]:
+    heap = [(at, signal_id) for signal_id, at in times.items()]
+    heapq.heapify(heap)
+    return heap
+
+
+_ORDER = Pairing(Order, saved.SavedOrder, converted={"state": Convert(str, State)})
+_TRIES = Pairing(Tries, saved.SavedTries)
+_BARE = Pairing(Bare, saved.SavedBare)
+_LOT = Pairing(
+    Lot,
+    saved.SavedLot,
+    converted={
+        "entry": _ORDER,
+        "exits": listed(_ORDER, key=attrgetter("id")),
+        "tries": each_value(_TRIES),
+        "bare": optional(_BARE),
+    },
+)
+_SIGNAL = Pairing(Ticket, saved.SavedSignal, converted={"lot": optional(_LOT)})
+_SYMBOL = Pairing(Holding, saved.SavedSymbol)
+_OUTAGE = Pairing(Outage, saved.SavedOutage)
+_ACCOUNT = Pairing(
+    Book,
+    saved.SavedAccount,
+    renamed={"signals": "tickets", "symbols": "holdings", "remembered_until": "forget_at"},
+    converted={
+        "signals": listed(_SIGNAL, key=attrgetter("id")),
+        "symbols": each_value(_SYMBOL),
+        "outage": optional(_OUTAGE),
+        # These two depend on when past heartbeats came. Were they guessed, a reader could forget a signal that the
+        # journal's writer still remembers, or take its lots in another order.
+        "active": Convert(list, dict.fromkeys),
+        "remembered_until": Convert(_times_by_signal, _heap),
+    },
+    rebuilt={"lot_of_order": _lot_of_order},
+)
+_FOLD = Pairing(
+    Fold,
+    saved.Checkpoint,
+    renamed={"accounts": "books"},
+    converted={"accounts": listed(_ACCOUNT, key=attrgetter("account"))},
+)
+
+
+def save(fold: Fold) -> saved.Checkpoint:
+    """It shares lists and dicts with the books, so encode it before they change."""
+    checkpoint: saved.Checkpoint = _FOLD.save(fold)
+    return checkpoint
+
+
+def restore(checkpoint: saved.Checkpoint) -> Fold:
+    fold: Fold = _FOLD.restore(checkpoint)
+    return fold
