@@ -15,10 +15,11 @@ from onceward_schemas import event as e
 from onceward_schemas.message import Message, Millis
 from onceward_schemas.order import Routed
 from onceward_schemas.result import Reason
+from onceward_schemas.signal import Side
 from onceward_schemas.venue import Position
 from onceward_schemas.window import Claims
 
-OrderState = Literal["sent", "unknown", "acked", "open", "triggered", "filled", "ended", "rejected", "absent"]
+OrderState = Literal["held", "sent", "unknown", "acked", "open", "triggered", "filled", "ended", "rejected", "absent"]
 
 
 class CheckpointChunk(Message):
@@ -61,6 +62,8 @@ class SavedOrder(Saved):
     missing_since: Millis | None
     cancels: int
     cancelled_at: Millis
+    first_sent_at: Millis | None
+    twin_seen_at: Millis
 
 
 @dataclass(slots=True)
@@ -107,6 +110,13 @@ class SavedLot(Saved):
     ending: e.Ending | None
     close_asked_at: Millis
     found_late_at: Millis | None
+    early: bool
+    early_stop_ended: bool
+    refusal: e.Reject | None
+    cancel_reason: Reason | None
+    watched: tuple[int, ...]
+    tightened: Decimal | None
+    oversold_told: Decimal
 
 
 @dataclass(slots=True)
@@ -146,6 +156,8 @@ class SavedSymbol(Saved):
     mismatch: Position | None
     mismatch_since: Millis
     listed: bool
+    foreign_stops: int
+    liquidation_prices: dict[Side, Decimal]
 
 
 @dataclass(slots=True)
@@ -196,6 +208,9 @@ class SavedAccount(Saved):
     entered_at: list[Millis]
     day: int
     realised: dict[str, Decimal]
+    time: Millis
+    early_stop_refused_at: Millis | None
+    oversold: dict[str, str]
 
 
 @dataclass(slots=True)

@@ -10,8 +10,8 @@ from onceward_services.book.state import FLAT, Book, Holding
 from onceward_services.reconciler.inspector import flat_every_ms
 from onceward_services.reconciler.service import SWEEPS_AT_ONCE
 from onceward_services.reconciler.survey import Surveyor
-from onceward_services.runtime.instance import SERVICES_PER_ADDRESS
 from onceward_services.venues.budget import CEILING, Limit
+from onceward_services.venues.endpoint import SERVICES_PER_ADDRESS
 from onceward_services.venues.line import Line
 from onceward_services.venues.wire import Reply, Request, Silence
 
@@ -97,7 +97,7 @@ def _wait_ms(weight: int, limit: Limit, priority: Priority) -> int:
 
 async def _weigh(line: Line, book: Book, market: Market | None) -> tuple[int, int]:
     """The weight of one survey, and how long it took."""
-    scale, began = _Scale(line.account, line.endpoint, line.wire), line.now()
+    scale, began = _Scale(line.account, line.endpoint, line.wire, line.home), line.now()
     surveyor = Surveyor(book, {market.key: (market, True)} if market else {}, set(), {}, lag_ms=0)
     await surveyor.survey(scale.at(Priority.SWEEP), began, vet=not book.synced)
     return scale.weight, line.now() - began

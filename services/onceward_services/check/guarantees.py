@@ -8,10 +8,15 @@ ATTACHED = {
     "market": "sent with a market entry, or straight after a limit entry's fill",
     "always": "sent with the entry",
 }
+EARLY = {
+    "never": "sent before the fill where it has nothing else to sell, and otherwise straight after",
+    "market": "sent with a market entry, and before a limit entry where it has nothing else to sell",
+}
 
 
 def guarantees(traits: Traits, policy: Policy) -> dict[str, str]:
     otherwise = "closed" if policy.on_unprotected == "close" else "kept, with an alert"
+    stop = (ATTACHED | EARLY if traits.takes_early_stop else ATTACHED)[traits.attaches_stop]
     return {
         "once": "An entry whose outcome is unknown is never sent again.",
         "lost_reply": (
@@ -29,10 +34,7 @@ def guarantees(traits: Traits, policy: Policy) -> dict[str, str]:
             if traits.infers
             else "Certain, for the venue's documented codes."
         ),
-        "stop": (
-            f"It is {ATTACHED[traits.attaches_stop]}, and read back. "
-            f"A lot with none after {policy.protect_within_s:g} s is {otherwise}."
-        ),
+        "stop": (f"It is {stop}, and read back. A lot with none after {policy.protect_within_s:g} s is {otherwise}."),
         "exits": (
             "Long only. With no reduce-only, one sale is in doubt at a time, and only coins that we bought are sold."
             if traits.spot

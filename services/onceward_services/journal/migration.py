@@ -10,11 +10,19 @@ from typing import Any
 Json = dict[str, Any]
 
 # The fields that format 1 lacks, and their values for anything that it held.
-_NEW_IN_ORDER: Json = {}
-_NEW_IN_LOT: Json = {}
+_NEW_IN_ORDER: Json = {"first_sent_at": None, "twin_seen_at": 0}
+_NEW_IN_LOT: Json = {
+    "early": False,
+    "early_stop_ended": False,
+    "refusal": None,
+    "cancel_reason": None,
+    "watched": [],
+    "tightened": None,
+    "oversold_told": "0",
+}
 _NEW_IN_SIGNAL: Json = {}
-_NEW_IN_SYMBOL: Json = {}
-_NEW_IN_ACCOUNT: Json = {}
+_NEW_IN_SYMBOL: Json = {"foreign_stops": 0, "liquidation_prices": {}}
+_NEW_IN_ACCOUNT: Json = {"time": 0, "early_stop_refused_at": None, "oversold": {}}
 
 
 def from_format_1(fold: Json) -> Json:

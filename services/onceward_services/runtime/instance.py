@@ -24,6 +24,7 @@ from onceward_schemas.control import Ban
 from onceward_schemas.message import Millis
 from onceward_services.runtime.control import ControlFeed
 from onceward_services.runtime.tasks import Tasks, insist
+from onceward_services.venues.endpoint import SERVICES_PER_ADDRESS
 from onceward_services.venues.registry import Venues, adapter_of
 from onceward_services.venues.wire import new_session
 from onceward_services.vitals.gauges import Gauges
@@ -135,7 +136,7 @@ class Instance(Generic[W]):
         for partition in sorted(partitions - self.workers.keys()):
             self.workers[partition] = self.new_worker(partition)
             self._running[partition] = self.tasks.spawn(self.workers[partition].run())
-        self.venues.share = len(partitions) / self.settings.kafka.partitions
+        self.venues.share = len(partitions) / self.settings.kafka.partitions / SERVICES_PER_ADDRESS
         logger.info("Assigned partitions", extra={"partitions": sorted(partitions)})
         self._joined.set()
 

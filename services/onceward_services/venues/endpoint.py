@@ -37,8 +37,8 @@ class Endpoint:
         random: Random,
     ) -> None:
         self.name, self.kind, self.egress, self.clock, self.bans, self.random = name, kind, egress, clock, bans, random
-        self.budget = Budget(kind.address_limits, lambda: share() / SERVICES_PER_ADDRESS)
-        self.polls = Polls(self.budget, kind.look_up_weight, share)
+        self.budget = Budget(kind.address_limits, share)
+        self.polls = Polls(self.budget, kind.look_up_weight, lambda: share() * SERVICES_PER_ADDRESS)
         self.key_limits: Sequence[Limit] = kind.key_limits
         self.markets: Markets | None = None
         self.accounts = 0

@@ -71,7 +71,7 @@ class Venues:
         random: Random,
     ) -> None:
         self.share = 0.0
-        """The part of all partitions that this process has, and so of its service's half of an address's budget."""
+        """The part of an address's budget that is this process's."""
         self.endpoints: dict[str, Endpoint] = {}
         self.lines: dict[str, Line] = {}
         self.keys: dict[str, Credentials] = {}
