@@ -22,6 +22,9 @@ LOOK_MS = 500
 OVERLAP_MS = 250
 """Beside a foreign position, how long an old stop waits for its acknowledged replacement to be read back."""
 
+UNSEEN_OVERLAP_MS = 1_500
+"""And how long a replacement whose fate is unknown is tried again, before it is cancelled."""
+
 
 def keep(steps: Plan, book: Book, lot: Lot, leg: Leg, target: int | None, quantity: Decimal, price: Decimal) -> None:
     orders = [order for order in lot.legs(leg) if order.intent.target == target and not order.settled]
@@ -88,19 +91,20 @@ def _may_yet_work(steps: Plan, book: Book, lot: Lot, latest: Order, right: list[
 
 def _next_try(steps: Plan, book: Book, lot: Lot, fresh: Intent, attempts: list[Order]) -> Intent | None:
     """A stop under a new id may stand beside one that we cannot see. Both would fire."""
-    unseen = [order for order in attempts if order.leg is Leg.STOP and _may_stand_unseen(lot, order)]
+    unseen = next((o for o in reversed(attempts) if o.leg is Leg.STOP and _may_stand_unseen(lot, o)), None)
     shared = book.may_be_beside_foreign(lot)
-    if unseen and shared and lot.stop:
-        cancel_even_if_unknown(steps, unseen[-1])  # The old stop serves until this replacement is known to be gone.
-    elif unseen and (shared or unseen[-1].state is State.UNKNOWN):
-        if (is_safe := _may_send_again(steps, lot, unseen[-1])) is None:
+    if unseen and (shared or unseen.state is State.UNKNOWN):
+        overlaps = shared and lot.stop is not None
+        overdue = overlaps and steps.due((unseen.first_sent_at or unseen.sent_at) + UNSEEN_OVERLAP_MS)
+        if (is_safe := not overdue and _may_send_again(steps, lot, unseen)) is None:
             return None
         if is_safe:
-            same = {"client_id": unseen[-1].id, "price": unseen[-1].intent.price, "again": True}
-            return fresh.model_copy(update=same)
-    if unseen and shared:
-        steps.keep_reading(unseen[-1])
-        return None
+            return fresh.model_copy(update={"client_id": unseen.id, "price": unseen.intent.price, "again": True})
+        if overlaps:
+            cancel_even_if_unknown(steps, unseen)  # The old stop serves until this replacement is known to be gone.
+        if shared:
+            steps.keep_reading(unseen)
+            return None
     return fresh if (lot.bare and fresh.leg is Leg.STOP) or has_slot(steps, book, lot, fresh.leg) else None
 
 

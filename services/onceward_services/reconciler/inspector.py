@@ -45,6 +45,7 @@ FLAT_APART_MS = 250
 UNWATCHED, STREAMED, FLAT = 1, 5, 8
 """The lanes of the queue of sweeps, for when the budget cannot carry them all on time."""
 URGENT_RETRY_MS = 2_000
+RELISTING_MS = 30_000
 VET_EVERY_MS = 600_000
 """A key's permissions can be changed at the venue while we run."""
 
@@ -254,8 +255,10 @@ class Inspector:
             try:
                 markets = line.endpoint.markets
                 # A lot on a symbol that was listed after the last read must not be taken for a delisted one.
+                # And a close may be waiting for a delisted one to come back.
                 if not markets or any(
-                    not markets.latest(lot.market) and markets.read_at < lot.entry.sent_at + LISTING_MS
+                    not markets.latest(lot.market)
+                    and markets.read_at < max(lot.entry.sent_at + LISTING_MS, started_at - RELISTING_MS)
                     for lot in book.lots()
                 ):
                     await line.endpoint.read_markets(line.at(priority))
