@@ -27,6 +27,7 @@ def test_a_new_instance_works_at_once_on_an_address_whose_limit_was_raised():
 
     async def play():
         sim.venue.limits = Limits.lifted()
+        sim.venue.engine.set_account("a", early_stops=False)
         sim.venue.faults.add(Rule(operation="entry", reply="drop"))
         await start(sim)
         await asyncio.sleep(61 - sim.scheduler.wall_ms() % 60_000 / 1000)
@@ -64,6 +65,7 @@ def test_placement_finds_a_lost_fill_itself_when_the_reconciler_has_died():
     sim = Simulation(1, "binanceusdm")
 
     async def play():
+        sim.venue.engine.set_account("a", early_stops=False)
         await start(sim)
         sim.venue.faults.add(Rule(operation="entry", reply="never"))
         sim.running("reconciler")[0].process.dead = True

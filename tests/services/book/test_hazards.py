@@ -111,14 +111,16 @@ def test_an_unknown_close_is_not_repeated_beside_a_presumed_lot(table):
     assert len(table.sent(Leg.CLOSE)) == 1
 
 
-def test_a_close_beside_the_customers_position_waits_to_see_the_stop(table):
+def test_a_close_beside_the_customers_position_waits_until_its_stop_is_gone(table):
     table.open()
     table.record(Squared(symbol="SOLUSDT", foreign=Position(long=2), fills_from=table.now))
     wait(table, 1)
     table.send(action="close")
     wait(table, 10)
-    assert table.sent(Leg.CLOSE) == []
     table.confirm()
+    assert table.sent(Leg.CLOSE) == []
+    [stop] = table.sent(Leg.STOP)
+    table.record(Found(report=Report(client_id=stop.client_id, venue_id="1", state="ended"), asked_at=table.now))
     assert len(table.sent(Leg.CLOSE)) == 1
 
 
