@@ -29,6 +29,7 @@ def test_onceward_comes_out_clean_and_leaves_nothing_behind(drill, tmp_path):
     outcome = json.loads(ran.stdout)
     assert (ran.returncode, outcome["clean"], outcome["blows"]) == (0, True, {"SIGKILL": 1})
     assert outcome["verdict"]["venue"]["faulty"] > 0
+    assert outcome["verdict"]["venue"]["by_hand"] > 0
     assert [path.name for path in tmp_path.iterdir()] == ["onceward.toml"]
 
 

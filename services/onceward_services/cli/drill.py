@@ -46,6 +46,9 @@ def command(
         float, typer.Option(min=0, max=50, help="Of the venue's replies. 0 also turns off lag, skew and bans.")
     ] = Plan.faulty_percent,
     seed: Annotated[int, typer.Option(min=0, max=2**32, help="Picks signals, prices and blows.")] = Plan.seed,
+    owner: Annotated[
+        bool, typer.Option("--owner/--no-owner", help="Every third account is also traded by hand.")
+    ] = Plan.owner,
     short_timers: Annotated[bool, typer.Option("--short-timers", help="Shorten the waits, to finish sooner.")] = False,
     baseline: Annotated[
         bool,
@@ -72,6 +75,7 @@ def command(
         broker_restarts=broker_restarts,
         faulty_percent=faulty_percent,
         seed=seed,
+        owner=owner,
         short_timers=short_timers,
         baseline=baseline,
     )

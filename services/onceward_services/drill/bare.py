@@ -1,14 +1,18 @@
-"""Divides the time that positions spent without a stop into what the promise covers and what it does not."""
+"""Divides the time that our lots spent without a stop into what the promise covers and what it does not."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from onceward_services.drill.cover import Lot, bare_lots
 from onceward_services.drill.evidence import Case
 from onceward_services.paper.ledger import BareSpan
 from onceward_services.paper.requests import RequestRecord
 
 TRAVEL_S = 1
 """A close is decided at `protect_within_s`, and then has to be journaled and reach the venue."""
+
+ID_LENGTH = 32
+"""A pair on spot goes by the id of its stop, with one more letter."""
 
 SIDE_PARAMS = ("positionSide", "posSide", "positionIdx")
 HEDGED_SIDES = {"long": "long", "short": "short", "1": "long", "2": "short"}
@@ -19,6 +23,7 @@ Period = tuple[float, float]
 class Bare(NamedTuple):
     """The three times add up to the span's."""
 
+    lot: Lot
     span: BareSpan
     down_s: float
     closing_s: float
@@ -28,10 +33,10 @@ class Bare(NamedTuple):
 def bare_times(case: Case) -> Iterator[Bare]:
     """Downtime pauses the clock, and does not start it again."""
     down = [(each.since_ms, each.until_ms) for each in case.downtime if each.account in (None, case.ledger.name)]
-    for span in case.ledger.bare_spans():
+    for lot, span in bare_lots(case):
         whole = (span.start_ms, span.end_ms)
-        down_s, excused_s = covered_s(whole, down), covered_s(whole, [*down, *_closing(case, span)])
-        yield Bare(span, down_s, excused_s - down_s, span.seconds - excused_s)
+        down_s, excused_s = covered_s(whole, down), covered_s(whole, [*down, *_closing(case, lot, span)])
+        yield Bare(lot, span, down_s, excused_s - down_s, span.seconds - excused_s)
 
 
 def covered_s(whole: Period, periods: Iterable[Period]) -> float:
@@ -44,15 +49,18 @@ def covered_s(whole: Period, periods: Iterable[Period]) -> float:
     return total_ms / 1000
 
 
-def _closing(case: Case, span: BareSpan) -> Iterator[Period]:
-    """A close that met a fault may not be repeated until it is known to be absent. Any other excuses nothing.
+def _closing(case: Case, lot: Lot, span: BareSpan) -> Iterator[Period]:
+    """A close of this lot that met a fault may not be repeated until it is known to be absent. No other excuses it.
 
     On spot, which has no reduce-only, the same holds for a stop.
     """
     doubt_ms = (case.policy.send_window_s + case.policy.absent_after_s + TRAVEL_S) * 1000
     stops = case.ledger.requests_for("stop") if case.is_spot else []
     for request in case.ledger.requests_for("close") + stops:
-        if request.fault and (request.symbol, _position_side(request)) == (span.symbol, span.position_side):
+        on_the_position = (request.symbol, _position_side(request)) == (span.symbol, span.position_side)
+        # OANDA's closes bear no id, so one of those may be any lot's.
+        for_the_lot = case.labels.get((request.client_id or "")[:ID_LENGTH]) in (lot, None)
+        if request.fault and on_the_position and for_the_lot:
             yield request.arrived_ms, request.arrived_ms + doubt_ms
 
 

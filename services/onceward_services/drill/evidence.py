@@ -1,4 +1,4 @@
-"""All that a verdict rests on: what was sent, what was answered, and what the venue did. No book and no journal."""
+"""All that a verdict rests on: what was sent, what was answered, and what the venue did."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -10,6 +10,8 @@ from onceward_infra.settings import Policy
 from onceward_schemas.message import Millis
 from onceward_schemas.result import Result
 from onceward_schemas.signal import Action, Signal
+from onceward_services.drill.labels import lots_by_order
+from onceward_services.drill.shares import our_share
 from onceward_services.paper.ledger import AccountLedger
 from onceward_services.paper.records import Order
 
@@ -48,6 +50,19 @@ class Case:
     stories: list[Story]
     policy: Policy
     downtime: list[Downtime]
+    labels: dict[str, str] = field(default_factory=dict)
+    """The lot of each client id."""
+
+    @cached_property
+    def ours(self) -> AccountLedger:
+        return our_share(self.ledger)
+
+    def lot_of(self, order_id: int) -> str | None:
+        return self._lots[order_id]
+
+    @cached_property
+    def _lots(self) -> dict[int, str | None]:
+        return lots_by_order(self.ledger, self.labels)
 
     @property
     def is_spot(self) -> bool:

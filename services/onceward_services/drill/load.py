@@ -47,8 +47,8 @@ def price_path(plan: Plan) -> list[Prices]:
     random, path = Random(f"prices {plan.seed}"), [{quote.symbol: quote.price for _, quote in plan.profile.listings}]
     drift = dict.fromkeys(path[0], 0.0)
     for _ in range(int(plan.seconds / PRICE_EVERY_S) + 1):
-        drift = {symbol: random.gauss(moved * (1 - PULL), VOLATILITY) for symbol, moved in drift.items()}
-        path.append({symbol: _moved(symbol, OPENING_PRICES[symbol], moved) for symbol, moved in drift.items()})
+        drift = {symbol: random.gauss(share * (1 - PULL), VOLATILITY) for symbol, share in drift.items()}
+        path.append({symbol: moved(symbol, OPENING_PRICES[symbol], share) for symbol, share in drift.items()})
     return path
 
 
@@ -124,8 +124,7 @@ class _Sender:
         """New to these accounts on this symbol, so that the ledger alone says which signal an entry is for."""
         steps = 1 + max(self._steps[account, symbol] for account in accounts)
         self._steps |= {(account, symbol): steps for account in accounts}
-        market, price = MARKETS[symbol], OPENING_PRICES[symbol]
-        return (SMALLEST_NOTIONAL / market.in_dollars(price, price) // market.step + steps) * market.step
+        return amount_worth(symbol, SMALLEST_NOTIONAL) + steps * MARKETS[symbol].step
 
     def _targets(self) -> Fields:
         count = min(self._random.choice((0, 1, 1, 2, 3)), self._venue.most_targets)
@@ -151,7 +150,7 @@ class _Sender:
         return self._random.choice(list(self._group_of)), self._random.choice(list(self._prices))
 
     def _away(self, symbol: str, percent: float) -> Decimal:
-        return _moved(symbol, self._prices[symbol], percent / 100)
+        return moved(symbol, self._prices[symbol], percent / 100)
 
     def _percent(self, low: float, high: float) -> float:
         return round(self._random.uniform(low, high), 2)
@@ -160,6 +159,12 @@ class _Sender:
         return self._random.random() < probability
 
 
-def _moved(symbol: str, price: Decimal, share: float) -> Decimal:
+def amount_worth(symbol: str, dollars: int) -> Decimal:
+    """At the opening price, rounded down to the step."""
+    market, price = MARKETS[symbol], OPENING_PRICES[symbol]
+    return dollars / market.in_dollars(price, price) // market.step * market.step
+
+
+def moved(symbol: str, price: Decimal, share: float) -> Decimal:
     tick = MARKETS[symbol].tick
     return round(price * Decimal(1 + share) / tick) * tick

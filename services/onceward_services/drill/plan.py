@@ -7,6 +7,7 @@ from onceward_services.drill.venues import USDM, VENUES, Venue
 BOT = "bot"
 GROUP_SIZE = 3
 HEDGE_EVERY = 4
+OWNER_EVERY = 3
 
 SHORT_POLICY = {"send_window_s": 2, "absent_after_s": 4, "request_timeout_s": 3, "sweep_every_s": 3}
 SHORT_SESSION = {"session_timeout_s": 3}
@@ -27,6 +28,7 @@ class Plan:
     broker_restarts: int = 1
     faulty_percent: float = 10
     seed: int = 1
+    owner: bool = True
     short_timers: bool = False
     baseline: bool = False
 
@@ -52,3 +54,8 @@ class Plan:
     @property
     def hedged(self) -> list[str]:
         return [] if self.baseline or not self.profile.hedges else list(self.group_of)[HEDGE_EVERY - 1 :: HEDGE_EVERY]
+
+    @property
+    def with_owner(self) -> list[str]:
+        """The accounts that are also traded by hand. The baseline knows nothing of that."""
+        return list(self.group_of)[::OWNER_EVERY] if self.owner and not self.baseline else []

@@ -15,10 +15,11 @@ EXAMPLES = 5
 CHECKS = {
     "doubled_entries": "Doubled entries",
     "doubled_closes": "Doubled closes",
+    "not_ours": "The owner's position or orders touched, or at risk",
     "traded_twins": "Twins that both traded within the window",
     "unanswered_signals": "Signals without a final result",
     "contradicted_results": "Results that the ledger contradicts",
-    "overdue_stops": "Positions bare past protect_within_s",
+    "overdue_stops": "Lots bare past protect_within_s",
     "leftover_orders": "Leftover orders",
     "crashes": "Instances that ended by themselves",
 }
@@ -58,7 +59,8 @@ def _what_happened(outcome: Outcome) -> str:
         f"{outcome.faults_s:g} s of faults ({blows}), with something down for {outcome.down_s:g} s. {ending}\n"
         f"The venue saw {venue['requests']:,} signed requests, {venue['faulty']:,} of them with a fault; "
         f"entries {venue['entries']:,}, closes {venue['closes']:,}, "
-        f"stops hit {venue['stops_hit']:,}, targets hit {venue['targets_hit']:,}."
+        f"stops hit {venue['stops_hit']:,}, targets hit {venue['targets_hit']:,}. "
+        f"The owners placed {venue['by_hand']:,} orders by hand."
     )
 
 

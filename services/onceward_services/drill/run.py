@@ -12,7 +12,7 @@ from onceward_infra.kafka.link import persist
 from onceward_infra.kafka.log import KafkaLog
 from onceward_infra.log import LogError
 from onceward_services.client import Client
-from onceward_services.drill import faults, load
+from onceward_services.drill import faults, load, owner
 from onceward_services.drill.bare import covered_s
 from onceward_services.drill.blows import Blow, Blows
 from onceward_services.drill.evidence import Case, Downtime
@@ -84,7 +84,7 @@ class _Drill:
         verdict = judge(cases, self._blows.crashes)
         if not verdict.clean:
             accused = [case for case in cases if case.ledger.name in verdict.accused]
-            await self._witness.save(accused, self._stage.folder / "evidence")
+            self._witness.save(accused, self._stage.folder / "evidence")
         down = [(each.since_ms, each.until_ms) for each in self._downtime if each.account is None]
         down_s = covered_s((self._started * 1000, (self._started + faults_s) * 1000), down)
         dealt, resolved = dict(self._blows.dealt), len(self._operator.resolved)
@@ -94,7 +94,7 @@ class _Drill:
         for rule in faults.rules(self._plan.faulty_percent, self._policy, self._plan.profile):
             await self._paper.inject(rule)
         progress = tasks.spawn(self._show_progress())
-        parts = [self._send(), self._move_prices(), self._cast_spells()]
+        parts = [self._send(), self._move_prices(), self._trade_by_hand(), self._cast_spells()]
         parts += [self._strike(at_s, blow) for at_s, blow in self._blows.schedule()]
         await asyncio.gather(*map(tasks.spawn, parts))
         await self._work_off_the_backlog()
@@ -124,6 +124,11 @@ class _Drill:
             await self._sleep_until(step * load.PRICE_EVERY_S)
             for symbol, price in prices.items():
                 await self._paper.set_price(symbol, price)
+
+    async def _trade_by_hand(self) -> None:
+        for at_s, order in owner.moves(self._plan, self._path):
+            await self._sleep_until(at_s)
+            await owner.place(self._paper, order)
 
     async def _cast_spells(self) -> None:
         for at_s, fault in faults.spells(self._plan, self._policy):

@@ -9,6 +9,7 @@ from pathlib import Path
 from onceward_infra.broker import Cluster, find_java
 from onceward_infra.jars import kafka_jars
 from onceward_infra.kafka.topics import ensure_topics
+from onceward_services.drill import owner
 from onceward_services.drill.plan import BOT, SHORT_POLICY, SHORT_SESSION, Plan
 from onceward_services.drill.venues import USDM
 from onceward_services.local.child import Child
@@ -73,5 +74,7 @@ async def _start(stage: Stage, paper: Child, plan: Plan) -> None:
         coins = {market.base: OWN_COINS for market, _ in plan.profile.listings} if kind == "spot" else None
         for account in plan.group_of:
             await venue.set_account(account, kind=kind, hedge=account in hedged, holdings=coins)
+        for order in owner.openings(plan):
+            await owner.place(venue, order)
     await ensure_topics(stage.settings, wait=True)
     await stage.start(*(name for name, count in plan.instances.items() for _ in range(count)))

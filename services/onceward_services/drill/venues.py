@@ -21,6 +21,8 @@ class Venue:
     sides: tuple[str, ...] = ("long", "short")
     hedges: bool = True
     most_targets: int = 3
+    has_spare_stops: bool = True
+    """The owner can rest a stop of their own without taking what one of our lots needs."""
     splits_entries: bool = True
     enforces_deadline: bool = True
     brief_address_bans: bool = True
@@ -41,7 +43,13 @@ _BINANCE_ERROR, _BINANCE_TIMEOUT = Canned.error(500, -1006, _UNKNOWN), Canned.er
 VENUES = {
     USDM: Venue(kind="usdm", error=_BINANCE_ERROR, timeout=_BINANCE_TIMEOUT),
     "binance": Venue(
-        kind="spot", error=_BINANCE_ERROR, timeout=_BINANCE_TIMEOUT, sides=("long",), hedges=False, most_targets=1
+        kind="spot",
+        error=_BINANCE_ERROR,
+        timeout=_BINANCE_TIMEOUT,
+        sides=("long",),
+        hedges=False,
+        most_targets=1,
+        has_spare_stops=False,
     ),
     "bybit": Venue(
         kind="bybit",
@@ -63,6 +71,7 @@ VENUES = {
         listings=FOREX_LISTINGS,
         hedges=False,
         most_targets=1,
+        has_spare_stops=False,
         splits_entries=False,  # The paper venue would fill the rest as a second trade, which OANDA cancels.
         enforces_deadline=False,
     ),

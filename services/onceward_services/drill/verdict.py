@@ -7,20 +7,23 @@ from dataclasses import dataclass
 from onceward_schemas.result import Reason, Status
 from onceward_services.drill import rules
 from onceward_services.drill.bare import bare_times
+from onceward_services.drill.cover import bare_lots
 from onceward_services.drill.evidence import Case, Story
+from onceward_services.drill.shares import owners_orders
 
 Rule = Callable[[Case], Iterator[str]]
 
 RULES: dict[str, tuple[Rule, ...]] = {
     "doubled_entries": (rules.doubled_entries,),
     "doubled_closes": (rules.doubled_closes,),
+    "not_ours": (rules.sold_the_owners, rules.cancelled_the_owners, rules.could_sell_the_owners),
     "traded_twins": (rules.traded_twins,),
     "unanswered_signals": (rules.unanswered,),
     "contradicted_results": (rules.false_results, rules.stale_results),
     "overdue_stops": (rules.overdue_stops,),
     "leftover_orders": (rules.leftover_orders,),
 }
-CURABLE = (rules.unanswered, rules.stale_results, rules.leftover_orders)
+CURABLE = (rules.unanswered, rules.stale_results, rules.leftover_orders, rules.could_sell_the_owners)
 LEAST_TRADED = 0.5
 """Doing nothing breaks no rule, so a drill counts only if this share of its opens reached the venue."""
 
@@ -66,7 +69,7 @@ class Verdict:
 
 
 def has_converged(case: Case) -> bool:
-    is_bare = any(span.ongoing for span in case.ledger.bare_spans())
+    is_bare = any(bare.span.ongoing for bare in bare_lots(case))
     return not is_bare and not any(next(rule(case), None) for rule in CURABLE)
 
 
@@ -110,7 +113,7 @@ def _bare(cases: Sequence[Case]) -> dict[str, BareTime]:
 
 
 def _at_the_venue(cases: Sequence[Case]) -> dict[str, int]:
-    ledgers = [case.ledger for case in cases]
+    ledgers = [case.ours for case in cases]
     hit = Counter(order.kind for ledger in ledgers for order in ledger.conditionals if order.status == "triggered")
     return {
         "requests": sum(len(ledger.requests) for ledger in ledgers),
@@ -119,4 +122,5 @@ def _at_the_venue(cases: Sequence[Case]) -> dict[str, int]:
         "closes": sum(len(ledger.closes()) for ledger in ledgers),
         "stops_hit": hit["stop"],
         "targets_hit": hit["target"],
+        "by_hand": sum(len(owners_orders(case.ledger)) for case in cases),
     }

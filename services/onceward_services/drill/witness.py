@@ -16,6 +16,7 @@ from onceward_schemas.event import JournalRecord
 from onceward_schemas.parsing import parse_signal
 from onceward_schemas.result import Result, Status
 from onceward_services.drill.evidence import Case, Downtime, Story
+from onceward_services.drill.labels import labels_in
 from onceward_services.paper.client import PaperClient
 
 KAFKA_WITHIN_S = 60
@@ -27,6 +28,8 @@ class Witness:
         self._stories: dict[str, dict[str, Story]] = {account: {} for account in settings.accounts}
         self._results: defaultdict[tuple[str | None, str], list[Result]] = defaultdict(list)
         self._offsets: defaultdict[tuple[Topic, int], int] = defaultdict(int)
+        self._journals: defaultdict[str | None, list[bytes]] = defaultdict(list)
+        self._labels: defaultdict[str | None, dict[str, str]] = defaultdict(dict)
         self._reading = asyncio.Lock()
 
     @property
@@ -59,27 +62,34 @@ class Witness:
             self._results[result.account, result.signal_id].append(result)
 
     async def cases(self, accounts: Iterable[str], downtime: list[Downtime]) -> list[Case]:
-        """Results first: the ledger is then at least as new as anything that they claim."""
+        """A ledger is read after the results that make claims on it, and before the journal that labels its orders."""
         await self.catch_up()
+        ledgers = [await self._paper.account(account) for account in accounts]
+        await self._read_journal()
         return [
             Case(
-                await self._paper.account(account),
-                sorted(self._stories[account].values(), key=lambda story: story.appended_ms),
-                self._settings.accounts[account].policy,
+                ledger,
+                sorted(self._stories[ledger.name].values(), key=lambda story: story.appended_ms),
+                self._settings.accounts[ledger.name].policy,
                 downtime,
+                self._labels[ledger.name],
             )
-            for account in accounts
+            for ledger in ledgers
         ]
 
-    async def save(self, cases: list[Case], folder: Path) -> None:
-        """For whoever looks into a breach. The journal played no part in finding it."""
+    async def _read_journal(self) -> None:
+        async with self._reading:
+            async for raw in self._new(Topic.EVENTS):
+                record = JournalRecord.decode(raw.value)
+                self._journals[record.account].append(raw.value + b"\n")
+                self._labels[record.account].update(labels_in(record))
+
+    def save(self, cases: list[Case], folder: Path) -> None:
+        """For whoever looks into a breach."""
         folder.mkdir()
-        journals: defaultdict[str | None, list[bytes]] = defaultdict(list)
-        async for record in self._new(Topic.EVENTS):
-            journals[JournalRecord.decode(record.value).account].append(record.value + b"\n")
         for case in cases:
             (folder / f"{case.ledger.name}.json").write_bytes(TypeAdapter(Case).dump_json(case))
-            (folder / f"{case.ledger.name}.journal.jsonl").write_bytes(b"".join(journals[case.ledger.name]))
+            (folder / f"{case.ledger.name}.journal.jsonl").write_bytes(b"".join(self._journals[case.ledger.name]))
 
     async def _new(self, topic: Topic) -> AsyncIterator[Record]:
         for partition in range(self._settings.kafka.partitions):

@@ -70,9 +70,8 @@ def test_neither_a_flatten_nor_the_last_shutdown_writes_to_an_account_where_our_
 
 
 def rotate_the_key(scene):
-    """The paper venue knows an account by its key, so the new key is a second name for it. The old one is revoked."""
-    scene.engine.set_account("a", secret="paper-rotated")
-    scene.engine.accounts["rotated"] = scene.engine.accounts["a"]
+    scene.engine.add_key("a", "rotated")
+    scene.engine.set_account("a", secret="revoked")
     return "rotated"
 
 
