@@ -12,6 +12,7 @@ from onceward_schemas.signal import Side
 from onceward_schemas.venue import Fill, Market, Position, Report, Traits
 from onceward_services.book.lot import Lot
 from onceward_services.book.order import Order
+from onceward_services.book.sight import PriceRange
 from onceward_services.book.state import Book
 from onceward_services.venues.budget import Limit
 from onceward_services.venues.wire import Reply, Request, Wire
@@ -64,11 +65,6 @@ class PositionRow(NamedTuple):
     size: Decimal
     """Negative for a short."""
     liquidation_price: Decimal | None
-
-
-class PriceRange(NamedTuple):
-    low: Decimal
-    high: Decimal
 
 
 class Permissions(NamedTuple):

@@ -12,6 +12,7 @@ from onceward_schemas.result import Reason
 from onceward_schemas.signal import Side
 from onceward_schemas.symbols import symbol_key
 from onceward_schemas.venue import Fill, Market, Report, Traits
+from onceward_services.book.sight import PriceRange
 from onceward_services.venues import binance
 from onceward_services.venues.adapter import (
     Catalogue,
@@ -19,7 +20,6 @@ from onceward_services.venues.adapter import (
     Permissions,
     PositionRow,
     Positions,
-    PriceRange,
     ReadFailed,
     Sought,
     buys,

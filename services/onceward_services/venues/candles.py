@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from onceward_schemas.message import Millis
-from onceward_services.venues.adapter import PriceRange, positive
+from onceward_services.book.sight import PriceRange
+from onceward_services.venues.adapter import positive
 
 MINUTE_MS = 60_000
 CLOCK_ERROR_MS = 1_000

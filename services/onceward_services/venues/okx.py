@@ -7,6 +7,7 @@ from typing import Any
 from onceward_schemas.event import Ack, Intent, Leg, Terms
 from onceward_schemas.message import Millis, plain
 from onceward_schemas.venue import Fill, Market, Report, Traits
+from onceward_services.book.sight import PriceRange
 from onceward_services.venues import okx_replies as replies
 from onceward_services.venues.adapter import (
     Adapter,
@@ -14,7 +15,6 @@ from onceward_services.venues.adapter import (
     Outcome,
     Permissions,
     Positions,
-    PriceRange,
     Sought,
     T,
     buys,
