@@ -25,7 +25,7 @@ CHECKS = {
 }
 BARE = {
     "all_up": "With everything up",
-    "something_down": "Venue, Kafka, an owner or a reconciler down",
+    "something_down": "Venue, Kafka, placement or a reconciler down",
     "being_closed": "Waiting on a close, or a spot stop, that met a fault",
     "whole": "From the fill, whatever the cause",
 }

@@ -40,7 +40,7 @@ class Outcome:
     blows: dict[str, int]
     faults_s: float
     down_s: float
-    """How much of `faults_s` the venue, Kafka, an owner or a reconciler counted as down."""
+    """How much of `faults_s` the venue, Kafka, placement or a reconciler counted as down."""
     converged_s: float | None
     resolved: int
     """How many `resolve` commands the drill gave, as the operator."""

@@ -3,7 +3,7 @@
 import pytest
 
 from onceward_services.paper.faults import Lag, Rule
-from tests.simulation.incidents.scene import BYBIT, OANDA, PERPETUALS, POLICY, SETTLED_S, SPOT, SWEEP_S, USDM
+from tests.simulation.incidents.scene import BYBIT, OANDA, OKX, PERPETUALS, POLICY, SETTLED_S, SPOT, SWEEP_S, USDM
 
 ORDER_READS = ("look_up", "open_orders")
 EVERY_READ = (*ORDER_READS, "fills", "positions")
@@ -202,7 +202,6 @@ def test_a_close_waits_for_the_stops_that_are_unknown(new_scene, venue, attached
 @pytest.mark.parametrize("venue", [USDM, BYBIT])
 def test_a_stop_that_never_arrived_is_sent_again_under_its_id(new_scene, venue):
     scene = beside_the_owner(new_scene(venue))
-    scene.faults.add(Rule(operation="entry", lose_attached=True))
     scene.hold()
     before = len(scene.ledger().requests_for("stop"))
     scene.faults.add(Rule(operation="stop", times=2, executes=False, reply="drop"))
@@ -220,6 +219,59 @@ def test_a_first_stop_that_never_arrived_is_sent_again_in_time(new_scene):
     scene.wait(POLICY.protect_within_s)
     assert len({request.client_id for request in scene.ledger().requests_for("stop")}) == 1
     assert (scene.position(), scene.stops(), scene.outcome()) == (11, [(1, 95)], ("protected", None))
+
+
+@pytest.mark.parametrize("venue", [BYBIT, OKX])
+def test_an_attached_stop_that_the_venue_never_made_is_made_good_in_time(new_scene, venue):
+    scene = beside_the_owner(new_scene(venue))
+    scene.faults.add(Rule(operation="entry", lose_attached=True))
+    scene.open()
+    scene.wait(POLICY.protect_within_s)
+    assert (scene.position(), scene.stops(), scene.outcome()) == (11, [(1, 95)], ("protected", None))
+
+
+@pytest.mark.parametrize("reply", ["drop", "never"])
+@pytest.mark.parametrize("percent", [50, 100])
+def test_a_waiting_close_does_not_keep_a_lost_stop_from_being_sent_again(new_scene, percent, reply):
+    scene = beside_the_owner(new_scene())
+    scene.faults.add(Rule(operation="stop", executes=False, reply=reply))
+    scene.open(amount="2")
+    scene.wait_until(lambda: "stop" in scene.writes(), 1)
+    scene.close(percent=percent)
+    scene.wait(POLICY.protect_within_s)
+    assert sum(size for size, _ in scene.stops()) == scene.position() - 10
+
+    scene.wait(SETTLED_S)
+    assert (scene.position(), scene.stops()) == ((11, [(1, 95)]) if percent == 50 else (10, []))
+
+
+@pytest.mark.parametrize("fault", ["lost", "reply lost"])
+@pytest.mark.parametrize("operation", ["cancel", "close", "stop"])
+@pytest.mark.parametrize("venue", PERPETUALS)
+def test_one_lost_request_of_a_partial_close_leaves_the_rest_with_its_stop(new_scene, venue, operation, fault):
+    scene = beside_the_owner(new_scene(venue))
+    scene.hold(amount="2")
+    scene.faults.add(Rule(operation=operation, executes=fault == "reply lost", reply="never"))
+    scene.close(percent=50)
+    scene.wait(POLICY.protect_within_s)
+    assert scene.stops() in ([(1, 95)], [(2, 95)])
+
+    scene.wait(SETTLED_S)
+    assert (scene.position(), scene.stops(), scene.outcome()) == (11, [(1, 95)], ("protected", None))
+
+
+@pytest.mark.parametrize("how", ["killed", "shut down"])
+def test_going_down_between_a_stops_cancel_and_its_sale_loses_neither(new_scene, how):
+    """A shutdown waits for the sale. After a kill the lot is bare until the restart."""
+    scene = beside_the_owner(new_scene())
+    scene.hold(amount="2")
+    scene.faults.add(Rule(operation="cancel", delay_s=0.15))
+    scene.close(percent=50)
+    scene.wait_until(lambda: not scene.stops(), 1)
+    scene.go_down(how)
+    if how == "killed":
+        scene.start().wait(SETTLED_S)
+    assert (scene.position(), scene.stops()) == (11, [(1, 95)])
 
 
 def test_the_refusal_of_a_used_id_is_not_taken_for_a_stop_that_stands(new_scene):
