@@ -222,12 +222,16 @@ def test_a_first_stop_that_never_arrived_is_sent_again_in_time(new_scene):
 
 
 @pytest.mark.parametrize("venue", [BYBIT, OKX])
-def test_an_attached_stop_that_the_venue_never_made_is_made_good_in_time(new_scene, venue):
+def test_an_attached_stop_that_the_venue_never_made_is_awaited_with_an_alert(new_scene, venue):
+    """It cannot be sent again under its id, and one under another could stand beside it."""
     scene = beside_the_owner(new_scene(venue))
     scene.faults.add(Rule(operation="entry", lose_attached=True))
     scene.open()
-    scene.wait(POLICY.protect_within_s)
-    assert (scene.position(), scene.stops(), scene.outcome()) == (11, [(1, 95)], ("protected", None))
+    scene.wait(POLICY.protect_within_s + 1)
+    assert (scene.writes(), "bare_position" in scene.alerts()) == (["entry"], True)
+
+    scene.wait(POLICY.send_window_s + POLICY.absent_after_s - POLICY.protect_within_s + 2)
+    assert (scene.position(), scene.stops()) in [(11, [(1, 95)]), (10, [])]
 
 
 @pytest.mark.parametrize("reply", ["drop", "never"])
