@@ -280,7 +280,7 @@ class Margined(Part):
 
 
 class Oversold(Part):
-    """A lot's exits have sold this much more than it held. No entries until `onceward resume`."""
+    """A lot's orders have closed this much of a position that was not the lot's. No entries until `onceward resume`."""
 
     kind: Literal["oversold"] = "oversold"
     lot: str

@@ -38,6 +38,7 @@ def apply(book: Book, event: e.Event, at: Millis) -> list[str]:
             book.tickets[signal_id].refused = event
             if held := book.tickets[signal_id].lot:
                 evidence.withdraw(book, held, at)
+                return _lot_changed(book, held, at, at)
             return _touch(book, [signal_id], at)
         case e.Intent():
             evidence.intend(book, event, at)
@@ -129,7 +130,7 @@ def _note_on_lot(book: Book, lot: Lot, event: e.Watched | e.Reached | e.Located 
         case e.Located():
             lot.terms = lot.terms.model_copy(update={"home": event.home})
         case e.Oversold():
-            lot.oversold_told, book.oversold[lot.market.key] = event.quantity, event.detail
+            lot.oversold_told, book.oversold[lot.market.key] = lot.sold_too_much, event.detail
             book.restriction = book.restriction or e.Restricted(reason=Reason.MANAGE_ONLY, detail=event.detail)
 
 

@@ -12,7 +12,7 @@ from onceward_schemas.result import Reason
 from onceward_services.book.exits import backed_off, cancel, cancel_even_if_unknown, next_attempt, send
 from onceward_services.book.lot import Lot
 from onceward_services.book.order import Order, State
-from onceward_services.book.sight import Plan
+from onceward_services.book.sight import Plan, ms
 from onceward_services.book.state import Book
 
 TRIGGER_MS = 1_000
@@ -145,6 +145,9 @@ def _has_made_way(steps: Plan, lot: Lot, sale: Sale) -> bool:
     if leaves_room_for(lot, sale):
         return True
     for order in lot.conditionals():
+        # Were it cancelled sooner, its first try could still arrive, and take its place.
+        if order.first_sent_at and not steps.due(order.first_sent_at + ms(steps.sight.policy.send_window_s)):
+            continue
         cancel_even_if_unknown(steps, order)
         if order.cancels and steps.due(order.cancelled_at + CANCEL_MS):
             steps.keep_reading(order)

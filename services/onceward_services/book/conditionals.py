@@ -8,6 +8,7 @@ from decimal import Decimal
 
 from onceward_schemas.event import Intent, Leg
 from onceward_schemas.message import Millis
+from onceward_schemas.result import Reason
 from onceward_schemas.signal import Side
 from onceward_services.book.exits import backed_off, cancel, cancel_even_if_unknown, next_attempt, send
 from onceward_services.book.lot import Lot, slot_name
@@ -28,7 +29,7 @@ UNSEEN_OVERLAP_MS = 1_500
 
 def keep(steps: Plan, book: Book, lot: Lot, leg: Leg, target: int | None, quantity: Decimal, price: Decimal) -> None:
     orders = [order for order in lot.legs(leg) if order.intent.target == target and not order.settled]
-    sizes = lot.parts_of(quantity)
+    sizes = [quantity] if lot.terms.traits.own_trade else lot.parts_of(quantity)  # A trade's stop has no size.
     right = [[order for order in orders if _is_right(order, part, size, price)] for part, size in enumerate(sizes)]
     kept = [next((order for order in alike if order.standing), None) for alike in right]
     if lot.terms.traits.own_trade:
@@ -93,19 +94,41 @@ def _next_try(steps: Plan, book: Book, lot: Lot, fresh: Intent, attempts: list[O
     """A stop under a new id may stand beside one that we cannot see. Both would fire."""
     unseen = next((o for o in reversed(attempts) if o.leg is Leg.STOP and _may_stand_unseen(lot, o)), None)
     shared = book.may_be_beside_foreign(lot)
-    if unseen and (shared or unseen.state is State.UNKNOWN):
+    if unseen and (shared or (unseen.state is State.UNKNOWN and not unseen.cancels)):
         overlaps = shared and lot.stop is not None
         overdue = overlaps and steps.due((unseen.first_sent_at or unseen.sent_at) + UNSEEN_OVERLAP_MS)
         if (is_safe := not overdue and _may_send_again(steps, lot, unseen)) is None:
             return None
         if is_safe:
-            return fresh.model_copy(update={"client_id": unseen.id, "price": unseen.intent.price, "again": True})
+            return _again(steps, unseen, fresh.quantity)
         if overlaps:
             cancel_even_if_unknown(steps, unseen)  # The old stop serves until this replacement is known to be gone.
         if shared:
             steps.keep_reading(unseen)
             return None
     return fresh if (lot.bare and fresh.leg is Leg.STOP) or has_slot(steps, book, lot, fresh.leg) else None
+
+
+def settle_unknown_stops(steps: Plan, book: Book, lot: Lot) -> None:
+    """While a sale waits for them. A stop that no cancel finds may never have arrived, which only time could prove.
+
+    Sent again, it protects the lot meanwhile, and its cancel is then acknowledged.
+    """
+    if lot.ending and lot.ending.reason is Reason.UNPROTECTED:
+        return
+    for stop in lot.legs(Leg.STOP):
+        if stop.state is not State.UNKNOWN or not (stop.cancels or stop.resent):
+            continue
+        is_missing = stop.asked_at >= max(stop.state_at, stop.cancelled_at)
+        if not is_missing:
+            steps.keep_reading(stop)
+        elif backed_off(steps, book, lot.tries_at("stop"), urgent=True) and _may_send_again(steps, lot, stop):
+            send(steps, _again(steps, stop, stop.intent.quantity or lot.market.round_down(lot.open)))
+
+
+def _again(steps: Plan, stop: Order, quantity: Decimal) -> Intent:
+    """With the same trigger, since that is the one that the price is known not to have touched."""
+    return stop.intent.model_copy(update={"quantity": quantity, "deadline": steps.deadline, "again": True})
 
 
 def _may_stand_unseen(lot: Lot, stop: Order) -> bool:
@@ -121,8 +144,10 @@ def _came_attached(lot: Lot, stop: Order) -> bool:
 def _may_send_again(steps: Plan, lot: Lot, stop: Order) -> bool | None:
     """Whether the venue would refuse the stop's id had an earlier try arrived. None: a reading is awaited."""
     refuses_id = steps.sight.traits.refuses_id
-    if refuses_id == "never" or stop.cancels or _came_attached(lot, stop):
+    if refuses_id == "never" or _came_attached(lot, stop):
         return False
+    if stop.first_sent_at and steps.due(stop.first_sent_at + ms(steps.sight.policy.protect_within_s)):
+        return False  # Each try puts off the moment at which it can be judged absent.
     if refuses_id == "always":
         return True
     # A stop that has fired frees its id.

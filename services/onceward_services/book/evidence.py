@@ -68,7 +68,7 @@ def _resend(lot: Lot, stop: Order, intent: Intent, at: Millis) -> None:
     """The one step back in an order's life: it is under way again, and what was known of it no longer counts."""
     stop.first_sent_at = stop.first_sent_at or stop.sent_at
     stop.intent, stop.sent_at, stop.missing_since = intent, at, None
-    stop.state, stop.state_at = State.SENT, at
+    stop.state, stop.state_at, stop.cancels = State.SENT, at, 0
     if lot.bare and lot.bare.tried_at is None:
         lot.bare.tried_at = at
 
@@ -362,6 +362,8 @@ def _reject_stop(book: Book, lot: Lot, order: Order, event: Reject) -> None:
         ticket = book.tickets[lot.moves[-1].signal_id]
         if not ticket.done:
             lot.moves.pop()
+            if lot.stop and (stands_at := lot.stop.intent.price) and (stands_at - lot.stop_price()) * lot.side.sign > 0:
+                lot.tightened = stands_at  # By hand, before the move.
             detail = f"The stop stays where it was. {event.detail}"
             ticket.refused = Refused(signal_id=ticket.id, status=Status.REJECTED, reason=event.reason, detail=detail)
 

@@ -5,6 +5,7 @@ been found there. Client ids are hashes, so one is proof.
 """
 
 from onceward_schemas.event import AlertCode, Home, Located
+from onceward_schemas.result import Reason
 from onceward_services.book.alerts import Cause
 from onceward_services.book.lot import Lot
 from onceward_services.book.order import Order
@@ -20,13 +21,17 @@ def lots_elsewhere(book: Book, home: Home) -> list[Lot]:
 
 
 def _has_something_there(lot: Lot) -> bool:
-    # A lot that a person has settled as gone must not hold the account up with its stop.
-    return lot.committed > 0 or (bool(lot.conditionals()) and not lot.shrunk)
+    # A lot that a person has settled must not hold the account up with its stop.
+    is_written_off = bool(lot.shrunk) or lot.entry.reason is Reason.RESOLVED
+    return lot.committed > 0 or (bool(lot.conditionals()) and not is_written_off)
 
 
-def proofs(lots: list[Lot]) -> list[tuple[Lot, Order]]:
+def proofs(book: Book, lots: list[Lot]) -> list[tuple[Lot, Order]]:
     """The orders that the venue is likeliest to know: those that it has shown, and of them first the open ones."""
     orders = [(lot, order) for lot in lots for order in lot.orders() if order.venue_id or not order.settled]
+    # If all that is open is an entry that never arrived, only a lot that has ended can tell.
+    homes, remembered = {lot.terms.home for lot in lots}, (ticket.lot for ticket in reversed(book.tickets.values()))
+    orders += [(lot, lot.entry) for lot in remembered if lot and lot.terms.home in homes and lot.entry.filled][:1]
     return sorted(orders, key=lambda pair: (not pair[1].venue_id, pair[1].settled))[:MOST_PROOFS]
 
 

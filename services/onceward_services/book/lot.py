@@ -159,7 +159,7 @@ class Lot:
     def parts_of(self, quantity: Decimal) -> list[Decimal]:
         """As few orders as the venue's maximum allows, of nearly one size so that none is below its minimum."""
         market = self.market
-        if not market.max_quantity or quantity <= market.max_quantity or self.terms.traits.own_trade:
+        if not market.max_quantity or quantity <= market.max_quantity:
             return [quantity]
         count = int((quantity / market.round_down(market.max_quantity)).to_integral_value(ROUND_CEILING))
         totals = [market.round_down(quantity * part / count) for part in range(count + 1)]
@@ -217,6 +217,11 @@ class Lot:
             return exact
         early = stop_at(self.terms.stop, self.side, self.terms.reference_price, self.market)
         return early if abs(early - exact) <= abs(self.price - exact) * EARLY_STOP_SLACK else exact
+
+    def target_price(self, index: int) -> Decimal | None:
+        """A distance waits for the fill's price. A stop cannot, but a sale at the wrong target is not undone."""
+        level = self.terms.targets[index].level
+        return None if level.relative and self.entry.unpriced else target_at(level, self.side, self.price, self.market)
 
     def wanted_targets(self) -> dict[int, Decimal]:
         """The size of each target that has yet to be reached."""

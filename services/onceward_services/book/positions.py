@@ -10,7 +10,8 @@ from decimal import Decimal
 
 from onceward_infra.settings import Policy
 from onceward_schemas.correction import Survey, SymbolSurvey
-from onceward_schemas.event import Doubted, Event, Leg, Presumed, Shrunk, Squared
+from onceward_schemas.event import Doubted, Event, Leg, Oversold, Presumed, Shrunk, Squared
+from onceward_schemas.message import plain
 from onceward_schemas.result import Reason
 from onceward_schemas.signal import Side
 from onceward_schemas.venue import Fill, Position, Report
@@ -55,6 +56,7 @@ def square(book: Book, symbol: str, survey: Survey, policy: Policy) -> Iterator[
         yield from _take_back(book, symbol, side, -_surplus(book, symbol, held, recent, side), recent, lasting)
     if explained or (lasting and _may_take_as_read(book, symbol, held, fills := recent)):
         if _is_news(book, symbol, holding, held, fills, seen):
+            yield from _netted(book, symbol, held, seen.fills) if explained else ()
             yield from _shrink(book, symbol, held, fills)
             fills_from = max(holding.fills_from, survey.asked_at - lag)
             yield _squared(book, symbol, held, seen, fills_from, fills)
@@ -141,6 +143,21 @@ def _may_take_as_read(book: Book, symbol: str, held: Position, fills: list[Fill]
 
 def _is_news(book: Book, symbol: str, holding: Holding, held: Position, fills: list[Fill], seen: SymbolSurvey) -> bool:
     return bool(fills) or holding.doubted or held != book.expected(symbol) or _orders_differ(book, symbol, seen)
+
+
+def _netted(book: Book, symbol: str, held: Position, fills: tuple[Fill, ...]) -> Iterator[Event]:
+    """In one-way mode an entry closes an opposite position that we had not seen. Told as its lot is shrunk for that."""
+    before, closed = held.long - held.short, dict.fromkeys((lot.entry.id for lot in book.lots(symbol)), ZERO)
+    for fill in reversed(sorted(fills, key=lambda fill: fill.at)):
+        before -= fill.quantity
+        if fill.client_id in closed and before * fill.quantity < 0:
+            closed[fill.client_id] += min(abs(before), abs(fill.quantity))
+    for lot in book.lots(symbol):
+        can_net = not (lot.terms.hedged or lot.terms.traits.spot)
+        if can_net and lot.open and closed[lot.entry.id] and book.ours(symbol).of(lot.side) > held.of(lot.side):
+            size = f"{plain(lot.market.base_of(closed[lot.entry.id], lot.price))} {lot.market.symbol}"
+            detail = f"The entry of signal {lot.id} closed {size} of a {lot.side.opposite} that is not ours."
+            yield Oversold(lot=lot.id, quantity=closed[lot.entry.id], detail=detail)
 
 
 def _shrink(book: Book, symbol: str, held: Position, fills: list[Fill]) -> Iterator[Event]:

@@ -8,7 +8,7 @@ from onceward_schemas.message import Millis, plain
 from onceward_schemas.result import Reason
 from onceward_schemas.venue import Report
 from onceward_services.book.closing import leaves_room_for, next_sale, stop_must_make_way
-from onceward_services.book.conditionals import LOOK_MS, keep
+from onceward_services.book.conditionals import LOOK_MS, keep, settle_unknown_stops
 from onceward_services.book.early import stands_early
 from onceward_services.book.exits import cancel_even_if_unknown, cancel_twins
 from onceward_services.book.lot import Lot, slot_of, stop_at
@@ -56,11 +56,13 @@ def plan_protection(steps: Plan, book: Book, lot: Lot) -> None:
     if not closing and (ending := give_up(steps, book, lot)):
         steps.events.append(ending)
         return
-    priced = not lot.entry.unpriced or not _needs_price(lot) or steps.due(lot.entry.state_at + PRICE_MS)
-    if (size := lot.market.round_down(_stop_size(steps, book, lot))) and (priced or not lot.terms.stop.relative):
+    priced = not lot.entry.unpriced or not lot.terms.stop.relative or steps.due(lot.entry.state_at + PRICE_MS)
+    if (size := lot.market.round_down(_stop_size(steps, book, lot))) and priced:
         keep(steps, book, lot, Leg.STOP, None, size, lot.stop_price())
+    elif stop_must_make_way(steps, book, lot):
+        settle_unknown_stops(steps, book, lot)
     _confirm_after_a_slow_fill(steps, lot)
-    if priced and not lot.ending:
+    if not lot.ending:
         plan_targets(steps, book, lot)
 
 
@@ -97,10 +99,6 @@ def _confirm_after_a_slow_fill(steps: Plan, lot: Lot) -> None:
     """An early stop that the price touched before the fill found nothing to sell, and is gone."""
     if lot.early and (stop := lot.stop):
         steps.read_back(stop, lot.entry.state_at - SLOW_FILL_MS)
-
-
-def _needs_price(lot: Lot) -> bool:
-    return lot.terms.stop.relative or any(target.level.relative for target in lot.terms.targets)
 
 
 def give_up(steps: Plan, book: Book, lot: Lot) -> Ending | Restricted | None:

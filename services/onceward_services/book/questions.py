@@ -10,6 +10,8 @@ from onceward_services.book.state import Book
 
 FIRST_LOOK_MS = 1_000
 RESTING_MS = 2_000
+SLOWEST_POLL_MS = 3_000
+"""No entry rests without a stop if it would have to be polled less often than this."""
 WATCHED_MS = 30_000
 
 
@@ -42,7 +44,7 @@ def priority_of_look(lot: Lot, order: Order) -> Priority:
 
 def resting_entries(book: Book) -> tuple[int, int]:
     """How many have no stop standing, and how many have. One that is held for its stop counts as having it."""
-    resting = [lot for lot in book.lots() if lot.is_resting]
+    resting = [lot for lot in book.lots() if lot.is_resting and not lot.entry.cancels]
     uncovered = sum(lot.rests_without_a_stop and lot.entry.state is not State.HELD for lot in resting)
     return uncovered, len(resting) - uncovered
 

@@ -7,6 +7,7 @@ from onceward_services.book.early import stands_early
 from onceward_services.book.exits import cancel, cancel_even_if_unknown
 from onceward_services.book.lot import Lot
 from onceward_services.book.order import State
+from onceward_services.book.questions import SLOWEST_POLL_MS
 from onceward_services.book.results import why_cancelled
 from onceward_services.book.sight import FRESH_MS, Deny, Plan, Priority, ms
 from onceward_services.book.state import Book
@@ -38,6 +39,10 @@ def _reason_to_cancel(steps: Plan, book: Book, lot: Lot) -> Reason | None:
         return Reason.UNPROTECTED
     if steps.sight.closing_down and needs_us_running(lot):
         return Reason.SHUTDOWN
+    if not lot.terms.hedged and book.foreign(lot.market.key).of(lot.side.opposite) > 0:
+        return Reason.FOREIGN_POSITION  # Its fill would close that.
+    if lot.early and book.is_beside_foreign(lot) and steps.sight.poll_every_ms(covered=False) > SLOWEST_POLL_MS:
+        return Reason.RATE_LIMIT  # It has had to give up its stop.
     # Once anything has sold part of the lot, buying more of it is no longer what the signal meant.
     if lot.taken or lot.shrunk or lot.cuts:
         return Reason.SIGNAL

@@ -21,6 +21,8 @@ CANCELS = {
     Reason.EXPIRED: "Nothing filled within `expires_in_s`.",
     Reason.HALTED: "The account stopped taking entries.",
     Reason.UNPROTECTED: "Its stop ended at the venue before anything filled.",
+    Reason.FOREIGN_POSITION: "Its fill would have closed a position that is not ours.",
+    Reason.RATE_LIMIT: "Beside a foreign position it can have no early stop, and the rate limit could not follow it.",
     Reason.SHUTDOWN: "The last placement instance shut down, and a fill would have had no stop.",
 }
 

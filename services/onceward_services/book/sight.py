@@ -127,6 +127,9 @@ class Sight(Protocol):
 
     def price(self, symbol: str) -> Decimal | None: ...
 
+    def price_since(self, symbol: str, since: Millis) -> Decimal | None:
+        """A fresh one that was asked for no earlier than this."""
+
     def equity(self, symbol: str) -> Decimal | None: ...
 
     def glance(self, symbol: str) -> Glance | None: ...

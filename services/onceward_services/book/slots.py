@@ -1,5 +1,5 @@
 """A venue takes only so many stops and targets. Every stop gets its slot, one is kept for moves, and targets get the
-rest, nearest first. Spot cancels before it replaces, so it keeps none, and there a target shares its stop's fate.
+rest, nearest first. Spot cancels before it replaces, so it keeps none, and there no target gives way to a new lot.
 """
 
 from collections import defaultdict
@@ -26,7 +26,7 @@ class Pool(NamedTuple):
 
     @property
     def free_beside_stops(self) -> int:
-        return self.size - sum(_reserved(lot) for lot in self.lots if lot.committed)
+        return self.size - sum(len(lot.parts_of(lot.committed)) for lot in self.lots if lot.committed)
 
     @property
     def is_crowded(self) -> bool:
@@ -37,9 +37,9 @@ class Pool(NamedTuple):
 
 def check_slots(book: Book, market: Market, traits: Traits, *, has_target: bool) -> None:
     """Before an entry."""
-    needed = 1 + (has_target if traits.spot else FOR_MOVES)
     for pool in _pools_of(book, market, traits):
-        if pool.free_beside_stops < needed:
+        paired = sum(bool(lot.terms.targets and lot.committed and not lot.watched) for lot in pool.lots) + has_target
+        if pool.free_beside_stops < 1 + (paired if traits.spot else FOR_MOVES):
             raise Deny(Reason.NO_STOP_SLOT, f"The venue allows no more stops on {pool.name}.")
 
 
@@ -57,11 +57,16 @@ def crowded_pools(book: Book, lots: list[Lot], traits: Traits) -> list[Pool]:
     return [pool for pool in (*pools, *_account_pool(book, traits, lots)) if pool.is_crowded]
 
 
+def may_rest_targets(book: Book, lot: Lot) -> bool:
+    """On spot a target is paired with its stop, and the venue cancels one when the other fills."""
+    return lot.terms.traits.spot or not book.is_beside_foreign(lot)
+
+
 def targets_without_a_slot(book: Book, pool: Pool) -> Iterator[tuple[str, int]]:
     """Each as its lot and its index."""
-    resting = (lot for lot in pool.lots if lot.terms.targets and not book.is_beside_foreign(lot))
+    resting = (lot for lot in pool.lots if lot.terms.targets and may_rest_targets(book, lot))
     targets = [(lot, index, size) for lot in resting for index, size in lot.wanted_targets().items()]
-    free = pool.free_beside_stops - FOR_MOVES
+    free = pool.free_beside_stops - (0 if pool.lots[0].terms.traits.spot else FOR_MOVES)
     for lot, index, size in sorted(targets, key=lambda target: target[1]):
         free -= len(lot.parts_of(size))
         if free < 0:
@@ -79,11 +84,6 @@ def has_slot(steps: Plan, book: Book, lot: Lot, leg: Leg) -> bool:
         ):
             return steps.due(steps.sight.now + RETRY_MS)
     return True
-
-
-def _reserved(lot: Lot) -> int:
-    paired = lot.terms.traits.spot and bool(lot.terms.targets)
-    return len(lot.parts_of(lot.committed)) * (2 if paired else 1)
 
 
 def _pools_of(book: Book, market: Market, traits: Traits) -> list[Pool]:

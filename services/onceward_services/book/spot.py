@@ -9,11 +9,12 @@ from onceward_schemas.event import Dusted, Intent, Leg
 from onceward_services.book.checks import is_in_band
 from onceward_services.book.closing import Sale, close_for, next_sale, stop_is_back
 from onceward_services.book.exits import LONG_BACKOFF_MS, backed_off, cancel, next_attempt, send
-from onceward_services.book.lot import Lot, target_at
+from onceward_services.book.lot import Lot
 from onceward_services.book.order import Order, State
 from onceward_services.book.protection import PRICE_MS, give_up
 from onceward_services.book.sight import Plan
 from onceward_services.book.state import Book
+from onceward_services.book.targets import watch_targets
 
 PAIR_FAILURES = 3
 """Each try at adding the target takes the stop away for a moment, so there are few."""
@@ -37,6 +38,8 @@ def plan_spot(steps: Plan, book: Book, lot: Lot) -> None:
     # What we own is known only with the fee, which comes with the fill's price.
     elif not lot.entry.unpriced or steps.due(lot.entry.filled_at + PRICE_MS):
         _replace(steps, book, lot, live)
+        if not lot.ending:
+            watch_targets(steps, book, lot)
 
 
 def _replace(steps: Plan, book: Book, lot: Lot, live: list[Order]) -> None:
@@ -87,12 +90,11 @@ def _stops(steps: Plan, book: Book, lot: Lot, live: list[Order]) -> list[Intent]
     worth_trying = not tries.failures or (
         tries.failures < PAIR_FAILURES and steps.due(tries.failed_at + LONG_BACKOFF_MS)
     )
-    paired = lot.terms.targets and not lot.ending and (worth_trying or any(order.leg is Leg.TARGET for order in live))
+    price = lot.target_price(0) if lot.terms.targets and not (lot.ending or lot.watched) else None
     stops = []
     for part, size in enumerate(lot.parts_of(lot.market.round_down(lot.open))):
         target = None
-        if paired:
-            price = target_at(lot.terms.targets[0].level, lot.side, lot.price, lot.market)
+        if price and (worth_trying or any(o.leg is Leg.TARGET and o.intent.part == part for o in live)):
             target = next_attempt(steps, book, lot, Leg.TARGET, size, price, target=0, part=part)
         stops.append(next_attempt(steps, book, lot, Leg.STOP, size, lot.stop_price(), partner=target, part=part))
     return stops

@@ -11,10 +11,10 @@ from decimal import Decimal
 from onceward_schemas.event import Leg, Reached, Watched
 from onceward_services.book.conditionals import keep
 from onceward_services.book.exits import cancel, cancel_even_if_unknown
-from onceward_services.book.lot import Lot, target_at
+from onceward_services.book.lot import Lot
 from onceward_services.book.order import State
-from onceward_services.book.sight import Plan
-from onceward_services.book.slots import Pool, targets_without_a_slot
+from onceward_services.book.sight import Plan, Want
+from onceward_services.book.slots import Pool, may_rest_targets, targets_without_a_slot
 from onceward_services.book.state import Book
 
 WATCH_EVERY_MS = 1_000
@@ -27,8 +27,8 @@ def changes_to_watching(book: Book, lots: list[Lot], crowded: list[Pool]) -> lis
             unplaced[lot_id].add(index)
     changes = []
     for lot in lots:
-        if lot.terms.targets and not lot.terms.traits.spot:
-            indexes = range(len(lot.terms.targets)) if book.is_beside_foreign(lot) else sorted(unplaced[lot.id])
+        if lot.terms.targets:
+            indexes = sorted(unplaced[lot.id]) if may_rest_targets(book, lot) else range(len(lot.terms.targets))
             if tuple(indexes) != lot.watched and lot.open and not lot.ending:
                 changes.append(Watched(lot=lot.id, targets=tuple(indexes)))
     return changes
@@ -37,11 +37,9 @@ def changes_to_watching(book: Book, lots: list[Lot], crowded: list[Pool]) -> lis
 def plan_targets(steps: Plan, book: Book, lot: Lot) -> None:
     wanted = lot.wanted_targets() if lot.terms.targets else {}
     for index, quantity in wanted.items():
-        price = target_at(lot.terms.targets[index].level, lot.side, lot.price, lot.market)
-        if index not in lot.watched:
+        if index not in lot.watched and (price := lot.target_price(index)):
             keep(steps, book, lot, Leg.TARGET, index, quantity, price)
-        elif _has_reached(steps, lot, index, price):
-            steps.events.append(Reached(lot=lot.id, target=index, quantity=quantity))
+    watch_targets(steps, book, lot)
     for order in lot.legs(Leg.TARGET):
         if order.state is State.TRIGGERED:
             continue
@@ -51,10 +49,18 @@ def plan_targets(steps: Plan, book: Book, lot: Lot) -> None:
             cancel(steps, order)
 
 
-def _has_reached(steps: Plan, lot: Lot, index: int, level: Decimal) -> bool:
+def watch_targets(steps: Plan, book: Book, lot: Lot) -> None:
+    for index, quantity in lot.wanted_targets().items() if lot.watched else ():
+        if index in lot.watched and (price := lot.target_price(index)) and _has_reached(steps, book, lot, index, price):
+            steps.events.append(Reached(lot=lot.id, target=index, quantity=quantity))
+
+
+def _has_reached(steps: Plan, book: Book, lot: Lot, index: int, level: Decimal) -> bool:
     # On the same beat for all accounts, so that one read of the price serves them all.
     steps.due((steps.sight.now // WATCH_EVERY_MS + 1) * WATCH_EVERY_MS)
     if any(order.intent.target == index for order in lot.conditionals()):
         return False  # Its order may yet fire.
-    price = steps.price(lot.market.key)
+    # A price from before the fill would sell at a target that it never had.
+    if (price := steps.sight.price_since(lot.market.key, book.holdings[lot.market.key].changed_at)) is None:
+        steps.wants.append((Want.PRICE, lot.market.key))
     return price is not None and (price - level) * lot.side.sign >= 0

@@ -4,7 +4,7 @@ from decimal import Decimal
 from itertools import takewhile
 
 from onceward_schemas.event import Cut, Doubted, Event, Leg, Refused, StopMoved
-from onceward_schemas.message import plain
+from onceward_schemas.message import Millis, plain
 from onceward_schemas.result import Reason, Status
 from onceward_schemas.signal import Action, Level
 from onceward_services.book import checks
@@ -18,6 +18,8 @@ from onceward_services.book.slots import check_slot_for_a_move
 from onceward_services.book.state import FUTURE_MS, Book, Ticket, time_of
 
 MARKET_WAIT_MS = 1_000
+APPEND_MS = 150
+"""Longer than a round lingers, so a plan that is made this much later comes after its append."""
 _LIVE = (State.SENT, State.ACKED, State.OPEN)
 
 
@@ -40,11 +42,17 @@ def plan_waiting(steps: Plan, book: Book, *, at_home: bool) -> None:
             steps.events.append(_refuse(ticket, Status.DENIED, deny))
             return
         except Wait as wait:
-            if ticket.signal.action is Action.OPEN and steps.due(ticket.expires_at + steps.sight.broker_behind_ms):
+            if ticket.signal.action is Action.OPEN and steps.due(_expiry(steps.sight, ticket)):
                 steps.events.append(_refuse(ticket, Status.EXPIRED, wait))
                 return
             wait.__traceback__ = None  # It holds this frame, which would keep the whole plan for the collector.
             held.setdefault(ticket.symbol, wait)
+
+
+def _expiry(sight: Sight, ticket: Ticket) -> Millis:
+    """Kafka's clock may have stepped since it was read. The append of the signal's arrival reads it again."""
+    was_fresh = ticket.routed.appended_at < ticket.expires_at
+    return max(ticket.expires_at + sight.broker_behind_ms, ticket.received_at + APPEND_MS if was_fresh else 0)
 
 
 def _refuse(ticket: Ticket, status: Status, cause: Deny | Wait) -> Refused:

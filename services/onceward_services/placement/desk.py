@@ -35,6 +35,9 @@ LEVERAGE_MS = 600_000
 PRICE_RANGE_MS = 500
 SEARCH_AGAIN_S = 2.0
 
+Search = tuple[Home, list[str]]
+"""Where, and for which lots. What one search has found says nothing about another."""
+
 
 class Office(Protocol):
     """What a desk needs from the owner of its partition."""
@@ -77,7 +80,7 @@ class Desk:
         self._glances: dict[str, tuple[Glance, Millis]] = {}
         self._leverages: dict[str, tuple[Decimal, Millis]] = {}
         self._price_ranges: dict[str, tuple[PriceRange, Millis]] = {}
-        self._search: tuple[Home, bool] | None = None
+        self._search: tuple[Search, bool] | None = None
         self._stepped_ms = line.endpoint.clock.stepped_ms
         self.broker_behind_ms = 0
         self._reading: set[tuple[Want, str]] = set()
@@ -121,7 +124,11 @@ class Desk:
 
     @property
     def finds_lots_here(self) -> bool | None:
-        return self._search[1] if self._search and self._search[0] == self.home else None
+        return self._search[1] if self._search and self._search[0] == self._search_due else None
+
+    @property
+    def _search_due(self) -> Search:
+        return self.home, [lot.id for lot in lots_elsewhere(self.office.book(self.account), self.home)]
 
     @property
     def takes_entries(self) -> bool:
@@ -202,6 +209,10 @@ class Desk:
             self.want(Want.PRICE, symbol)
         own, at = self._prices.get(symbol, (None, 0))
         return price or (own if self.now < at + FRESH_MS else None)
+
+    def price_since(self, symbol: str, since: Millis) -> Decimal | None:
+        endpoint = self.line.endpoint
+        return endpoint.price(symbol)[0] if endpoint.price_asked_at.get(symbol, 0) >= since else None
 
     def equity(self, symbol: str) -> Decimal | None:
         equity, at = self._equity.get(symbol, (None, 0))
@@ -331,14 +342,17 @@ class Desk:
     async def _search_for_lots(self, _: str) -> None:
         if self.finds_lots_here is False:
             await asyncio.sleep(SEARCH_AGAIN_S)
-        home, book = self.home, self.office.book(self.account)
-        for lot, order in proofs(lots_elsewhere(book, home)):
-            with suppress(ReadFailed, Unlisted):
+        search, book = self._search_due, self.office.book(self.account)
+        lots = lots_elsewhere(book, self.home)
+        is_another_venue = any(lot.terms.home and lot.terms.home.endpoint != self.home.endpoint for lot in lots)
+        # A venue that is down has said nothing. Another venue may not even understand the question.
+        for lot, order in proofs(book, lots):
+            with suppress(Unlisted, *([ReadFailed] if is_another_venue else [])):
                 report = await self.line.at(Priority.PROTECT).look_up(Sought.of(book, lot, order))
-                if report and not report.inferred and self.home == home:
-                    self._search = home, True
+                if report and not report.inferred and self.home == search[0]:
+                    self._search = search, True
                     return
-        self._search = home, False
+        self._search = search, False
 
     async def _read_order(self, client_id: str) -> None:
         if found := self.office.book(self.account).find(client_id):

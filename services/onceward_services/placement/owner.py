@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from onceward_infra.errors import Refusal, lost_offset
@@ -12,7 +13,6 @@ from onceward_schemas.event import Alert, AlertCode, Evidence, Heartbeat, Interr
 from onceward_schemas.message import Millis
 from onceward_schemas.result import Reason
 from onceward_services.book.lot import Lot
-from onceward_services.book.resting import needs_us_running
 from onceward_services.book.state import Book
 from onceward_services.journal import checkpoints
 from onceward_services.journal.fold import Fold
@@ -22,10 +22,10 @@ from onceward_services.placement.desk import Desk
 from onceward_services.placement.inbox import BACKLOG, Inbox
 from onceward_services.placement.outbox import Outbox
 from onceward_services.placement.round import Round
-from onceward_services.placement.shutdown import CLOSE_DOWN_S, has_successor, is_in_motion
+from onceward_services.placement.shutdown import CLOSE_DOWN_S, SUCCESSOR_S, cannot_be_left, has_successor, is_in_motion
 from onceward_services.runtime.agenda import Agenda, next_slot
 from onceward_services.runtime.instance import Instance
-from onceward_services.runtime.tasks import RETRY_S
+from onceward_services.runtime.tasks import RETRY_S, insist
 from onceward_services.runtime.turns import Turns
 from onceward_services.venues.endpoint import Endpoint
 
@@ -57,7 +57,7 @@ class PartitionOwner:
         self._agenda = Agenda()
         self._inbox: Inbox | None = None
         self._retire_at: float | None = None
-        self._leaving = self.closing_down = False
+        self._leaving = self._has_left_the_group = self.closing_down = False
         self._left: tuple[Journal, Inbox, Outbox] | None = None
         self._to_resync: set[str] = set()
         self._clock_steps = [0] * len(instance.venues.endpoints)
@@ -165,15 +165,23 @@ class PartitionOwner:
         await self._work_with_helpers(self._take_over(journal), journal, inbox, outbox)
 
     async def close_down(self) -> None:
-        """After the instance has left the group: unless another takes over, cancel the entries that need one."""
-        if self._left and any(needs_us_running(lot) for lot in self._lots()):
-            journal = self._left[0]
+        """After the instance has left the group: until another takes over, finish what cannot be left as it is."""
+        if self._left and any(map(cannot_be_left, self._lots())):
+            journal, self._has_left_the_group = self._left[0], True
+            self._retire_at = self._clock() + SUCCESSOR_S + CLOSE_DOWN_S
+            self.tasks.spawn(self._await_a_successor(journal.fold.offset))
+            step = self._new_round(journal)
+            step.plan_all()
             with suppress(Fenced, LogError):
-                if not await has_successor(self._world.log, self._partition, journal.fold.offset):
-                    self.closing_down, self._retire_at = True, self._clock() + CLOSE_DOWN_S
-                    step = self._new_round(journal)
-                    step.plan_all()
-                    await self._work_with_helpers(step, *self._left)
+                await self._work_with_helpers(step, *self._left)
+
+    async def _await_a_successor(self, offset: int) -> None:
+        if await insist(partial(has_successor, self._world.log, self._partition, offset)):
+            self._retire_at = self._clock()
+        else:
+            self.closing_down = True
+            for account in self._desks:
+                self.replan(account)
 
     async def _work_with_helpers(self, first: Round, journal: Journal, inbox: Inbox, outbox: Outbox) -> None:
         helpers = [self.tasks.spawn(work) for work in (outbox.run(), outbox.keep_committing(), self._tick())]
@@ -201,7 +209,8 @@ class PartitionOwner:
             if self._clock() >= beat_at:
                 clocks = [endpoint.clock for endpoint in self._instance.venues.endpoints.values()]
                 venue_time = min((clock.now() for clock in clocks if clock.measured), default=None)
-                await journal.beat(Heartbeat(published=outbox.published, venue_time=venue_time), wall_ms())
+                beat = Heartbeat(published=outbox.published, venue_time=venue_time, leaving=self._has_left_the_group)
+                await journal.beat(beat, wall_ms())
                 beat_at = next_slot(self._clock(), beat_every_s, phase)
                 self._age()
                 self.ready.set()
@@ -220,7 +229,7 @@ class PartitionOwner:
         """A shutdown waits a moment for replies, so that the next owner inherits no unknown order and no bare lot."""
         if self._retire_at is None:
             return False
-        busy = any(is_in_motion(lot) or (self.closing_down and needs_us_running(lot)) for lot in self._lots())
+        busy = any(map(cannot_be_left if self._has_left_the_group else is_in_motion, self._lots()))
         return not busy or self._clock() >= self._retire_at
 
     def _lots(self) -> list[Lot]:

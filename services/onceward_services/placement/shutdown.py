@@ -10,6 +10,7 @@ from onceward_infra.log import Log, Topic
 from onceward_schemas.event import Owner
 from onceward_services.book.lot import Lot
 from onceward_services.book.order import State
+from onceward_services.book.resting import needs_us_running
 from onceward_services.journal.fold import decode
 
 SUCCESSOR_S = 4.0
@@ -23,6 +24,10 @@ def is_in_motion(lot: Lot) -> bool:
     """It is bare, or an order or a cancel awaits its confirmation."""
     unsettled = [order for order in lot.orders() if not order.settled]
     return lot.bare is not None or any(order.state in (State.SENT, State.ACKED) or order.cancels for order in unsettled)
+
+
+def cannot_be_left(lot: Lot) -> bool:
+    return is_in_motion(lot) or needs_us_running(lot)
 
 
 async def has_successor(log: Log, partition: int, offset: int) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from onceward_infra.errors import Refusal
 from onceward_schemas.control import Command
+from onceward_schemas.event import AlertCode
 from onceward_schemas.message import plain
 from onceward_schemas.values import shown
 from onceward_services.book.apply import lots_of
@@ -43,8 +44,14 @@ def _unsettled(book: Book, command: Command) -> list[Lot]:
     ticket = book.tickets[command.signal_id or ""]
     lots = [ticket.lot] if ticket.lot else lots_of(book, ticket)
     if command.outcome == "gone":
-        return [lot for lot in lots if lot.open or (lot.committed and not book.holdings[lot.market.key].listed)]
+        return [lot for lot in lots if lot.open or (lot.committed and _is_out_of_reach(book, lot))]
     return [lot for lot in lots if doubted_orders(lot)]
+
+
+def _is_out_of_reach(book: Book, lot: Lot) -> bool:
+    """So that not even a resting entry can be cancelled."""
+    is_elsewhere = any(alert.code is AlertCode.WRONG_ACCOUNT for alert in book.alerts.values())
+    return is_elsewhere or not book.holdings[lot.market.key].listed
 
 
 def _check_deadline(order: Order, command: Command) -> None:

@@ -46,6 +46,7 @@ class Endpoint:
         """How long the request took that has ended last, with or without a reply."""
         self._announce, self._tasks = announce, tasks
         self._prices: dict[str, tuple[Decimal, int]] = {}
+        self.price_asked_at: dict[str, Millis] = {}
         self._reading: dict[str, asyncio.Task[str | None]] = {}
         self._backoff_ms = 0
 
@@ -78,7 +79,9 @@ class Endpoint:
 
     async def read_price(self, market: Market, adapter: Adapter) -> None:
         async def read() -> None:
+            asked_at = self.clock.now()
             self._prices[market.key] = await adapter.price(market), self.clock.ticks()
+            self.price_asked_at[market.key] = asked_at
 
         await self._once(f"price {market.key}", read)
 

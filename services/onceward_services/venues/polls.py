@@ -2,11 +2,8 @@
 
 from collections.abc import Callable
 
-from onceward_services.book.questions import RESTING_MS
+from onceward_services.book.questions import RESTING_MS, SLOWEST_POLL_MS
 from onceward_services.venues.budget import Budget
-
-SLOWEST_MS = 3_000
-"""An entry with no stop that would have to be polled less often than this is denied."""
 
 UNCOVERED_SHARE, COVERED_SHARE = 0.4, 0.1
 """The parts of the limit for entries that have no stop standing, and for those that have."""
@@ -31,7 +28,7 @@ class Polls:
 
     @property
     def has_room(self) -> bool:
-        return self._round_ms(self._uncovered + 1, UNCOVERED_SHARE) <= SLOWEST_MS
+        return self._round_ms(self._uncovered + 1, UNCOVERED_SHARE) <= SLOWEST_POLL_MS
 
     def every_ms(self, *, covered: bool) -> int:
         if covered:

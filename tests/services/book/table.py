@@ -66,6 +66,9 @@ class Table:
     def price(self, symbol):
         return Decimal(100)
 
+    def price_since(self, symbol, since):
+        return self.price(symbol)
+
     def equity(self, symbol):
         return Decimal(20_000)
 
