@@ -2,7 +2,7 @@
 
 import pytest
 
-from onceward_services.paper.faults import Ban, Maintenance, Rule, Skew
+from onceward_services.paper.faults import Ban, Canned, Maintenance, Rule, Skew
 from tests.simulation.incidents.scene import BYBIT, OKX, POLICY, SETTLED_S, SPOT, SWEEP_S, USDM
 
 STEPS = [120, -120]
@@ -41,6 +41,33 @@ def test_a_resting_entry_is_still_followed_when_the_venues_clock_stays_wrong(new
     scene.wait(2 * POLICY.protect_within_s)
     assert scene.bare_s() < POLICY.protect_within_s
     assert (scene.position(), scene.outcome()) == (1, ("protected", None))
+
+
+@pytest.mark.parametrize("ahead_s", STEPS)
+def test_timers_keep_their_length_when_the_venues_clock_steps_while_we_are_down(new_scene, ahead_s):
+    scene = new_scene(early_stops=False).start()
+    scene.rest()
+    scene.kill()
+    scene.faults.add(Skew(ahead_s=ahead_s))
+    scene.start()
+    scene.faults.add(Rule(operation="stop", times=3, executes=False, reply=scene.sim.profile.refusal))
+    scene.set_price(97)
+    scene.wait(POLICY.protect_within_s)
+    assert (scene.position(), scene.stops(), scene.outcome()) == (1, [(1, 95)], ("protected", None))
+
+
+@pytest.mark.parametrize("ahead_s", STEPS)
+def test_a_close_that_was_failing_goes_on_at_the_restart_after_a_step_of_the_venues_clock(new_scene, ahead_s):
+    scene = new_scene().start()
+    scene.hold()
+    scene.faults.add(Rule(name="closes", operation="close", times=None, executes=False, reply=Canned.error(400, -2019)))
+    scene.close()
+    scene.wait(3)
+    scene.kill()
+    scene.faults.clear("closes")
+    scene.faults.add(Skew(ahead_s=ahead_s))
+    scene.start().wait(POLICY.protect_within_s)
+    assert (scene.position(), scene.open_orders(), scene.outcome()) == (0, [], ("closed", "signal"))
 
 
 @pytest.mark.parametrize("ahead_s", STEPS)
@@ -152,6 +179,16 @@ def test_a_fresh_signal_is_traded_when_only_the_sender_and_the_broker_agree(new_
     scene.sim.cluster.skew_ms = ahead_s * 1000
     scene.start().hold(created_at=scene.now_ms + ahead_s * 1000)
     assert scene.position() == 1
+
+
+@pytest.mark.parametrize("ahead_s", STEPS)
+def test_age_is_judged_rightly_just_after_the_brokers_clock_has_stepped(new_scene, ahead_s):
+    scene = new_scene().start()
+    scene.sim.cluster.skew_ms = ahead_s * 1000
+    now_ms = scene.now_ms + ahead_s * 1000
+    scene.open("stale", symbol="ETHUSDT", stop_loss="2900", created_at=now_ms - 65_000)
+    scene.hold(created_at=now_ms)
+    assert scene.outcome("stale") == ("expired", "too_old")
 
 
 @pytest.mark.parametrize("stale", ["when it is sent", "from waiting in Kafka", "from waiting for the venue"])
