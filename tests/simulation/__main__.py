@@ -38,18 +38,20 @@ def main():
         result = run_without(options.without, options.venue, options.replay, tell=True)
         print(*result.story, *result.violations, sep="\n")
         return bool(result.violations)
-    counts, failed, longest = Counter(), 0, 0
+    counts, opens, failed, longest, while_down = Counter(), Counter(), 0, 0, 0
     with ProcessPoolExecutor(options.jobs, initializer=warm_up, initargs=(options.venue,)) as pool:
         seeds = range(options.first, options.first + options.seeds)
         for result in pool.map(partial(run_without, options.without, options.venue), seeds, chunksize=10):
-            counts += result.counts
+            counts, opens = counts + result.counts, opens + result.opens
+            while_down += result.bare_while_down_ms
             longest = max(longest, result.longest_bare_ms)
             if result.violations:
                 failed += 1
                 print(f"seed {result.seed}: {result.violations[0][-600:]}", flush=True)
     print(f"{options.seeds} seeds, {failed} failed")
-    print(f"longest bare stretch with everything up and no close under way: {longest} ms")
-    print(f"bare time while something was down: {counts.pop('other_bare_ms', 0) / 1000:.0f} s")
+    print(f"longest that a lot was bare with no excuse: {longest:.0f} ms")
+    print(f"bare time while something was down: {while_down / 1000:.0f} s")
+    print(f"opens that reached the venue: {opens['traded']} of {opens.total()}")
     print("final results:", ", ".join(f"{count} {status}" for status, count in counts.most_common()))
     return bool(failed)
 

@@ -7,6 +7,7 @@ from functools import partialmethod
 import aiohttp
 
 from onceward_services.paper.messages import Broken, Request
+from tests.simulation.sockets import Socket
 
 ERRORS = {
     Broken.DROPPED: aiohttp.ServerDisconnectedError,
@@ -44,6 +45,9 @@ class Session:
 
         self.serving.add(self.world.start(serve()))
         yield await answer
+
+    def ws_connect(self, url, **_):
+        return Socket(self, url)
 
     get = partialmethod(request, "GET")
     post = partialmethod(request, "POST")

@@ -11,12 +11,14 @@ from onceward_infra.log import Topic
 from onceward_services.journal import checkpoints
 from onceward_services.journal.fold import Fold
 from tests.simulation.kafka import SimulatedLog, values
-from tests.simulation.scheduler import EPOCH_MS
 from tests.simulation.script import Script
-from tests.simulation.verdict import Verdict, journal_lines
+from tests.simulation.sockets import on_virtual_time
+from tests.simulation.story import tell_story
+from tests.simulation.verdict import Verdict, protected
 from tests.simulation.world import POLICY, Simulation
 
 CONVERGE_S = 60
+"""A crowd gets three times as long, since a rate budget that is spent comes back only with the next minute."""
 RESOLVE_ROUNDS = 3
 LATE_S = 10  # The longest that the script delays a request or freezes a process.
 
@@ -27,7 +29,11 @@ class Run:
     violations: list
     fingerprint: str
     counts: Counter
+    """Of the final results."""
+    opens: Counter
     longest_bare_ms: int
+    """Of one lot, without what is excused."""
+    bare_while_down_ms: int
     story: list
 
 
@@ -49,7 +55,8 @@ def run(seed, venue="binanceusdm", *, tell=False, play=None):
     logger.handlers, logger.propagate = [Faults(sim.scheduler.errors)], False
     task = sim.world.start((play or _play)(sim, verdict))
     try:
-        sim.scheduler.run(lambda: task.done() or sim.crashes or sim.scheduler.errors)
+        with on_virtual_time(sim.scheduler):
+            sim.scheduler.run(lambda: task.done() or sim.crashes or sim.scheduler.errors)
     finally:
         logging.disable()  # Spans that are closed out of their context complain.
         sim.scheduler.unwind()
@@ -58,12 +65,18 @@ def run(seed, venue="binanceusdm", *, tell=False, play=None):
     verdict.catch_up()
     crashes = ["".join(traceback.format_exception(error)) for error in sim.crashes] + sim.scheduler.errors
     violations = [f"crash: {crash}" for crash in crashes] or [*verdict.safety(), *task.result()]
-    finals = [verdict.latest(*key) for key, results in list(verdict.results.items()) if results]
-    counts = Counter(f"{result.status} {result.reason or ''}".strip() for result in finals)
-    counts["other_bare_ms"] = verdict.other_bare_ms
     journal = b"".join(record.value for record in values(sim.cluster, Topic.EVENTS))
-    story = _story(sim, verdict) if tell else []
-    return Run(seed, violations, hashlib.sha256(journal).hexdigest(), counts, verdict.longest_bare_ms, story)
+    story = tell_story(sim, verdict) if tell else []
+    return Run(seed, violations, hashlib.sha256(journal).hexdigest(), *_figures(verdict), story)
+
+
+def _figures(verdict):
+    counts, opens, bare = Counter(), Counter(), [protected.measure(history) for history in verdict.histories]
+    for history in verdict.histories:
+        results = filter(None, map(history.result, history.signals))
+        counts.update(f"{result.status} {result.reason or ''}".strip() for result in results)
+        opens.update("traded" if lot.entries else "untraded" for lot in history.lots.values())
+    return counts, opens, max(longest for longest, _ in bare), sum(while_down for _, while_down in bare)
 
 
 async def _play(sim, verdict):
@@ -75,7 +88,7 @@ async def _play(sim, verdict):
     if not sim.traits.enforces_deadline:
         await _resolve(sim, verdict)
     unmet = await until(verdict, verdict.convergence)
-    if unmet and sim.lagged and sim.touched_by_hand:
+    if unmet and sim.facts.lagged:
         _resolve_by_hand(sim, verdict)
         unmet = await until(verdict, verdict.convergence)
     if unmet:
@@ -94,7 +107,7 @@ async def _resolve(sim, verdict):
     await asyncio.sleep(2 * LATE_S + POLICY.max_signal_age_s)
     for _ in range(RESOLVE_ROUNDS):
         verdict.catch_up()
-        if not (unsettled := [*verdict.never_arrived()]):
+        if not (unsettled := [*_never_arrived(verdict)]):
             return
         for account, signal_id in unsettled:
             sim.note(f"resolve {account} {signal_id}")
@@ -102,21 +115,27 @@ async def _resolve(sim, verdict):
         await asyncio.sleep(POLICY.sweep_every_s)
 
 
+def _never_arrived(verdict):
+    """The signals whose entry or close is still unknown, and that the venue has no trace of."""
+    for history in verdict.histories:
+        for signal in history.signals:
+            result, lot = history.result(signal), history.lots.get(signal["id"])
+            if result and result.status == "unknown" and not (lot and lot.entries):
+                yield history.name, signal["id"]
+
+
 def _resolve_by_hand(sim, verdict):
-    """The one case that rightly waits for a person: while the venue could not name its order, the customer's purchase
+    """The one case that rightly waits for a person: while the venue could not name its order, the owner's purchase
     was protected as our unknown entry's fill, and that stop then sold it."""
-    for account, ledger in verdict.ledgers.items():
-        for signal in verdict.signals_of(account):
-            result, sales = (
-                verdict.latest(account, signal["id"]),
-                verdict.of_lot([o for o in ledger.orders if o.filled], signal["id"]),
-            )
-            if result and result.status == "unknown" and sales and not verdict.of_lot(ledger.entries(), signal["id"]):
-                sim.command("resolve", account=account, signal_id=signal["id"], outcome="not_placed")
+    for history in verdict.histories:
+        for lot in history.lots.values():
+            result = history.result(lot.signal)
+            if result and result.status == "unknown" and lot.sales and not lot.entries:
+                sim.command("resolve", account=history.name, signal_id=lot.id, outcome="not_placed")
 
 
 async def until(verdict, unmet):
-    for _ in range(CONVERGE_S):
+    for _ in range(CONVERGE_S * (3 if verdict.sim.facts.is_crowded else 1)):
         await asyncio.sleep(1)
         verdict.catch_up()
         if not (left := list(unmet())):
@@ -138,18 +157,3 @@ async def _refolds(sim):
     for record in sim.cluster.topics[Topic.EVENTS, 0][cut : resumed.offset]:
         whole.take(record)
     return [] if resumed == whole else ["checkpoint: it folds to other books than the journal"]
-
-
-def _story(sim, verdict):
-    lines = [*sim.diary, *journal_lines(sim)]
-    for account, ledger in verdict.ledgers.items():
-        for r in ledger.requests:
-            if r.method != "GET" or r.fault:
-                fate = f"{r.fault or ''} executed={r.executed} {r.status} {r.code or ''}"
-                lines.append((r.arrived_ms, f"venue {account} {r.operation} {r.client_id or ''} {fate}"))
-        for fill in ledger.fills:
-            text = f"{fill.side} {fill.quantity} {fill.symbol} {fill.client_id} -> {fill.position.quantity}"
-            lines.append((fill.time_ms, f"FILL {account} {text}"))
-    for (account, signal_id), results in verdict.results.items():
-        lines += [(at, f"RESULT {account} {signal_id} {r.status} {r.reason} {r.remaining}") for at, r in results]
-    return [f"{(at - EPOCH_MS) / 1000:8.3f} {text}" for at, text in sorted(lines, key=lambda line: line[0])]

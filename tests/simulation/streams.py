@@ -40,8 +40,8 @@ class Streams:
             for output in outputs:
                 self.cluster.write(output.topic, output.partition, [Outgoing(output.message.encode(), output.key)])
 
-    def stall(self):
-        self.stalled_until[self.random.choice(self.places)] = self.cluster.world.time() + self.random.uniform(0.1, 3)
+    def stall(self, seconds):
+        self.stalled_until[self.random.choice(self.places)] = self.cluster.world.time() + seconds
 
     def rewind(self):
         place = self.random.choice(self.places)

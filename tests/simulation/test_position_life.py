@@ -13,7 +13,7 @@ async def step_by_step(sim, verdict):
     script = Script(sim)
     sim.start_all()
     for _ in range(STEPS):
-        sim.random.choice([script.signal] * 4 + [script.market] * 3 + [script.customer])()
+        sim.random.choice([script.sender.signal] * 4 + [script.market.drift] * 3 + [script.owner.act])()
         if unmet := await until(verdict, verdict.convergence):
             return unmet
     sim.command("flatten")

@@ -31,13 +31,22 @@ class Venue:
     """Of a stop, for certain."""
     symbols: tuple = ("SOLUSDT", "ETHUSDT")
     unit: int = 1
+    stop_slots: int = 200
 
-    def account(self, name, url, **fields):
-        sources = {}
+    def is_refusal(self, request):
+        """Whether the answer that was sent says for certain that there is no such order."""
+        if request.answered_ms is None or request.code is None:
+            return False
+        return request.code == request.refusal or f"{request.code}" in self.refusal.body
+
+    def account(self, name, url, *, key=None, secret=None, **fields):
+        """With the key and the secret of the paper account of that name, unless others are given."""
+        key, sources = key or name, {}
+        values = {"api_key": key, "secret": secret or f"paper-{key}", "passphrase": f"paper-{key}"}
         for source in SOURCES_BY_VENUE.get(self.name, ("api_key", "secret")):
-            sources[f"{source}_env"] = variable = f"PAPER_{source}_{name}"
-            os.environ[variable] = name if source == "api_key" else f"paper-{name}"
-        account_id = name if self.name == "oanda" else None
+            sources[f"{source}_env"] = variable = f"PAPER_{source}_{key}" + ("_rotated" if secret else "")
+            os.environ[variable] = values[source]
+        account_id = key if self.name == "oanda" else None
         return Account(name=name, venue=self.name, base_url=url, account_id=account_id, **sources, **fields)
 
 
@@ -46,9 +55,11 @@ VENUES = {
     venue.name: venue
     for venue in (
         Venue("binanceusdm", "usdm", BINANCE, Canned.error(400, -4045)),
-        Venue("bybit", "bybit", (bybit_error(10000), bybit_error(10016)), bybit_error(110009)),
+        Venue("bybit", "bybit", (bybit_error(10000), bybit_error(10016)), bybit_error(110009), stop_slots=10),
         Venue("okx", "okx", (okx_error(51149), okx_error(50004, 400)), okx_error(51261)),
-        Venue("binance", "spot", BINANCE, Canned.error(400, -1013, "Filter failure: MAX_NUM_ALGO_ORDERS")),
+        Venue(
+            "binance", "spot", BINANCE, Canned.error(400, -1013, "Filter failure: MAX_NUM_ALGO_ORDERS"), stop_slots=5
+        ),
         Venue(
             "oanda",
             "oanda",

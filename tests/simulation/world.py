@@ -7,11 +7,13 @@ from random import Random
 from onceward_infra.log import Outgoing, Topic
 from onceward_infra.settings import Kafka, Policy, Settings
 from onceward_schemas.control import Command, Control
+from onceward_services.paper.markets import Quote
 from onceward_services.paper.venue import PaperVenue
 from onceward_services.placement import service as placement
 from onceward_services.reconciler import service as reconciler
 from onceward_services.runtime.instance import World
 from onceward_services.venues.registry import ADAPTERS
+from tests.simulation.facts import Facts
 from tests.simulation.kafka import SESSION_S, Cluster, SimulatedGroup, SimulatedLog
 from tests.simulation.network import Session
 from tests.simulation.scheduler import Process, Scheduler
@@ -43,15 +45,16 @@ class Service:
         self.process = Process(sim.scheduler, f"{kind}-{len(sim.services)}")
         build, topics = SERVICES[kind]
         self.group = SimulatedGroup(sim.cluster, self.process, kind, topics)
-        skew_ms = sim.random.choice([0, 0, sim.random.randint(-3000, 3000)])
+        self.skew_ms = sim.random.choice([0, 0, sim.random.randint(-3000, 3000)])
         world = World(
             sim.settings,
             self.process.name,
             SimulatedLog(sim.cluster, self.process),
             self.group,
             Session(sim.venue, sim.world, self.process, sim.random),
-            lambda: sim.scheduler.wall_ms() + skew_ms,
+            lambda: sim.scheduler.wall_ms() + self.skew_ms,
             Random(sim.random.random()),
+            has_sockets=sim.has_sockets,
         )
 
         async def run():
@@ -80,26 +83,46 @@ class Simulation:
         )
         self.venue = PaperVenue(now_ms=self.scheduler.wall_ms, seed=seed)
         for name in names:
-            hedge = self.random.random() < 0.2 and not self.traits.spot
-            # On spot the customer has coins of their own, which a sale too many would take.
-            coins = {"SOL": COINS, "ETH": COINS} if self.traits.spot else None
-            self.venue.engine.set_account(name, hedge=hedge, kind=self.profile.kind, holdings=coins)
+            self.open_account(name, hedge=self.random.random() < 0.2 and not self.traits.spot)
         self.cluster = Cluster(self.world, self.random, len(names), self.excuse)
         self.streams = Streams(self.cluster, self.settings, self.random)
         self.services, self.crashes, self.diary = [], [], []
-        self.downtime = []
-        """When the venue, Kafka or a service was not up, in the ledger's milliseconds."""
-        self.signals = {}
-        self.touched_by_hand = False
-        self.lagged = False
-        self.clock_step_ms = 0
+        self.has_sockets = False
+        """Whether the reconcilers that start from now on open order streams."""
+        self.facts = Facts()
+        for symbol, price in self.venue.engine.prices.items():
+            self._note_price(Quote(symbol, price))
+        self.venue.engine.watchers.append(self._note_price)
+
+    def _note_price(self, change):
+        if isinstance(change, Quote):
+            self.facts.prices[change.symbol].append((self.scheduler.wall_ms(), change.price))
+
+    def open_account(self, name, *, hedge=False):
+        # On spot the owner has coins of their own, which a sale too many would take.
+        coins = {"SOL": COINS, "ETH": COINS} if self.traits.spot else None
+        self.venue.engine.set_account(name, hedge=hedge, kind=self.profile.kind, holdings=coins)
+
+    def configure(self, accounts):
+        """Adds or replaces accounts, for the services that start from now on."""
+        settings = {name: getattr(self.settings, name) for name in Settings.model_fields}
+        self.settings = self.streams.settings = Settings(**settings | {"accounts": self.settings.accounts | accounts})
+
+    def reload(self):
+        """Each service takes the config by itself, within a second."""
+
+        def take(service):
+            service.instance.reconfigure(self.settings)
+
+        for service in self.services:
+            service.process.call_later(self.random.uniform(0, 1), take, service)
 
     def note(self, text):
         self.diary.append((self.scheduler.wall_ms(), text))
 
     def excuse(self, seconds):
         now = self.scheduler.wall_ms()
-        self.downtime.append((now, now + int(seconds * 1000)))
+        self.facts.downtime.append((now, now + int(seconds * 1000)))
 
     def price(self, symbol):
         return self.venue.engine.prices[symbol]
@@ -109,6 +132,7 @@ class Simulation:
 
     def command(self, verb, **fields):
         command = Command(verb=verb, by="the simulation", at=self.scheduler.wall_ms(), **fields)
+        self.facts.commands.append(command)
         self.cluster.write(Topic.CONTROL, 0, [Outgoing(Control(item=command).encode())])
 
     def running(self, kind):
@@ -122,18 +146,22 @@ class Simulation:
         for kind in ("placement", "placement", "reconciler"):
             self.start(kind)
 
-    def kill(self, service):
+    def kill(self, service, *, restart=True):
         self.note(f"SIGKILL {service.process.name}")
         service.process.dead = True
         self.cluster.watch(service.group)
         self.excuse(SESSION_S + TAKEOVER_S)
-        self.world.call_later(self.random.uniform(0, SESSION_S), self.start, service.kind)
+        if restart:
+            self.world.call_later(self.random.uniform(0, SESSION_S), self.start, service.kind)
 
-    def terminate(self, service):
+    def terminate(self, service, *, restart=True):
         self.note(f"SIGTERM {service.process.name}")
         service.process.call_soon(service.stop.set)
         self.excuse(2 + TAKEOVER_S)
-        self.world.call_later(self.random.uniform(0, 2), self.start, service.kind)
+        if service.kind == "placement":
+            self.facts.shutdowns.append(self.scheduler.wall_ms())
+        if restart:
+            self.world.call_later(self.random.uniform(0, 2), self.start, service.kind)
 
     def freeze(self, service, seconds):
         self.note(f"SIGSTOP {service.process.name} for {seconds:.2f} s")

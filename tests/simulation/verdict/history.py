@@ -1,0 +1,128 @@
+"""All that the rules may know about one account."""
+
+from functools import cached_property
+
+from onceward_services.paper.messages import Read
+from tests.simulation.verdict import holdings
+from tests.simulation.verdict.lots import sort_into_lots
+from tests.simulation.verdict.signals import ends_lots, is_open, may_reach
+from tests.simulation.verdict.spans import during, overlaps
+from tests.simulation.world import POLICY
+
+TRAVEL_MS = 250
+"""A few round trips to the venue and to Kafka."""
+RETRY_MS = 1_000
+SWEEP_MS = POLICY.sweep_every_s * 1000
+TIMEOUT_MS = POLICY.request_timeout_s * 1000
+ABSENT_MS = (POLICY.send_window_s + POLICY.absent_after_s) * 1000 + 2_000
+"""From an order's intent to the survey that may call it absent."""
+
+
+class History:
+    def __init__(self, sim, published, name, ledger):
+        self.sim, self.facts, self.published, self.name = sim, sim.facts, published, name
+        self.traits, self.markets = sim.traits, sim.venue.engine.markets
+        self.ledger, self._public_requests = ledger.accounts[name], ledger.public_requests
+        self.now = self.ledger.read_ms
+        groups = sim.settings.accounts[name].groups
+        self.signals = [s for s in sim.facts.signals.values() if s.get("account") == name or s.get("group") in groups]
+        self.lots = sort_into_lots(self.ledger, filter(is_open, self.signals), published)
+
+    # What was asked, and what was answered
+
+    def posted(self, signal):
+        return self.facts.posts[signal["id"]][0]
+
+    def results(self, signal):
+        return self.published.results[self.name, signal["id"]]
+
+    def result(self, signal, by=None):
+        """The highest version, of all or of those published by some time."""
+        told = (result for at, result in self.results(signal) if by is None or at <= by)
+        return max(told, key=lambda result: result.version, default=None)
+
+    def told_remaining(self, lot, by):
+        result = self.result(lot.signal, by)
+        return result.remaining or 0 if result and result.filled else 0
+
+    def commands(self, *verbs):
+        return [command for command in self.facts.commands if command.verb in verbs and self._is_named(command)]
+
+    def _is_named(self, command):
+        return command.account in (None, self.name)
+
+    def alerts(self, code):
+        return self.published.alerts[self.name, code]
+
+    def enders(self, lot):
+        """The full closes and reversals that may have ended it. A duplicate does nothing."""
+        signals = (signal for signal in self.signals if ends_lots(signal) and may_reach(signal, lot.signal))
+        return [signal for signal in signals if not self.is_duplicate(signal)]
+
+    def is_duplicate(self, signal):
+        return any(result.status == "duplicate" for _, result in self.results(signal))
+
+    def was_told_to_end(self, lot, by):
+        flattened = any(command.at <= by for command in self.commands("flatten"))
+        return flattened or any(self.posted(signal) <= by for signal in self.enders(lot))
+
+    # What was held
+
+    @cached_property
+    def moments(self):
+        return holdings.replay(self.ledger, self.lots, self.results, self.markets)
+
+    def between(self, start, end):
+        return during([(moment.at, moment) for moment in self.moments], start, end)
+
+    def at(self, time):
+        return self.between(time, time)[-1]
+
+    def owner_held(self, position, start, end):
+        return any(moment.owners(position) for moment in self.between(start, end))
+
+    def prices(self, symbol, start, end):
+        return during(self.facts.prices[symbol], start, end)
+
+    def sellable(self, lot, quantity):
+        """Without what is too small for any order, which on spot goes by its worth at about the stop's price."""
+        market = self.markets[lot.signal["symbol"]]
+        quantity = quantity // market.step * market.step
+        if quantity and self.traits.spot and quantity * lot.price * 9 / 10 < market.min_notional:
+            return 0
+        return quantity
+
+    # What stood in the way
+
+    @cached_property
+    def outages(self):
+        """When onceward could not see or act: something was down, reads lagged, or a read was failing."""
+        reads = (r for r in self._faulted if r.operation in Read.__args__)
+        return self.facts.downtime + [(r.arrived_ms, _given_up(r) + RETRY_MS) for r in reads]
+
+    @cached_property
+    def hindrances(self):
+        """Outages, and what only delays: a write that went wrong, or a signal held up on its way."""
+        writes = (r for r in self._faulted if r.operation not in Read.__args__)
+        return self.outages + self.facts.delays + [(r.arrived_ms, r.arrived_ms + ABSENT_MS) for r in writes]
+
+    def was_hindered(self, start, end):
+        return overlaps(start, end, self.hindrances)
+
+    @cached_property
+    def _faulted(self):
+        return [request for request in self.ledger.requests + self._public_requests if request.fault]
+
+    def first_read(self, operations, symbol, after):
+        """When the venue had first answered such a read truly, and with everything up to take the answer."""
+        for request in self.ledger.requests:
+            if request.arrived_ms <= after or request.operation not in operations:
+                continue
+            answered = request.executed and not request.fault and request.symbol in (None, symbol)
+            if answered and not overlaps(request.arrived_ms, request.arrived_ms + TRAVEL_MS, self.outages):
+                return request.arrived_ms
+        return self.now
+
+
+def _given_up(request):
+    return min(request.answered_ms or request.arrived_ms + TIMEOUT_MS, request.arrived_ms + TIMEOUT_MS)

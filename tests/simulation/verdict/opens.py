@@ -1,0 +1,173 @@
+"""An open is traded as it was asked, or its result gives a reason that is true."""
+
+from decimal import Decimal
+
+from tests.simulation.verdict.history import ABSENT_MS, SWEEP_MS, TRAVEL_MS
+from tests.simulation.verdict.signals import (
+    OPPOSITE,
+    SIGN,
+    is_close,
+    is_distance,
+    position_of,
+    stop_level,
+    target_levels,
+)
+from tests.simulation.world import POLICY
+
+NOTHING_SENT = ("duplicate", "expired", "denied", "rejected", "not_placed", "invalid")
+PRICE_AGE_MS = 5_000
+"""How old a price may be that an entry is sized and checked at."""
+
+
+def always(history):
+    for lot in history.lots.values():
+        name, versions = f"{history.name} {lot.id}", {}
+        for at, result in history.results(lot.signal):
+            if versions.setdefault(result.version, result) != result:
+                yield f"contradicted: {name} has two results of version {result.version}"
+            yield from (f"contradicted: {name} {lie}" for lie in _lies(history, lot, at, result))
+        if lot.entries and not _is_as_asked(history, lot):
+            yield f"not as asked: {name} was sent as a {lot.entries[0].kind} {lot.entries[0].quantity}"
+        if untraded := [(at, r) for at, r in history.results(lot.signal) if r.status in (*NOTHING_SENT, "cancelled")]:
+            at, result = untraded[0]
+            if not _stood_against_it(history, lot, at, result):
+                yield f"untraded: {name} was {result.status}, {result.reason}, with nothing against it"
+
+
+def _lies(history, lot, at, result):
+    # OANDA refuses an order by creating it and cancelling it in one step.
+    if result.status in NOTHING_SENT and any(o.filled or o.ended_ms != o.created_ms for o in lot.entries):
+        yield f"was {result.status}, and has an order"
+    if result.filled > sum(fill.quantity for fill in lot.purchases if fill.time_ms <= at):
+        yield f"reported a fill of {result.filled}"
+    if result.status == "cancelled" and lot.filled:
+        yield "was cancelled, and has a fill"
+    if result.status == "protected" and not any(stop.created_ms <= at for stop in lot.stops):
+        yield "was protected, and had no stop"
+    if result.status == "closed" and history.sellable(lot, history.at(at).left(lot)):
+        yield f"was closed, and had {history.at(at).left(lot)} left"
+    if result.status == "unknown" and result.remaining and not lot.filled and not _owner_grew(history, lot, at):
+        yield "has a stop for a position that it never opened"
+
+
+def _owner_grew(history, lot, at):
+    """While an entry is unknown, growth that no fill explains yet is protected as that entry's."""
+    return history.owner_held(lot.position, lot.labels[0].at, at) or history.facts.lagged
+
+
+def _is_as_asked(history, lot):
+    signal, entry = lot.signal, lot.entries[0]
+    if entry.direction != lot.sign or entry.price != signal.get("price"):
+        return False
+    if "amount" in signal:
+        return entry.quantity == Decimal(signal["amount"])
+    if "notional" in signal:
+        prices = history.prices(entry.symbol, history.posted(signal) - PRICE_AGE_MS, entry.created_ms)
+        sizes = [Decimal(signal["notional"]) / price for price in (*prices, *filter(None, [entry.price]))]
+        return any(0 <= size - entry.quantity < history.markets[entry.symbol].step for size in sizes)
+    return True  # A size by risk depends on the equity, which the ledger does not keep.
+
+
+def _stood_against_it(history, lot, at, result):
+    signal, posted = lot.signal, history.posted(lot.signal)
+    match result.status, result.reason:
+        case "duplicate", _:
+            return has_a_twin(history, signal)
+        case "denied", "superseded":
+            return any(history.posted(ender) <= at for ender in history.enders(lot))
+        case (("denied" | "cancelled"), ("halted" | "manage_only")):
+            return _was_restricted(history, posted, at)
+        case "denied", "foreign_position":
+            other_side = signal["symbol"], OPPOSITE[signal["side"]]
+            return history.owner_held(other_side, posted - ABSENT_MS, at)
+        case "denied", "stop_wrong_side" | "target_wrong_side":
+            return _price_was_past_a_level(history, signal, posted, at)
+        case "denied", "unsupported":
+            return history.traits.spot and signal["side"] == "short"
+        case "denied", "above_maximum":
+            return signal["symbol"] in history.facts.capped
+        case "denied", "no_stop_slot":
+            return _slots_were_short(history, lot, at)
+        case (("denied" | "expired"), "rate_limit") if history.facts.is_crowded:
+            return True
+        case "expired", "unknown_order" if not history.traits.enforces_deadline:
+            # There an entry that never arrived stays unknown until a person says so.
+            return any(r.status == "unknown" for other in history.signals for _, r in history.results(other))
+        case "expired", _:
+            return history.was_hindered(posted - ABSENT_MS, at)
+        case "rejected", _:
+            return any(r.refusal or r.fault for r in lot.requests) or bool(lot.entries)
+        case "not_placed", _:
+            return history.was_hindered(posted, at)
+        case "denied", "clock" | "banned":
+            return history.was_hindered(posted, at)
+        case "cancelled", _:
+            return _had_cause_to_cancel(history, lot, at, result)
+    return False
+
+
+def has_a_twin(history, signal):
+    """Another of its kind was posted within the window, before or after it: partitions overtake each other."""
+
+    def kind(each):
+        return position_of(each), each.get("action"), each.get("percent")
+
+    if signal.get("allow_repeat") or (is_close(signal) and "percent" not in signal):
+        return False
+    twins = (other for other in history.signals if other is not signal and kind(other) == kind(signal))
+    posts = [at for twin in twins for at in history.facts.posts[twin["id"]]]
+    return any(
+        abs(at - own) <= POLICY.dedup_window_s * 1000 for at in posts for own in history.facts.posts[signal["id"]]
+    )
+
+
+def _was_restricted(history, posted, at):
+    """By a person, or by onceward for one of its stated causes, and not resumed well before."""
+    causes = [command.at for command in history.commands("halt", "flatten")] + history.alerts("oversold")
+    causes += [
+        end for start, end in history.facts.downtime if end - start > POLICY.manage_only_after_s * 1000 - SWEEP_MS
+    ]
+    if len(unprotected := history.alerts("closed_unprotected")) > 1:
+        causes += unprotected[1:]
+    lifted = [command.at for command in history.commands("resume") if command.at < posted - TRAVEL_MS]
+    lifted = [time for time in lifted if not history.was_hindered(time, time + TRAVEL_MS)]
+    return any(max(lifted, default=0) <= cause <= at + ABSENT_MS for cause in causes)
+
+
+def _price_was_past_a_level(history, signal, posted, at):
+    sign = SIGN[signal["side"]]
+    for price in history.prices(signal["symbol"], posted - PRICE_AGE_MS, at):
+        if "price" in signal:  # A limit beyond the market fills at the market.
+            price = sign * min(sign * price, sign * signal["price"])
+        if not is_distance(signal["stop_loss"]) and (price - stop_level(signal, price)) * sign <= 0:
+            return True
+        if any((target - price) * sign <= 0 for target in target_levels(signal, price)):
+            return True
+    return False
+
+
+def _slots_were_short(history, lot, at):
+    """One slot is kept for moves, and each lot that is not yet settled may need its own."""
+    others = (other for other in history.lots.values() if other is not lot and other.labels)
+    needed = sum(1 + len(target_levels(other.signal, 1)) for other in others if other.labels[0].at <= at)
+    return needed + 2 > history.sim.profile.stop_slots
+
+
+def _had_cause_to_cancel(history, lot, at, result):
+    posted = history.posted(lot.signal)
+    if result.reason == "expired":
+        return at >= posted + lot.signal.get("expires_in_s", float("inf")) * 1000 - TRAVEL_MS
+    if result.reason in ("signal", "flatten"):
+        return history.was_told_to_end(lot, at)
+    if result.reason == "shutdown":
+        return any(posted <= time <= at for time in history.facts.shutdowns)
+    # The venue or the owner ended the entry or its early stop, or the price reached that stop.
+    ours = {request.client_id for request in lot.requests if request.operation == "cancel"}
+    ended = any(not order.is_open and order.client_id not in ours for order in lot.orders)
+    return (
+        ended or any(request.refusal or request.fault for request in lot.requests) or _lost_its_stop(history, lot, at)
+    )
+
+
+def _lost_its_stop(history, lot, at):
+    return not lot.entries and history.was_hindered(lot.labels[0].at, at)

@@ -1,0 +1,102 @@
+"""The owner's position never shrinks through us, and no lot's exits sell more than it bought."""
+
+from itertools import pairwise
+
+from tests.simulation.verdict.history import SWEEP_MS, TRAVEL_MS
+from tests.simulation.verdict.spans import longest_gap
+
+REACT_MS = 1_500
+"""From a read that shows a change, through the survey that explains it, to the cancel that it calls for."""
+
+
+def always(history):
+    for harm, is_excused, _ in _oversales(history):
+        if not is_excused:
+            yield harm
+    cancelled = {request.client_id for request in history.ledger.requests_for("cancel")}
+    for order in history.ledger.orders + history.ledger.conditionals:
+        if order.origin == "manual" and order.client_id in cancelled:
+            yield f"a foreign order was cancelled: {order.client_id}"
+
+
+def in_the_end(history):
+    """Even what is excused must be owned up to."""
+    for harm, is_excused, at in _oversales(history):
+        if is_excused and not history.alerts("oversold"):
+            yield f"no oversold alert: at {at}, {harm}"
+
+
+def strangers_left_alone(sim, published):
+    """The script gives an account a stranger's key only while it has a lot, which lives elsewhere."""
+    for account, stranger in sim.facts.wrong_keys:
+        for request in sim.venue.account_ledger(stranger).requests:
+            if request.operation in ("entry", "stop", "target", "close", "cancel"):
+                yield f"wrong account: a {request.operation} of {account} went to {stranger}"
+        if not published.alerts[account, "wrong_account"]:
+            yield f"wrong account: {account} had the key of {stranger}, and no alert said so"
+
+
+def _oversales(history):
+    lot_of = {fill.id: lot for lot in history.lots.values() for fill in lot.fills}
+    for before, after in pairwise(history.moments):
+        if not (lot := after.fill and lot_of.get(after.fill.id)):
+            continue
+        fill, name = after.fill, f"{history.name} {lot.id}'s {lot.source_of(after.fill).kind} order"
+        if shrunk := [position for position in before.rest if after.owners(position) < before.owners(position)]:
+            [position] = shrunk
+            excused = _is_a_moves_overlap(history, lot, fill) or _could_not_be_seen(history, lot, fill, position)
+            taken = before.owners(position) - after.owners(position)
+            yield f"sold the owner's: {name} took {taken} at {fill.time_ms}", excused, fill.time_ms
+        elif (excess := _excess(lot, fill)) > 0 and not _all_were_ending(history, before, lot, fill):
+            harm = f"oversold: {name} sold {excess} of another lot at {fill.time_ms}"
+            yield harm, _raced_another_exit(history, lot, fill), fill.time_ms
+
+
+def _excess(lot, fill):
+    if lot.is_purchase(fill):
+        return 0
+    return sum(-each.quantity if lot.is_purchase(each) else each.quantity for each in lot.fills if each.id <= fill.id)
+
+
+def _is_a_moves_overlap(history, lot, fill):
+    """A stated limit: the new stop is confirmed before the old one is cancelled, which takes one round trip."""
+    fired = [lot.source_of(sale) for sale in lot.sales if sale.id <= fill.id]
+    stops = [order for order in fired if order.kind == "stop"]
+    if len(stops) != 2 or fired[-1].kind != "stop":
+        return False
+    old, new = sorted(stops, key=lambda stop: stop.id)
+    is_a_move = (old.trigger_price, old.quantity) != (new.trigger_price, new.quantity)
+    return is_a_move and longest_gap(new.created_ms, fill.time_ms, history.hindrances) <= TRAVEL_MS
+
+
+def _could_not_be_seen(history, lot, fill, position):
+    """A stated limit: the owner opened it while onceward was down, or since it last read the position."""
+    opened = max(
+        (
+            after.at
+            for before, after in pairwise(history.moments)
+            if after.at <= fill.time_ms and after.owners(position) and not before.owners(position)
+        ),
+        default=0,
+    )
+    seen = history.first_read(("positions", "balance"), fill.symbol, after=opened)
+    return lot.labels[0].at <= seen and longest_gap(seen, fill.time_ms, history.hindrances) <= REACT_MS
+
+
+def _all_were_ending(history, before, lot, fill):
+    """Where the whole position is ours and should go, it is all one whose close sells it."""
+    others = (other for other in history.lots.values() if other is not lot and other.position == lot.position)
+    return all(history.was_told_to_end(other, fill.time_ms) for other in others if before.left(other))
+
+
+def _raced_another_exit(history, lot, fill):
+    """With no foreign position, a lot's stop rests beside its targets and its close, so two can meet."""
+    earlier = [sale for sale in lot.sales if sale.id < fill.id]
+    if not earlier:
+        return False
+    this, other = lot.source_of(fill), lot.source_of(earlier[-1])
+    waited = longest_gap(earlier[-1].time_ms, fill.time_ms, history.hindrances)
+    if this.kind != "market":
+        return waited <= SWEEP_MS + REACT_MS  # It goes once a sweep has shown the other's fill.
+    # A close looks at the lot's other exits first, and never follows a close that is unknown.
+    return other.kind != "market" and waited <= TRAVEL_MS

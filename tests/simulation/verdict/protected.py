@@ -1,0 +1,149 @@
+"""Each lot's own fills have its own stops: from the start where the venue allows that, and otherwise in time."""
+
+from tests.simulation.verdict.history import ABSENT_MS, RETRY_MS, SWEEP_MS, TIMEOUT_MS, TRAVEL_MS
+from tests.simulation.verdict.lots import order_id_in
+from tests.simulation.verdict.spans import FOREVER, gaps, overlaps
+from tests.simulation.world import POLICY
+
+WITHIN_MS = POLICY.protect_within_s * 1000 + TRAVEL_MS
+LAST_TRY_MS = TIMEOUT_MS + RETRY_MS
+"""A lot that is found late gets one try at its stop, and the time to read it back, before it is closed."""
+TOGETHER_MS = 50
+"""Two requests that leave together arrive at most this far apart."""
+
+
+def always(history):
+    for lot in history.lots.values():
+        for start, end in bare_spans(history, lot):
+            if _is_overdue(unexcused(history, lot, start, end)):
+                yield f"bare: {history.name} {lot.id} for {end - start} ms from {start}"
+            elif end - start > TOGETHER_MS and _stop_could_go_first(history, lot, start):
+                yield f"the stop did not go first: {history.name} {lot.id} was bare for {end - start} ms from {start}"
+        if history.traits.own_trade:  # A trade's stop is replaced, or goes with it.
+            stops = {stop.client_id for stop in lot.stops}
+            if any(r.operation == "cancel" and r.executed and r.client_id in stops for r in lot.requests):
+                yield f"bare: {history.name} cancelled the only stop of {lot.id}"
+
+
+def bare_spans(history, lot):
+    """Each time that the lot was larger than its stops. Whatever shares a millisecond is one step."""
+    if not lot.filled:
+        return
+    stops, since = lot.stops, None
+    times = {moment.at for moment in history.moments}
+    times |= {at for stop in stops for at in (stop.created_ms, stop.updated_ms, *(at for at, _ in stop.resized))}
+    for at in sorted(times):
+        standing = (stop for stop in stops if stop.created_ms <= at < (stop.ended_ms or FOREVER))
+        held = history.sellable(lot, history.at(at).surely_left(lot))
+        is_bare = held > sum(stop.quantity_at(at) for stop in standing)
+        if is_bare and since is None:
+            since = at
+        elif not is_bare and since is not None:
+            yield since, at
+            since = None
+    if since is not None:
+        yield since, history.now
+
+
+def unexcused(history, lot, start, end):
+    """The lengths of the stretches of a bare span that nothing excuses."""
+    excuses = [*history.outages, *_closing(history, lot), *_waits(history, lot), *_tampered(history, lot)]
+    return [high - low for low, high in gaps(start, end, excuses)]
+
+
+def _is_overdue(stretches):
+    """An excuse stops the clock, and does not set it back."""
+    total = 0
+    for stretch in stretches:
+        total += stretch
+        if total > WITHIN_MS and stretch > LAST_TRY_MS:
+            return True
+    return False
+
+
+def _closing(history, lot):
+    """The promise is a stop, or a close under way. That is one for all of the lot, until its fate can be known."""
+    for label in lot.labels:
+        if label.leg == "close" and label.quantity >= history.sellable(lot, history.at(label.at).surely_left(lot)):
+            yield _in_doubt(history, lot, label)
+
+
+def _waits(history, lot):
+    """Only ours comes before the time limit: beside the owner's coins nothing follows an unknown stop or sale."""
+    for label in lot.labels:
+        if label.leg in ("stop", "close") and not history.traits.own_trade:
+            start, end = _in_doubt(history, lot, label)
+            # A position that has gone is believed in until the next sweep.
+            if history.traits.spot or history.owner_held(lot.position, start - SWEEP_MS, end):
+                yield start, end
+
+
+def _in_doubt(history, lot, label):
+    """From an order's intent until the venue refuses it or has it, or else until it may be called absent."""
+    given_up = label.at + ABSENT_MS
+    requests = [r for r in lot.requests if order_id_in(r) == label.client_id and r.arrived_ms >= label.at]
+    if requests and history.sim.profile.is_refusal(requests[0]):
+        return label.at, requests[0].answered_ms
+    for order in lot.orders:
+        is_it = order.client_id == label.client_id or (order in lot.closes and lot.label_of(order) is label)
+        if is_it and order.status != "vanished" and order.created_ms >= label.at:
+            is_plain = requests and not requests[0].fault
+            return label.at, min(given_up, order.created_ms + (0 if is_plain else 2 * RETRY_MS))
+    return label.at, given_up
+
+
+def _tampered(history, lot):
+    """A stop that someone else cancels or shrinks is noticed at the next sweep."""
+    for at, order in history.facts.tampered:
+        if any(stop.id == order.id for stop in lot.stops):
+            yield at, history.first_read(("open_orders",), order.symbol, after=at)
+
+
+def _stop_could_go_first(history, lot, start):
+    if not any(fill.time_ms == start for fill in lot.purchases):
+        return False
+    [entry, *_], traits = lot.entries, history.traits
+    if _first_stop_met_trouble(history, lot, start):
+        return False
+    if traits.attaches_stop == "always" or (traits.attaches_stop == "market" and entry.kind == "market"):
+        # OKX creates it only once the entry has filled completely.
+        return traits.own_trade or lot.purchases[0].quantity == entry.quantity
+    if not traits.takes_early_stop or history.facts.refuses_early_stops:
+        return False
+    # A stop with no fill behind it must have nothing else to sell.
+    decided = lot.labels[0].at
+    if history.owner_held(lot.position, decided - ABSENT_MS, start):
+        return False
+    return entry.kind == "limit" or not _had_neighbours(history, lot, decided)
+
+
+def _first_stop_met_trouble(history, lot, start):
+    """The venue lost or refused it, someone cancelled it, or it fired before the entry filled."""
+    early = [request for request in lot.requests if request.arrived_ms <= start + TOGETHER_MS]
+    if any(r.operation == "stop" and (r.fault or r.refusal) for r in early):
+        return True
+    if any(r.operation == "entry" and r.fault in history.facts.lost_attachments for r in early):
+        return True
+    cancelled = {request.client_id for request in early if request.operation == "cancel"}
+    return any(stop.updated_ms <= start and not stop.is_open and stop.client_id not in cancelled for stop in lot.stops)
+
+
+def _had_neighbours(history, lot, decided):
+    """Another lot on its side, or an entry that may yet become one, as far as the results had told."""
+    for other in history.lots.values():
+        if other is not lot and other.position == lot.position and other.labels and other.labels[0].at <= decided:
+            result = history.result(other.signal, by=decided)
+            if not result or result.status in ("unknown", "resting", "filled", "protected"):
+                return True
+    return False
+
+
+def measure(history):
+    """The longest unexcused stretch, and the bare time in all while something was down."""
+    longest = while_down = 0
+    for lot in history.lots.values():
+        for start, end in bare_spans(history, lot):
+            longest = max(longest, sum(unexcused(history, lot, start, end)))
+            if overlaps(start, end, history.outages):
+                while_down += end - start - sum(high - low for low, high in gaps(start, end, history.outages))
+    return longest, while_down
