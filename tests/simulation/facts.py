@@ -3,6 +3,21 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from onceward_services.paper.records import Order
+
+
+@dataclass(frozen=True)
+class Edit:
+    """The owner's, of a stop of ours. The ledger keeps only the last trigger."""
+
+    at: int
+    before: Order
+    after: Order
+
+    @property
+    def loosens(self):
+        return (self.after.trigger_price - self.before.trigger_price) * self.before.direction > 0
+
 
 @dataclass
 class Facts:
@@ -20,19 +35,26 @@ class Facts:
     """When signals were held up on their way, which excuses no bare time."""
     shutdowns: list = field(default_factory=list)
     """When a placement instance was told to stop."""
+    nights: list = field(default_factory=list)
+    """When everything was off, after a clean shutdown."""
     lagged: bool = False
     is_crowded: bool = False
     """There are more accounts than the venue's rate limits can carry."""
 
     tampered: list = field(default_factory=list)
     """(time, order), for each order of ours that the owner cancelled or edited."""
-    tightened: list = field(default_factory=list)
-    """(order, trigger), for each stop of ours that the owner moved nearer to the price."""
+    edits: dict = field(default_factory=dict)
+    """By the stop's id at the venue."""
+    liquidations: set = field(default_factory=set)
+    """The times of those that the script forced, whatever the price."""
     wrong_keys: list = field(default_factory=list)
     """(account, whose key it was given)."""
 
     refuses_early_stops: bool = False
     lost_attachments: set = field(default_factory=set)
     """The names of the faults that lose an entry's attached stop."""
+    banded: bool = False
+    """Sales far from the market are refused."""
+    unlisted: bool = False
     capped: set = field(default_factory=set)
     """The symbols whose largest order has shrunk."""

@@ -6,6 +6,8 @@ from contextlib import suppress
 from contextvars import Context
 from itertools import count
 
+import ccxt
+
 EPOCH_MS = 1_800_000_000_000
 
 
@@ -75,7 +77,9 @@ class Process(asyncio.BaseEventLoop):
         return handle
 
     def call_exception_handler(self, context):
-        if not self.dead and "destroyed" not in context["message"]:
+        # The collector reports these, at no fixed moment. ccxt rejects futures of a broken stream that nobody awaits.
+        is_noise = "destroyed" in context["message"] or isinstance(context.get("exception"), ccxt.BaseError)
+        if not self.dead and not (is_noise and "handle" not in context):
             self.scheduler.errors.append(f"{self.name}: {context['message']}: {context.get('exception')!r}")
 
     def create_task(self, work, **options):

@@ -39,14 +39,13 @@ class Venue:
             return False
         return request.code == request.refusal or f"{request.code}" in self.refusal.body
 
-    def account(self, name, url, *, key=None, secret=None, **fields):
-        """With the key and the secret of the paper account of that name, unless others are given."""
+    def account(self, name, url, *, key=None, owner=None, **fields):
+        """With the key of the paper account of that name, unless another is given, with the account that it opens."""
         key, sources = key or name, {}
-        values = {"api_key": key, "secret": secret or f"paper-{key}", "passphrase": f"paper-{key}"}
         for source in SOURCES_BY_VENUE.get(self.name, ("api_key", "secret")):
-            sources[f"{source}_env"] = variable = f"PAPER_{source}_{key}" + ("_rotated" if secret else "")
-            os.environ[variable] = values[source]
-        account_id = key if self.name == "oanda" else None
+            sources[f"{source}_env"] = variable = f"PAPER_{source}_{key}"
+            os.environ[variable] = key if source == "api_key" else f"paper-{key}"
+        account_id = (owner or name) if self.name == "oanda" else None
         return Account(name=name, venue=self.name, base_url=url, account_id=account_id, **sources, **fields)
 
 

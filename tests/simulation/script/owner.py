@@ -4,6 +4,7 @@ from contextlib import suppress
 
 from onceward_services.paper.records import Ticket
 from onceward_services.paper.refusals import Refused
+from tests.simulation.facts import Edit
 
 
 class Owner:
@@ -38,6 +39,7 @@ class Owner:
         self.sim.note(f"{account} is liquidated")
         orders = [order for order in self._our_orders(account) if order.symbol == self.market.main]
         self.engine.liquidate(account, self.market.main)
+        self.sim.facts.liquidations.add(self.sim.scheduler.wall_ms())
         self.sim.facts.tampered += [(self.sim.scheduler.wall_ms(), order) for order in orders]
 
     def _our_orders(self, account):
@@ -50,4 +52,22 @@ class Owner:
         self.sim.facts.tampered += [(self.sim.scheduler.wall_ms(), each) for each in (order, partner) if each]
 
     def edit_a_stop(self):
-        pass
+        """Makes one smaller, looser or tighter."""
+        random, facts, now = self.random, self.sim.facts, self.sim.scheduler.wall_ms()
+        untouched = (order for order in self._our_orders(random.choice(self.accounts)) if order.id not in facts.edits)
+        if not (stops := [order for order in untouched if order.kind == "stop"]):
+            return
+        stop = random.choice(stops)
+        market, distance = self.engine.markets[stop.symbol], stop.trigger_price - self.sim.price(stop.symbol)
+        edit = random.choice(
+            [
+                {"quantity": stop.quantity / 5 // market.step * market.step},
+                {"trigger_price": (stop.trigger_price + 5 * distance).quantize(market.tick)},
+                {"trigger_price": (stop.trigger_price - distance / 2).quantize(market.tick)},
+            ]
+        )
+        with suppress(Refused):
+            edited = self.engine.amend(stop.account, stop.client_id, **edit)
+            self.sim.note(f"the owner edits {stop.client_id}: {edit}")
+            facts.edits[stop.id] = Edit(now, stop, edited)
+            facts.tampered.append((now, stop))

@@ -1,6 +1,7 @@
 """Hazards that chance alone almost never lines up. A seed may begin with one, and draws its details."""
 
 import asyncio
+from decimal import Decimal
 
 from onceward_services.paper.faults import Lag, Rule
 from tests.simulation.script.service_faults import RELOAD_S, SHUT_DOWN_S
@@ -24,7 +25,12 @@ def choose(random, sim):
         give_a_strangers_key: 2,
         repost_what_is_forgotten: 1.5,
         shrink_the_largest_order: 3,
+        lose_the_reconciler: 2,
+        unlist_the_symbol: 1.5,
         crowd_the_rate_limit: 0.6,
+        trade_on_thin_margin: 2 * (sim.profile.name in ("binanceusdm", "bybit", "okx")),
+        take_every_slot: 8 * (sim.profile.stop_slots <= 10),
+        narrow_the_price_band: 8 * sim.traits.spot,
     }
     return random.choices([*shares, None], [*shares.values(), 100 - sum(shares.values())])[0]
 
@@ -128,7 +134,7 @@ async def give_a_strangers_key(script):
         return
     sim.note(f"{account} is given a stranger's key")
     sim.facts.wrong_keys.append((account, "stranger"))
-    script.services.give_key(account, key="stranger")
+    script.services.give_key(account, key="stranger", owner="stranger")
     if by_reload:
         sim.reload()
     else:
@@ -173,6 +179,82 @@ async def shrink_the_largest_order(script):
     await asyncio.sleep(random.uniform(0, 2))
     random.choice([sender.close, lambda p: sender.close(p, percent=70), lambda p: sender.move(p, 1)])(position)
     await asyncio.sleep(random.uniform(0, 3))
+
+
+async def lose_the_reconciler(script):
+    """A resting entry fills while no reconciler runs, which excuses no bare time."""
+    sim, random, sender, position = script.sim, script.random, script.sender, script.sender.position()
+    await script.start(READY_S)
+    sender.open(position, price=sender.away(position, -1), expires_in_s=30)
+    await asyncio.sleep(SETTLE_S)
+    [reconciler], now = sim.running("reconciler"), sim.scheduler.wall_ms()
+    reconciler.process.dead = True
+    sim.cluster.watch(reconciler.group)
+    await asyncio.sleep(random.uniform(0, 5))
+    _move_against(script, position, 1.5)
+    await asyncio.sleep(POLICY.protect_within_s + 2)
+    sim.facts.delays.append((now, sim.scheduler.wall_ms()))
+    sim.start("reconciler")
+
+
+async def unlist_the_symbol(script):
+    """Briefly, as a new owner reads the markets, and a close comes meanwhile."""
+    sim, random, position, engine = script.sim, script.random, script.sender.position(), script.sim.venue.engine
+    await script.start(READY_S)
+    script.sender.open(position)
+    await asyncio.sleep(SETTLE_S)
+    await script.services.stop_all(SHUT_DOWN_S, cleanly=True)
+    sim.facts.unlisted = True
+    engine.change_market(position["symbol"], listed=False)
+    await script.start(random.uniform(READY_S, 4))
+    script.sender.close(position)
+    await asyncio.sleep(random.uniform(0.5, 2))
+    engine.change_market(position["symbol"], listed=True)
+    sim.facts.downtime.append((sim.facts.shutdowns[0], sim.scheduler.wall_ms()))
+    await script.services.stop_all(SHUT_DOWN_S, cleanly=True)  # Or the markets are next read in five minutes.
+    await script.start(READY_S)
+
+
+async def trade_on_thin_margin(script):
+    """At isolated 50x a position is liquidated 1.6% away, before most stops."""
+    random, position = script.random, script.sender.position()
+    script.sim.venue.engine.set_account(position["account"], leverage=Decimal(50), isolated=True)
+    await script.start(READY_S)
+    script.sender.open(position, stop_percent=random.choice([1, 4, 4]))
+    await asyncio.sleep(random.uniform(SETTLE_S, 4))
+    _move_against(script, position, 2.5)
+
+
+async def take_every_slot(script):
+    """Lots with targets use up the stops that a symbol may have, and then a stop is moved and another lot opened."""
+    random, sender, position = script.random, script.sender, script.sender.position()
+    await script.start(READY_S)
+    targets = [{"price": f"{percent}%"} for percent in (6, 7, 8)] if not script.sim.traits.one_target else "6%"
+    for _ in range(random.randint(3, 4)):
+        sender.open(position, "3", price=sender.away(position, -1), expires_in_s=6, take_profit=targets)
+    await asyncio.sleep(random.uniform(1, 2))
+    _move_against(script, position, 1.5)
+    await asyncio.sleep(random.uniform(3, 5))
+    sender.move(position, 2)
+    await asyncio.sleep(random.uniform(1, 3))
+    sender.open(position, price=sender.away(position, 1), expires_in_s=6)
+    await asyncio.sleep(random.uniform(0, POLICY.protect_within_s + 2))
+
+
+async def narrow_the_price_band(script):
+    """No stop may be placed over 10% below the market: one is too far at once, another after the price has risen."""
+    sim, random, sender, position = script.sim, script.random, script.sender, script.sender.position()
+    sim.facts.banded = True
+    sim.venue.engine.change_market(position["symbol"], band_down=Decimal("0.9"))
+    await script.start(READY_S)
+    sender.open(position, "2.5", stop_percent=random.choice([5, 5, 12]))
+    await asyncio.sleep(SETTLE_S)
+    _move_against(script, position, -8)
+    await asyncio.sleep(random.uniform(0.6, 2))
+    random.choice([lambda: sender.close(position, percent=50), lambda: sender.move(position, 11)])()
+    await asyncio.sleep(POLICY.protect_within_s + 1)
+    # The price must not carry a stop out of the band later, when a fault would force its replacement.
+    sim.venue.engine.change_market(position["symbol"], band_down=Decimal("0.2"))
 
 
 async def crowd_the_rate_limit(script):

@@ -27,10 +27,12 @@ class ServiceFaults:
 
     def stop_all(self, seconds, *, cleanly):
         """Returns a coroutine that waits until it is time to start again."""
-        sim = self.sim
+        sim, now = self.sim, self.sim.scheduler.wall_ms()
         for service in sim.running("placement") + sim.running("reconciler"):
             (sim.terminate if cleanly else sim.kill)(service, restart=False)
         sim.excuse(seconds)
+        if cleanly:
+            sim.facts.nights.append((now + SHUT_DOWN_S * 1000, now + seconds * 1000))
         return asyncio.sleep(seconds)
 
     def kafka_trouble(self):
@@ -82,18 +84,18 @@ class ServiceFaults:
         sim.reload()
 
     def rotate_key(self):
-        """The venue takes the new one at once, and refuses the old one until each service has reloaded."""
+        """Another key to the same account. Nothing is written with it until the open lots have been found there."""
         sim, name = self.sim, self.random.choice(self.accounts)
-        if not sim.traits.own_trade:  # OANDA has a token and no secret.
-            sim.note(f"the key of {name} is rotated")
-            sim.venue.engine.set_account(name, secret="rotated")
-            self.give_key(name, secret="rotated")
-            sim.reload()
-            sim.excuse(RELOAD_S + 2)
+        key = f"{name}-key{len(sim.venue.engine.account(name).profile.other_keys)}"
+        sim.note(f"{name} is given the new key {key}")
+        sim.venue.engine.add_key(name, key)
+        self.give_key(name, key=key)
+        sim.reload()
+        sim.excuse(RELOAD_S + 1)
 
-    def give_key(self, name, **keys):
+    def give_key(self, name, **key):
         old = self.sim.settings.accounts[name]
-        new = self.sim.profile.account(name, old.base_url, groups=old.groups, policy=old.policy, **keys)
+        new = self.sim.profile.account(name, old.base_url, groups=old.groups, policy=old.policy, **key)
         self.sim.configure({name: new})
 
     def heal(self):

@@ -59,7 +59,10 @@ class VenueFaults:
         self.inject(Rule(operation="stop", times=None, executes=False, reply=reply), self.random.uniform(1, 9))
 
     def refuse_early_stops(self):
-        pass
+        self.sim.note("the venue takes no stop before there is a position")
+        self.sim.facts.refuses_early_stops = True
+        for name in self.accounts:
+            self.sim.venue.engine.set_account(name, early_stops=False)
 
     def lag(self):
         random = self.random

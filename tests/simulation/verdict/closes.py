@@ -68,8 +68,8 @@ def _had_a_cause(history, lot, close):
     levels = stop_levels(history, lot, at)
     if any((level - price) * lot.sign >= -slack for level, slack in levels for price in prices):
         return True
-    # For want of a stop.
-    return history.was_hindered(began, at) or any(r.operation == "stop" and r.refusal for r in lot.requests)
+    # For want of a stop. One that the venue was bound to refuse is no cause: that is checked before the entry.
+    return history.was_hindered(began, at)
 
 
 def _lots_of(history, signal):
@@ -149,6 +149,8 @@ def _lies(history, signal, at, result):
         case "denied", "below_minimum" if is_partial_close(signal):
             if held and all(history.sellable(lot, history.at(at).surely_left(lot) / 4) for lot in held):
                 yield "was below the minimum, of lots that are large enough"
+        case "denied", "stop_illegal" if is_partial_close(signal) and history.facts.banded:
+            pass
         case "unknown", _:
             if not history.was_hindered(history.posted(signal) - ABSENT_MS, at) and history.traits.enforces_deadline:
                 yield "was unknown, though every request was answered"

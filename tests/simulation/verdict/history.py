@@ -81,6 +81,9 @@ class History:
     def owner_held(self, position, start, end):
         return any(moment.owners(position) for moment in self.between(start, end))
 
+    def edits(self, lot):
+        return [self.facts.edits[stop.id] for stop in lot.stops if stop.id in self.facts.edits]
+
     def prices(self, symbol, start, end):
         return during(self.facts.prices[symbol], start, end)
 
@@ -88,7 +91,7 @@ class History:
         """Without what is too small for any order, which on spot goes by its worth at about the stop's price."""
         market = self.markets[lot.signal["symbol"]]
         quantity = quantity // market.step * market.step
-        if quantity and self.traits.spot and quantity * lot.price * 9 / 10 < market.min_notional:
+        if self.traits.spot and lot.filled and quantity * lot.price * 9 / 10 < market.min_notional:
             return 0
         return quantity
 

@@ -42,7 +42,7 @@ def _level(history, lot, signal):
 
 def _unasked_levels(history, lot):
     """The entry's price once a target has been reached, and a tighter trigger that the owner chose."""
-    levels = [(trigger, 0) for order, trigger in history.facts.tightened if any(s.id == order.id for s in lot.stops)]
+    levels = [(edit.after.trigger_price, 0) for edit in history.edits(lot) if not edit.loosens]
     if lot.signal.get("break_even") and _reached_a_target(lot):
         levels.append((lot.price, history.markets[lot.signal["symbol"]].tick))
     return levels
@@ -75,8 +75,9 @@ def _lies(history, signal, at, result):
             if not any(_stood_at(history, lot, signal, at, result.stop_price) for lot in lots):
                 yield f"was protected at {result.stop_price}, which is not where it put a stop"
             for lot in kept:
-                stops = (stop for stop in lot.stops if stop.created_ms <= at)
-                if not any(_is_among(stop.trigger_price, _levels_since(history, lot, signal)) for stop in stops):
+                if not any(
+                    _is_among(each, _levels_since(history, lot, signal)) for each in _triggers(history, lot, at)
+                ):
                     yield f"was protected, and the stop of {lot.id} had not moved"
         case ("closed", _) | ("denied", "nothing_to_move"):
             if kept:
@@ -88,9 +89,13 @@ def _lies(history, signal, at, result):
             prices = history.prices(signal["symbol"], posted - PRICE_AGE_MS, at)
             if not any((price - stop_level(signal, lot.price)) * lot.sign <= 0 for lot in lots for price in prices):
                 yield "was on the wrong side of no price"
+        case "denied", "stop_illegal" if history.facts.banded:
+            pass
+        case "denied", "market_closed" if history.facts.unlisted:
+            pass
         case "rejected", _:
-            if not any(r.operation == "stop" and (r.fault or r.refusal) for lot in lots for r in lot.requests):
-                yield "was rejected, and the venue refused no stop"
+            if not any(r.operation == "stop" and r.fault for lot in lots for r in lot.requests):
+                yield "was rejected, though no fault met its stop"
         case _:
             yield f"was {result.status}, {result.reason}, with nothing against it"
 
@@ -114,7 +119,11 @@ def _levels_since(history, lot, signal):
     return [_level(history, lot, each) for each in signals] + _unasked_levels(history, lot)
 
 
+def _triggers(history, lot, by):
+    """Every price at which the venue has had a stop of the lot."""
+    stops = [stop for stop in lot.stops if stop.created_ms <= by] + [edit.before for edit in history.edits(lot)]
+    return {stop.trigger_price for stop in stops}
+
+
 def _stood_at(history, lot, signal, at, price):
-    edited = [trigger for order, trigger in history.facts.tightened if any(s.id == order.id for s in lot.stops)]
-    stood = price in edited or any(stop.trigger_price == price and stop.created_ms <= at for stop in lot.stops)
-    return stood and _is_among(price, _levels_since(history, lot, signal))
+    return price in _triggers(history, lot, at) and _is_among(price, _levels_since(history, lot, signal))

@@ -86,6 +86,12 @@ def _stood_against_it(history, lot, at, result):
             return history.traits.spot and signal["side"] == "short"
         case "denied", "above_maximum":
             return signal["symbol"] in history.facts.capped
+        case "denied", "stop_illegal":
+            return history.facts.banded
+        case "denied", "stop_past_liquidation":
+            return history.sim.venue.engine.account(history.name).profile.isolated
+        case (("denied" | "rejected"), ("market_closed" | "unknown_symbol")):
+            return history.facts.unlisted
         case "denied", "no_stop_slot":
             return _slots_were_short(history, lot, at)
         case (("denied" | "expired"), "rate_limit") if history.facts.is_crowded:

@@ -1,7 +1,10 @@
 """Each lot's own fills have its own stops: from the start where the venue allows that, and otherwise in time."""
 
+from itertools import pairwise
+
 from tests.simulation.verdict.history import ABSENT_MS, RETRY_MS, SWEEP_MS, TIMEOUT_MS, TRAVEL_MS
 from tests.simulation.verdict.lots import order_id_in
+from tests.simulation.verdict.signals import is_partial_close
 from tests.simulation.verdict.spans import FOREVER, gaps, overlaps
 from tests.simulation.world import POLICY
 
@@ -13,16 +16,35 @@ TOGETHER_MS = 50
 
 
 def always(history):
+    yield from _stop_came_before_liquidation(history)
     for lot in history.lots.values():
         for start, end in bare_spans(history, lot):
             if _is_overdue(unexcused(history, lot, start, end)):
                 yield f"bare: {history.name} {lot.id} for {end - start} ms from {start}"
             elif end - start > TOGETHER_MS and _stop_could_go_first(history, lot, start):
                 yield f"the stop did not go first: {history.name} {lot.id} was bare for {end - start} ms from {start}"
+            elif _was_left_to_fill(history, lot, start):
+                yield f"bare: {history.name} {lot.id} was left resting with no stop by a clean shutdown"
         if history.traits.own_trade:  # A trade's stop is replaced, or goes with it.
             stops = {stop.client_id for stop in lot.stops}
             if any(r.operation == "cancel" and r.executed and r.client_id in stops for r in lot.requests):
                 yield f"bare: {history.name} cancelled the only stop of {lot.id}"
+
+
+def _was_left_to_fill(history, lot, start):
+    has_filled = any(fill.time_ms == start and fill.maker for fill in lot.purchases)
+    return (
+        has_filled and overlaps(start, start, history.facts.nights) and not _first_stop_met_trouble(history, lot, start)
+    )
+
+
+def _stop_came_before_liquidation(history):
+    """Or else an alert said that it would not."""
+    if history.sim.venue.engine.account(history.name).profile.isolated and not history.alerts("liquidation_first"):
+        for before, after in pairwise(history.moments):
+            if after.fill and after.fill.origin == "liquidation" and after.at not in history.facts.liquidations:
+                held = (lot for lot in history.lots.values() if before.left(lot) > after.surely_left(lot))
+                yield from (f"liquidated before its stop: {history.name} {lot.id}" for lot in held)
 
 
 def bare_spans(history, lot):
@@ -31,9 +53,12 @@ def bare_spans(history, lot):
         return
     stops, since = lot.stops, None
     times = {moment.at for moment in history.moments}
+    ends = {stop.id: stop.ended_ms or FOREVER for stop in stops}
+    ends |= {edit.before.id: edit.at for edit in history.edits(lot) if edit.loosens}
+    times |= {edit.at for edit in history.edits(lot)}
     times |= {at for stop in stops for at in (stop.created_ms, stop.updated_ms, *(at for at, _ in stop.resized))}
     for at in sorted(times):
-        standing = (stop for stop in stops if stop.created_ms <= at < (stop.ended_ms or FOREVER))
+        standing = (stop for stop in stops if stop.created_ms <= at < ends[stop.id])
         held = history.sellable(lot, history.at(at).surely_left(lot))
         is_bare = held > sum(stop.quantity_at(at) for stop in standing)
         if is_bare and since is None:
@@ -64,7 +89,10 @@ def _is_overdue(stretches):
 def _closing(history, lot):
     """The promise is a stop, or a close under way. That is one for all of the lot, until its fate can be known."""
     for label in lot.labels:
-        if label.leg == "close" and label.quantity >= history.sellable(lot, history.at(label.at).surely_left(lot)):
+        if label.leg != "close":
+            continue
+        is_a_share = label.target is not None or is_partial_close(history.facts.signals.get(label.signal_id, {}))
+        if not is_a_share or label.quantity >= history.sellable(lot, history.at(label.at).surely_left(lot)):
             yield _in_doubt(history, lot, label)
 
 
@@ -93,8 +121,9 @@ def _in_doubt(history, lot, label):
 
 
 def _tampered(history, lot):
-    """A stop that someone else cancels or shrinks is noticed at the next sweep."""
-    for at, order in history.facts.tampered:
+    """A stop that someone else cancels or edits, or that the venue refuses as it fires, is noticed at the next sweep."""
+    refused = [(stop.updated_ms, stop) for stop in lot.stops if stop.status == "rejected"]
+    for at, order in history.facts.tampered + refused:
         if any(stop.id == order.id for stop in lot.stops):
             yield at, history.first_read(("open_orders",), order.symbol, after=at)
 
