@@ -121,7 +121,7 @@ def _in_doubt(history, lot, label):
 
 
 def _tampered(history, lot):
-    """A stop that someone else cancels or edits, or that the venue refuses as it fires, is noticed at the next sweep."""
+    """A stop that someone else cancels or edits, or that is refused as it fires, is noticed at the next sweep."""
     refused = [(stop.updated_ms, stop) for stop in lot.stops if stop.status == "rejected"]
     for at, order in history.facts.tampered + refused:
         if any(stop.id == order.id for stop in lot.stops):
