@@ -37,6 +37,8 @@ class Facts:
     """When a placement instance was told to stop."""
     nights: list = field(default_factory=list)
     """When everything was off, after a clean shutdown."""
+    clock_steps: list = field(default_factory=list)
+    """The venue's: (time, milliseconds forwards)."""
     lagged: bool = False
     is_crowded: bool = False
     """There are more accounts than the venue's rate limits can carry."""

@@ -18,7 +18,6 @@ from tests.simulation.verdict import Verdict, protected
 from tests.simulation.world import POLICY, Simulation
 
 CONVERGE_S = 60
-"""A crowd gets three times as long, since a rate budget that is spent comes back only with the next minute."""
 RESOLVE_ROUNDS = 3
 LATE_S = 10  # The longest that the script delays a request or freezes a process.
 
@@ -135,7 +134,10 @@ def _resolve_by_hand(sim, verdict):
 
 
 async def until(verdict, unmet):
-    for _ in range(CONVERGE_S * (3 if verdict.sim.facts.is_crowded else 1)):
+    facts = verdict.sim.facts
+    # A rate budget that is spent comes back with the next minute, and a deadline is by a clock that may be set back.
+    longer_s = 120 * facts.is_crowded + sum(-by_ms / 1000 for _, by_ms in facts.clock_steps if by_ms < 0)
+    for _ in range(CONVERGE_S + int(longer_s)):
         await asyncio.sleep(1)
         verdict.catch_up()
         if not (left := list(unmet())):

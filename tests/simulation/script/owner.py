@@ -52,10 +52,10 @@ class Owner:
         self.sim.facts.tampered += [(self.sim.scheduler.wall_ms(), each) for each in (order, partner) if each]
 
     def edit_a_stop(self):
-        """Makes one smaller, looser or tighter."""
+        """Makes one smaller, looser or tighter. Under a narrow band the venue might take no repair."""
         random, facts, now = self.random, self.sim.facts, self.sim.scheduler.wall_ms()
         untouched = (order for order in self._our_orders(random.choice(self.accounts)) if order.id not in facts.edits)
-        if not (stops := [order for order in untouched if order.kind == "stop"]):
+        if facts.banded or not (stops := [order for order in untouched if order.kind == "stop"]):
             return
         stop = random.choice(stops)
         market, distance = self.engine.markets[stop.symbol], stop.trigger_price - self.sim.price(stop.symbol)

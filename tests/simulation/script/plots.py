@@ -28,7 +28,7 @@ def choose(random, sim):
         lose_the_reconciler: 2,
         unlist_the_symbol: 1.5,
         crowd_the_rate_limit: 0.6,
-        trade_on_thin_margin: 2 * (sim.profile.name in ("binanceusdm", "bybit", "okx")),
+        trade_on_thin_margin: 2 * (sim.profile.name in ("binanceusdm", "bybit")),  # OKX trades on cross margin.
         take_every_slot: 8 * (sim.profile.stop_slots <= 10),
         narrow_the_price_band: 8 * sim.traits.spot,
     }

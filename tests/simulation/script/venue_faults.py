@@ -9,15 +9,13 @@ JUNK = ("never", "never", "drop", "cut", "malformed", Canned.page(502), Canned.p
 WRITES = ("entry", "entry", "entry", "stop", "stop", "close", "target", "cancel")
 READS = ("look_up", "look_up", "open_orders", "fills", "positions", "positions", "price", "read")
 LONGEST_LAG_S = POLICY.absent_after_s - 0.5
-CLOCK_S = 1.0
-"""For each service to be refused once, and read the venue's clock again."""
 
 
 class VenueFaults:
     def __init__(self, sim, random):
         self.sim, self.random, self.faults = sim, random, sim.venue.faults
         self.accounts = list(sim.settings.accounts)
-        self._has_stepped = False
+        self._has_stepped = self._healed = False
 
     def inject(self, fault, seconds=None):
         self.sim.note(repr(fault.model_dump(exclude_defaults=True)) + f" {type(fault).__name__} {seconds or ''}")
@@ -86,21 +84,26 @@ class VenueFaults:
         self.sim.excuse(seconds + 1.3)  # Retry-After is in whole seconds.
 
     def step_clock(self):
-        """By a little or by a lot, either way, and back again. Once in a seed."""
+        """By a little or by a lot, either way, and mostly back again. Once in a seed."""
         random = self.random
         if not self._has_stepped:
             self._has_stepped = True
-            step_s = random.choice([-1, 1]) * random.choice([random.uniform(0, 1.4), random.uniform(5, 300)])
-            self.skew(step_s, random.uniform(1, 8))
+            step_s = random.choice([-1, 1]) * random.choice([random.uniform(0, 1.4), random.uniform(5, 120)])
+            self.step_clock_by(step_s)
+            if random.random() < 0.8:
+                self.sim.world.call_later(random.uniform(1, 8), self.step_clock_by, -step_s)
 
-    def skew(self, step_s, seconds):
-        self.inject(Skew(ahead_s=step_s), seconds)
-        self.sim.excuse(CLOCK_S)
-        self.sim.world.call_later(seconds, self.sim.excuse, CLOCK_S)
+    def step_clock_by(self, step_s):
+        if not self._healed:
+            self.sim.facts.clock_steps.append((self.sim.scheduler.wall_ms(), step_s * 1000))
+            self._set_clock(self.faults.skew_ms / 1000 + step_s)
 
     def set_clock_far_off(self):
         """From the start, which is the same as all of our machines, the sender's too, being off."""
-        self.inject(Skew(ahead_s=self.random.choice([-1, 1]) * self.random.uniform(20, 300)))
+        self._set_clock(self.random.choice([-1, 1]) * self.random.uniform(20, 300))
+
+    def _set_clock(self, ahead_s):
+        self.inject(Skew(name="clock", ahead_s=ahead_s))
 
     def silence_streams(self, seconds=None):
         self.inject(SilentStream(), seconds)
@@ -112,6 +115,7 @@ class VenueFaults:
             self.inject(DropStream(seconds=self.random.choice([0, 3])))
 
     def heal(self):
-        if self.faults.skew_ms:
-            self.sim.excuse(CLOCK_S)
+        """The venue's clock stays where it is: to put it right would be one more step."""
+        self._healed, ahead_s = True, self.faults.skew_ms / 1000
         self.faults.clear()
+        self.faults.add(Skew(name="clock", ahead_s=ahead_s))

@@ -23,7 +23,7 @@ class History:
         self.sim, self.facts, self.published, self.name = sim, sim.facts, published, name
         self.traits, self.markets = sim.traits, sim.venue.engine.markets
         self.ledger, self._public_requests = ledger.accounts[name], ledger.public_requests
-        self.now = self.ledger.read_ms
+        self.now, self.is_isolated = self.ledger.read_ms, sim.venue.engine.account(name).profile.isolated
         groups = sim.settings.accounts[name].groups
         self.signals = [s for s in sim.facts.signals.values() if s.get("account") == name or s.get("group") in groups]
         self.lots = sort_into_lots(self.ledger, filter(is_open, self.signals), published)
@@ -44,6 +44,11 @@ class History:
     def told_remaining(self, lot, by):
         result = self.result(lot.signal, by)
         return result.remaining or 0 if result and result.filled else 0
+
+    def was_unsettled(self, lot, by):
+        """It was open, or its entry could still fill, as far as the results had told."""
+        result = self.result(lot.signal, by)
+        return not result or result.status in ("unknown", "resting", "filled", "protected")
 
     def commands(self, *verbs):
         return [command for command in self.facts.commands if command.verb in verbs and self._is_named(command)]
@@ -99,15 +104,27 @@ class History:
 
     @cached_property
     def outages(self):
-        """When onceward could not see or act: something was down, reads lagged, or a read was failing."""
+        """When onceward could not see or act: something was down, reads lagged, or requests were turned away."""
         reads = (r for r in self._faulted if r.operation in Read.__args__)
-        return self.facts.downtime + [(r.arrived_ms, _given_up(r) + RETRY_MS) for r in reads]
+        steps = [(at, at + RETRY_MS) for at, _ in self.facts.clock_steps]
+        return self.facts.downtime + steps + [(r.arrived_ms, _given_up(r) + RETRY_MS) for r in reads]
 
     @cached_property
     def hindrances(self):
         """Outages, and what only delays: a write that went wrong, or a signal held up on its way."""
-        writes = (r for r in self._faulted if r.operation not in Read.__args__)
-        return self.outages + self.facts.delays + [(r.arrived_ms, r.arrived_ms + ABSENT_MS) for r in writes]
+        writes = [r.arrived_ms for r in self._faulted if r.operation not in Read.__args__]
+        # A service that stops can leave an order unknown, as a lost reply does.
+        stops = [(start, start + back) for start, _ in self.facts.downtime if (back := self._set_back(start))]
+        return self.outages + self.facts.delays + stops + [(at, self.absent_by(at)) for at in writes]
+
+    def absent_by(self, intended):
+        """When an order that never shows may be called absent."""
+        return intended + ABSENT_MS + self._set_back(intended)
+
+    def _set_back(self, signed):
+        """A deadline is by the venue's clock. If that is then set back, the venue takes the order for as much longer."""
+        steps = (by_ms for at, by_ms in self.facts.clock_steps if signed - RETRY_MS <= at <= signed + ABSENT_MS)
+        return sum(-by_ms for by_ms in steps if by_ms < 0)
 
     def was_hindered(self, start, end):
         return overlaps(start, end, self.hindrances)

@@ -65,6 +65,11 @@ class Lot:
         order = by_id[fill.order_id]
         return by_id[order.parent_id] if order.origin == "trigger" else order
 
+    def size_of(self, label):
+        """A label counts the venue's contracts, and the ledger coins."""
+        entry = [each for each in self.labels if each.leg == "entry"][-1]
+        return label.quantity * self.entries[0].quantity / entry.quantity
+
     def label_of(self, close):
         """OANDA's closes bear no id, so there it is the last one of that size to be intended."""
         labels = [label for label in self.labels if label.leg == "close" and label.at <= close.created_ms]

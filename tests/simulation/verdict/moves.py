@@ -1,7 +1,7 @@
 """A lot's stop stands where its signals put it, and a move's result says where that is."""
 
 from tests.simulation.verdict.history import TRAVEL_MS
-from tests.simulation.verdict.opens import PRICE_AGE_MS
+from tests.simulation.verdict.opens import PRICE_AGE_MS, slots_were_short
 from tests.simulation.verdict.signals import is_distance, is_move, may_reach, must_reach, stop_level
 
 
@@ -90,6 +90,10 @@ def _lies(history, signal, at, result):
             if not any((price - stop_level(signal, lot.price)) * lot.sign <= 0 for lot in lots for price in prices):
                 yield "was on the wrong side of no price"
         case "denied", "stop_illegal" if history.facts.banded:
+            pass
+        case "denied", "stop_past_liquidation" if history.is_isolated:
+            pass
+        case "denied", "no_stop_slot" if slots_were_short(history, signal["symbol"], at):
             pass
         case "denied", "market_closed" if history.facts.unlisted:
             pass

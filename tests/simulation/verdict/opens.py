@@ -12,6 +12,7 @@ from tests.simulation.verdict.signals import (
     stop_level,
     target_levels,
 )
+from tests.simulation.verdict.spans import overlaps
 from tests.simulation.world import POLICY
 
 NOTHING_SENT = ("duplicate", "expired", "denied", "rejected", "not_placed", "invalid")
@@ -89,11 +90,11 @@ def _stood_against_it(history, lot, at, result):
         case "denied", "stop_illegal":
             return history.facts.banded
         case "denied", "stop_past_liquidation":
-            return history.sim.venue.engine.account(history.name).profile.isolated
+            return history.is_isolated
         case (("denied" | "rejected"), ("market_closed" | "unknown_symbol")):
             return history.facts.unlisted
         case "denied", "no_stop_slot":
-            return _slots_were_short(history, lot, at)
+            return slots_were_short(history, signal["symbol"], at)
         case (("denied" | "expired"), "rate_limit") if history.facts.is_crowded:
             return True
         case "expired", "unknown_order" if not history.traits.enforces_deadline:
@@ -152,19 +153,27 @@ def _price_was_past_a_level(history, signal, posted, at):
     return False
 
 
-def _slots_were_short(history, lot, at):
-    """One slot is kept for moves, and each lot that is not yet settled may need its own."""
-    others = (other for other in history.lots.values() if other is not lot and other.labels)
-    needed = sum(1 + len(target_levels(other.signal, 1)) for other in others if other.labels[0].at <= at)
-    return needed + 2 > history.sim.profile.stop_slots
+def slots_were_short(history, symbol, at):
+    """Each lot needs one for its stop, or more in parts, and on spot one for its target. One is kept for moves."""
+    sent = (lot for lot in history.lots.values() if lot.signal["symbol"] == symbol and lot.labels)
+    live = [lot for lot in sent if lot.labels[0].at <= at and history.was_unsettled(lot, at - TRAVEL_MS)]
+    needed = sum(1 + (history.traits.spot and "take_profit" in lot.signal) for lot in live)
+    return symbol in history.facts.capped or needed + 2 > history.sim.profile.stop_slots
 
 
 def _had_cause_to_cancel(history, lot, at, result):
     posted = history.posted(lot.signal)
     if result.reason == "expired":
+        # A step of the clock between two owners cannot be told from the time that passed between them.
+        if any(posted <= step <= at for step, _ in history.facts.clock_steps) and overlaps(
+            posted, at, history.facts.downtime
+        ):
+            return True
         return at >= posted + lot.signal.get("expires_in_s", float("inf")) * 1000 - TRAVEL_MS
     if result.reason in ("signal", "flatten"):
         return history.was_told_to_end(lot, at)
+    if result.reason == "foreign_position":
+        return history.owner_held(lot.position, posted, at)
     if result.reason == "shutdown":
         return any(posted <= time <= at for time in history.facts.shutdowns)
     # The venue or the owner ended the entry or its early stop, or the price reached that stop.

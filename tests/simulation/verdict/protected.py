@@ -40,7 +40,7 @@ def _was_left_to_fill(history, lot, start):
 
 def _stop_came_before_liquidation(history):
     """Or else an alert said that it would not."""
-    if history.sim.venue.engine.account(history.name).profile.isolated and not history.alerts("liquidation_first"):
+    if history.is_isolated and not history.alerts("liquidation_first"):
         for before, after in pairwise(history.moments):
             if after.fill and after.fill.origin == "liquidation" and after.at not in history.facts.liquidations:
                 held = (lot for lot in history.lots.values() if before.left(lot) > after.surely_left(lot))
@@ -92,32 +92,50 @@ def _closing(history, lot):
         if label.leg != "close":
             continue
         is_a_share = label.target is not None or is_partial_close(history.facts.signals.get(label.signal_id, {}))
-        if not is_a_share or label.quantity >= history.sellable(lot, history.at(label.at).surely_left(lot)):
+        if not is_a_share or lot.size_of(label) >= history.sellable(lot, history.at(label.at).surely_left(lot)):
             yield _in_doubt(history, lot, label)
 
 
 def _waits(history, lot):
     """Only ours comes before the time limit: beside the owner's coins nothing follows an unknown stop or sale."""
-    for label in lot.labels:
-        if label.leg in ("stop", "close") and not history.traits.own_trade:
-            start, end = _in_doubt(history, lot, label)
-            # A position that has gone is believed in until the next sweep.
-            if history.traits.spot or history.owner_held(lot.position, start - SWEEP_MS, end):
-                yield start, end
+    if history.traits.own_trade:
+        return
+    doubts = [_in_doubt(history, lot, label) for label in lot.labels if label.leg in ("stop", "close")]
+    for start, end in (*doubts, *_first_stop_in_doubt(history, lot)):
+        # A position that has gone is believed in until the next sweep.
+        if history.traits.spot or history.owner_held(lot.position, start - SWEEP_MS, end):
+            yield start, end
+
+
+def _first_stop_in_doubt(history, lot):
+    """It needs no intent of its own, so it is unknown if its sender dies, or the venue fails to attach it."""
+    sent = lot.labels[0].at
+    if _lost_its_attachment(history, lot) or overlaps(sent, sent + TIMEOUT_MS, history.facts.downtime):
+        shown = min((stop.created_ms + 2 * RETRY_MS for stop in lot.stops), default=FOREVER)
+        yield sent, min(shown, history.absent_by(max(sent + TIMEOUT_MS, lot.purchases[0].time_ms)))
+
+
+def _lost_its_attachment(history, lot):
+    return any(r.operation == "entry" and r.fault in history.facts.lost_attachments for r in lot.requests)
 
 
 def _in_doubt(history, lot, label):
     """From an order's intent until the venue refuses it or has it, or else until it may be called absent."""
-    given_up = label.at + ABSENT_MS
-    requests = [r for r in lot.requests if order_id_in(r) == label.client_id and r.arrived_ms >= label.at]
-    if requests and history.sim.profile.is_refusal(requests[0]):
-        return label.at, requests[0].answered_ms
+    # A first stop leaves before the journal has its label, and a later try under one id after.
+    is_first_try = label is next(each for each in lot.labels if each.client_id == label.client_id)
+    since = 0 if is_first_try else label.at
+    tries = (r for r in lot.requests if r.operation == label.leg and order_id_in(r) == label.client_id)
+    request = next((r for r in tries if r.arrived_ms >= since), None)
+    start, given_up = min(label.at, request.arrived_ms if request else FOREVER), history.absent_by(label.at)
+    if request and history.sim.profile.is_refusal(request):
+        was_heard = not overlaps(request.arrived_ms, request.answered_ms + TRAVEL_MS, history.facts.downtime)
+        return start, request.answered_ms if was_heard else given_up
     for order in lot.orders:
         is_it = order.client_id == label.client_id or (order in lot.closes and lot.label_of(order) is label)
-        if is_it and order.status != "vanished" and order.created_ms >= label.at:
-            is_plain = requests and not requests[0].fault
-            return label.at, min(given_up, order.created_ms + (0 if is_plain else 2 * RETRY_MS))
-    return label.at, given_up
+        if is_it and order.status != "vanished" and order.created_ms >= since:
+            is_plain = request and not request.fault
+            return start, min(given_up, order.created_ms + (0 if is_plain else 2 * RETRY_MS))
+    return start, given_up
 
 
 def _tampered(history, lot):
@@ -151,20 +169,16 @@ def _first_stop_met_trouble(history, lot, start):
     early = [request for request in lot.requests if request.arrived_ms <= start + TOGETHER_MS]
     if any(r.operation == "stop" and (r.fault or r.refusal) for r in early):
         return True
-    if any(r.operation == "entry" and r.fault in history.facts.lost_attachments for r in early):
+    if _lost_its_attachment(history, lot):
         return True
     cancelled = {request.client_id for request in early if request.operation == "cancel"}
     return any(stop.updated_ms <= start and not stop.is_open and stop.client_id not in cancelled for stop in lot.stops)
 
 
 def _had_neighbours(history, lot, decided):
-    """Another lot on its side, or an entry that may yet become one, as far as the results had told."""
-    for other in history.lots.values():
-        if other is not lot and other.position == lot.position and other.labels and other.labels[0].at <= decided:
-            result = history.result(other.signal, by=decided)
-            if not result or result.status in ("unknown", "resting", "filled", "protected"):
-                return True
-    return False
+    """Another lot on its side, or an entry that may yet become one."""
+    others = (other for other in history.lots.values() if other is not lot and other.position == lot.position)
+    return any(o.labels and o.labels[0].at <= decided and history.was_unsettled(o, decided) for o in others)
 
 
 def measure(history):
