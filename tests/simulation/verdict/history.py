@@ -122,7 +122,7 @@ class History:
         return intended + ABSENT_MS + self._set_back(intended)
 
     def _set_back(self, signed):
-        """A deadline is by the venue's clock. If that is then set back, the venue takes the order for as much longer."""
+        """A deadline is by the venue's clock. If that is set back, the venue takes the order for as much longer."""
         steps = (by_ms for at, by_ms in self.facts.clock_steps if signed - RETRY_MS <= at <= signed + ABSENT_MS)
         return sum(-by_ms for by_ms in steps if by_ms < 0)
 

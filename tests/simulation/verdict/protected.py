@@ -165,11 +165,11 @@ def _stop_could_go_first(history, lot, start):
 
 
 def _first_stop_met_trouble(history, lot, start):
-    """The venue lost or refused it, someone cancelled it, or it fired before the entry filled."""
+    """The venue lost or refused it, someone cancelled or edited it, or it fired before the entry filled."""
     early = [request for request in lot.requests if request.arrived_ms <= start + TOGETHER_MS]
     if any(r.operation == "stop" and (r.fault or r.refusal) for r in early):
         return True
-    if _lost_its_attachment(history, lot):
+    if _lost_its_attachment(history, lot) or any(edit.at <= start for edit in history.edits(lot)):
         return True
     cancelled = {request.client_id for request in early if request.operation == "cancel"}
     return any(stop.updated_ms <= start and not stop.is_open and stop.client_id not in cancelled for stop in lot.stops)
