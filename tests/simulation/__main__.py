@@ -9,13 +9,13 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import nullcontext
 from functools import partial
 
-from tests.simulation.guards import WITHOUT
+from tests.simulation.guards import WITHOUT, without
 from tests.simulation.run import run
 from tests.simulation.venues import VENUES
 
 
 def run_without(guard, venue, seed, tell=False):
-    with WITHOUT[guard]() if guard else nullcontext():
+    with without(guard) if guard else nullcontext():
         return run(seed, venue, tell=tell)
 
 

@@ -40,6 +40,8 @@ class Facts:
     clock_steps: list = field(default_factory=list)
     """The venue's: (time, milliseconds forwards)."""
     lagged: bool = False
+    hidden: set = field(default_factory=set)
+    """The signals whose entries no read showed for longer than `absent_after_s`."""
     is_crowded: bool = False
     """There are more accounts than the venue's rate limits can carry."""
 

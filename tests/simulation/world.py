@@ -72,7 +72,7 @@ class Service:
 class Simulation:
     def __init__(self, seed, venue):
         self.profile, self.traits = VENUES[venue], ADAPTERS[venue].traits
-        self.random, self.scheduler = Random(seed), Scheduler()
+        self.seed, self.random, self.scheduler = seed, Random(seed), Scheduler()
         self.world = Process(self.scheduler, "world")
         names = ACCOUNTS[: self.random.choice([1, 1, 2])]
         self.settings = Settings(

@@ -22,7 +22,7 @@ class Script:
         self.services = ServiceFaults(sim, self.random)
 
     async def play(self):
-        random, troubles, plot = self.random, self._choose_troubles(), plots.choose(self.random, self.sim)
+        random, troubles, plot = self.random, self._choose_troubles(), plots.deal(self.sim.seed, self.sim.profile.name)
         self._set_the_scene()
         if plot:
             self.sim.note(f"plot: {plot.__name__}")
@@ -52,7 +52,7 @@ class Script:
         if sim.has_sockets and random.random() < 0.25:
             self.venue.silence_streams()
         if random.random() < 0.12:
-            self.venue.refuse_early_stops()
+            self.venue.refuse_early_stops(sim.settings.accounts)
         if random.random() < 0.04:
             self.venue.set_clock_far_off()
         if random.random() < 0.35:

@@ -3,6 +3,7 @@
 from decimal import Decimal
 
 from onceward_services.paper.records import Order
+from tests.simulation.verdict.signals import SIGN
 
 
 class Market:
@@ -22,6 +23,9 @@ class Market:
 
     def size(self, text):
         return Decimal(text) * self.sim.profile.unit
+
+    def move_against(self, position, percent):
+        self.sim.move_price(position["symbol"], -SIGN[position["side"]] * percent)
 
     def drift(self):
         random = self.random

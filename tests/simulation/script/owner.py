@@ -45,6 +45,11 @@ class Owner:
     def _our_orders(self, account):
         return [order for order in self.engine.account(account).open.values() if order.origin == "api"]
 
+    def cancel_all(self, account, kind):
+        for order in self._our_orders(account):
+            if order.kind == kind:
+                self.cancel(order)
+
     def cancel(self, order):
         self.sim.note(f"the owner cancels {order.client_id}")
         partner = self.engine.account(order.account).partner(order)

@@ -5,6 +5,9 @@ from onceward_schemas.message import to_json
 from tests.simulation.streams import SIGNAL_PARTITIONS
 from tests.simulation.verdict.signals import SIGN
 
+SETTLE_S = 0.8
+"""With no fault, a signal has been carried out by then."""
+
 
 class Sender:
     def __init__(self, sim, random, market):

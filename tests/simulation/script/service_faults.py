@@ -4,6 +4,8 @@ import asyncio
 
 from tests.simulation.kafka import SESSION_S
 
+READY_S = 2
+"""From the start until the services trade, and no longer excuse anything."""
 RELOAD_S = 1.0
 SHUT_DOWN_S = 8
 """By then a clean shutdown is over, and whatever was on its way has arrived or been refused."""

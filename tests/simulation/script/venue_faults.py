@@ -56,10 +56,10 @@ class VenueFaults:
         reply = self.random.choice([Canned.error(503, -1008), self.sim.profile.refusal, Canned.page(502), "never"])
         self.inject(Rule(operation="stop", times=None, executes=False, reply=reply), self.random.uniform(1, 9))
 
-    def refuse_early_stops(self):
+    def refuse_early_stops(self, accounts):
         self.sim.note("the venue takes no stop before there is a position")
         self.sim.facts.refuses_early_stops = True
-        for name in self.accounts:
+        for name in accounts:
             self.sim.venue.engine.set_account(name, early_stops=False)
 
     def lag(self):

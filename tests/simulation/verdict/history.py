@@ -6,12 +6,14 @@ from onceward_services.paper.messages import Read
 from tests.simulation.verdict import holdings
 from tests.simulation.verdict.lots import sort_into_lots
 from tests.simulation.verdict.signals import ends_lots, is_open, may_reach
-from tests.simulation.verdict.spans import during, overlaps
+from tests.simulation.verdict.spans import during, longest_gap, overlaps
 from tests.simulation.world import POLICY
 
 TRAVEL_MS = 250
 """A few round trips to the venue and to Kafka."""
 RETRY_MS = 1_000
+REACT_MS = 1_500
+"""From a read that shows a change, through the survey that explains it, to the cancel that it calls for."""
 SWEEP_MS = POLICY.sweep_every_s * 1000
 TIMEOUT_MS = POLICY.request_timeout_s * 1000
 ABSENT_MS = (POLICY.send_window_s + POLICY.absent_after_s) * 1000 + 2_000
@@ -125,6 +127,13 @@ class History:
         """A deadline is by the venue's clock. If that is set back, the venue takes the order for as much longer."""
         steps = (by_ms for at, by_ms in self.facts.clock_steps if signed - RETRY_MS <= at <= signed + ABSENT_MS)
         return sum(-by_ms for by_ms in steps if by_ms < 0)
+
+    def lost_its_attachment(self, lot):
+        return any(r.operation == "entry" and r.fault in self.facts.lost_attachments for r in lot.requests)
+
+    def had_time_to_act(self, seen, by):
+        """On what a read showed, with nothing in the way."""
+        return longest_gap(seen, by, self.hindrances) > REACT_MS
 
     def was_hindered(self, start, end):
         return overlaps(start, end, self.hindrances)

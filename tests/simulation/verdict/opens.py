@@ -12,7 +12,7 @@ from tests.simulation.verdict.signals import (
     stop_level,
     target_levels,
 )
-from tests.simulation.verdict.spans import overlaps
+from tests.simulation.verdict.spans import FOREVER, overlaps
 from tests.simulation.world import POLICY
 
 NOTHING_SENT = ("duplicate", "expired", "denied", "rejected", "not_placed", "invalid")
@@ -38,7 +38,9 @@ def always(history):
 def _lies(history, lot, at, result):
     # OANDA refuses an order by creating it and cancelling it in one step.
     if result.status in NOTHING_SENT and any(o.filled or o.ended_ms != o.created_ms for o in lot.entries):
-        yield f"was {result.status}, and has an order"
+        # A stated limit: no venue bounds how far its reads lag. The find must then be told.
+        if not (result.status == "not_placed" and lot.id in history.facts.hidden and history.alerts("late_find")):
+            yield f"was {result.status}, and has an order"
     if result.filled > sum(fill.quantity for fill in lot.purchases if fill.time_ms <= at):
         yield f"reported a fill of {result.filled}"
     if result.status == "cancelled" and lot.filled:
@@ -97,6 +99,8 @@ def _stood_against_it(history, lot, at, result):
             return slots_were_short(history, signal["symbol"], at)
         case (("denied" | "expired"), "rate_limit") if history.facts.is_crowded:
             return True
+        case "expired", _ if at < _earliest_expiry(lot):
+            return False
         case "expired", "unknown_order" if not history.traits.enforces_deadline:
             # There an entry that never arrived stays unknown until a person says so.
             return any(r.status == "unknown" for other in history.signals for _, r in history.results(other))
@@ -111,6 +115,12 @@ def _stood_against_it(history, lot, at, result):
         case "cancelled", _:
             return _had_cause_to_cancel(history, lot, at, result)
     return False
+
+
+def _earliest_expiry(lot):
+    """A limit entry that is held for its stop waits only as long as a lot may be bare."""
+    held_until = lot.labels[0].at + POLICY.protect_within_s * 1000 if lot.labels else FOREVER
+    return min(lot.signal["created_at"] + POLICY.max_signal_age_s * 1000, held_until) - TRAVEL_MS
 
 
 def has_a_twin(history, signal):

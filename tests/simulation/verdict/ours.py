@@ -2,11 +2,8 @@
 
 from itertools import pairwise
 
-from tests.simulation.verdict.history import SWEEP_MS, TRAVEL_MS
+from tests.simulation.verdict.history import REACT_MS, SWEEP_MS, TRAVEL_MS
 from tests.simulation.verdict.spans import longest_gap
-
-REACT_MS = 1_500
-"""From a read that shows a change, through the survey that explains it, to the cancel that it calls for."""
 
 
 def always(history):
@@ -80,7 +77,7 @@ def _could_not_be_seen(history, lot, fill, position):
         default=0,
     )
     seen = history.first_read(("positions", "balance"), fill.symbol, after=opened)
-    return lot.labels[0].at <= seen and longest_gap(seen, fill.time_ms, history.hindrances) <= REACT_MS
+    return lot.labels[0].at <= seen and not history.had_time_to_act(seen, fill.time_ms)
 
 
 def _all_were_ending(history, before, lot, fill):

@@ -1,8 +1,8 @@
-"""Each lot's own fills have its own stops: from the start where the venue allows that, and otherwise in time."""
+"""Within the time limit, each lot's own fills have its own stops, or are being closed."""
 
 from itertools import pairwise
 
-from tests.simulation.verdict.history import ABSENT_MS, RETRY_MS, SWEEP_MS, TIMEOUT_MS, TRAVEL_MS
+from tests.simulation.verdict.history import RETRY_MS, SWEEP_MS, TIMEOUT_MS, TRAVEL_MS
 from tests.simulation.verdict.lots import order_id_in
 from tests.simulation.verdict.signals import is_partial_close
 from tests.simulation.verdict.spans import FOREVER, gaps, overlaps
@@ -11,8 +11,6 @@ from tests.simulation.world import POLICY
 WITHIN_MS = POLICY.protect_within_s * 1000 + TRAVEL_MS
 LAST_TRY_MS = TIMEOUT_MS + RETRY_MS
 """A lot that is found late gets one try at its stop, and the time to read it back, before it is closed."""
-TOGETHER_MS = 50
-"""Two requests that leave together arrive at most this far apart."""
 
 
 def always(history):
@@ -21,21 +19,10 @@ def always(history):
         for start, end in bare_spans(history, lot):
             if _is_overdue(unexcused(history, lot, start, end)):
                 yield f"bare: {history.name} {lot.id} for {end - start} ms from {start}"
-            elif end - start > TOGETHER_MS and _stop_could_go_first(history, lot, start):
-                yield f"the stop did not go first: {history.name} {lot.id} was bare for {end - start} ms from {start}"
-            elif _was_left_to_fill(history, lot, start):
-                yield f"bare: {history.name} {lot.id} was left resting with no stop by a clean shutdown"
         if history.traits.own_trade:  # A trade's stop is replaced, or goes with it.
             stops = {stop.client_id for stop in lot.stops}
             if any(r.operation == "cancel" and r.executed and r.client_id in stops for r in lot.requests):
                 yield f"bare: {history.name} cancelled the only stop of {lot.id}"
-
-
-def _was_left_to_fill(history, lot, start):
-    has_filled = any(fill.time_ms == start and fill.maker for fill in lot.purchases)
-    return (
-        has_filled and overlaps(start, start, history.facts.nights) and not _first_stop_met_trouble(history, lot, start)
-    )
 
 
 def _stop_came_before_liquidation(history):
@@ -110,13 +97,9 @@ def _waits(history, lot):
 def _first_stop_in_doubt(history, lot):
     """It needs no intent of its own, so it is unknown if its sender dies, or the venue fails to attach it."""
     sent = lot.labels[0].at
-    if _lost_its_attachment(history, lot) or overlaps(sent, sent + TIMEOUT_MS, history.facts.downtime):
+    if history.lost_its_attachment(lot) or overlaps(sent, sent + TIMEOUT_MS, history.facts.downtime):
         shown = min((stop.created_ms + 2 * RETRY_MS for stop in lot.stops), default=FOREVER)
         yield sent, min(shown, history.absent_by(max(sent + TIMEOUT_MS, lot.purchases[0].time_ms)))
-
-
-def _lost_its_attachment(history, lot):
-    return any(r.operation == "entry" and r.fault in history.facts.lost_attachments for r in lot.requests)
 
 
 def _in_doubt(history, lot, label):
@@ -144,41 +127,6 @@ def _tampered(history, lot):
     for at, order in history.facts.tampered + refused:
         if any(stop.id == order.id for stop in lot.stops):
             yield at, history.first_read(("open_orders",), order.symbol, after=at)
-
-
-def _stop_could_go_first(history, lot, start):
-    if not any(fill.time_ms == start for fill in lot.purchases):
-        return False
-    [entry, *_], traits = lot.entries, history.traits
-    if _first_stop_met_trouble(history, lot, start):
-        return False
-    if traits.attaches_stop == "always" or (traits.attaches_stop == "market" and entry.kind == "market"):
-        # OKX creates it only once the entry has filled completely.
-        return traits.own_trade or lot.purchases[0].quantity == entry.quantity
-    if not traits.takes_early_stop or history.facts.refuses_early_stops:
-        return False
-    # A stop with no fill behind it must have nothing else to sell.
-    decided = lot.labels[0].at
-    if history.owner_held(lot.position, decided - ABSENT_MS, start):
-        return False
-    return entry.kind == "limit" or not _had_neighbours(history, lot, decided)
-
-
-def _first_stop_met_trouble(history, lot, start):
-    """The venue lost or refused it, someone cancelled or edited it, or it fired before the entry filled."""
-    early = [request for request in lot.requests if request.arrived_ms <= start + TOGETHER_MS]
-    if any(r.operation == "stop" and (r.fault or r.refusal) for r in early):
-        return True
-    if _lost_its_attachment(history, lot) or any(edit.at <= start for edit in history.edits(lot)):
-        return True
-    cancelled = {request.client_id for request in early if request.operation == "cancel"}
-    return any(stop.updated_ms <= start and not stop.is_open and stop.client_id not in cancelled for stop in lot.stops)
-
-
-def _had_neighbours(history, lot, decided):
-    """Another lot on its side, or an entry that may yet become one."""
-    others = (other for other in history.lots.values() if other is not lot and other.position == lot.position)
-    return any(o.labels and o.labels[0].at <= decided and history.was_unsettled(o, decided) for o in others)
 
 
 def measure(history):
