@@ -17,6 +17,7 @@ class Cluster:
         self.topics = defaultdict(list)
         self.readers = defaultdict(list)
         self.committed = {}
+        self.kept_from = defaultdict(int)  # By topic and partition. The records before it count as deleted.
         self.members = defaultdict(list)
         self.down_until = 0
         self.failure_rate = self.slow_rate = 0
@@ -111,11 +112,13 @@ class SimulatedLog:
 
     async def bounds(self, topic, partition):
         await self.reach()
-        return 0, len(self.cluster.topics[topic, partition])
+        return self.cluster.kept_from[topic, partition], len(self.cluster.topics[topic, partition])
 
     async def read(self, topic, partition, start, end):
         if start < end:
             await self.reach()
+            if start < self.cluster.kept_from[topic, partition]:
+                raise LogError("those records have been deleted")
             yield self.cluster.topics[topic, partition][start:end]
 
     async def follow(self, topic, partition, start):
