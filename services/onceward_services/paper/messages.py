@@ -10,7 +10,9 @@ from onceward_services.paper.records import VenueKind
 Json = dict[str, Any]
 Code = int | str
 Write = Literal["entry", "close", "stop", "target", "cancel", "configure"]
-Read = Literal["look_up", "open_orders", "fills", "positions", "balance", "price", "markets", "time", "settings"]
+Read = Literal[
+    "look_up", "open_orders", "fills", "positions", "balance", "price", "markets", "time", "settings", "leverage"
+]
 Operation = Literal[Write, Read, "unknown"]
 
 
@@ -56,3 +58,5 @@ class Call:
     client_id: str | None
     params: dict[str, str]
     venue: VenueKind = "usdm"
+    # The API key as it was sent. An account's first key is its name.
+    key: str | None = None
