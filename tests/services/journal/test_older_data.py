@@ -128,7 +128,10 @@ def test_each_signal_stands_as_its_last_result_said(books):
 @pytest.mark.parametrize("partition", PARTITIONS)
 async def test_the_migrated_checkpoint_is_what_the_journal_folds_to(partition):
     assert as_left(partition).topics[Topic.EVENTS][0].offset > 300
-    assert await from_the_checkpoint(partition) == await from_the_journal(partition)
+    migrated, folded = await from_the_checkpoint(partition), await from_the_journal(partition)
+    for book in (*migrated.books.values(), *folded.books.values()):
+        book.time = 0  # Format 1 did not keep it, and the account's next event sets it.
+    assert migrated == folded
 
 
 @pytest.mark.parametrize(
