@@ -231,7 +231,8 @@ async def replace_the_venue(site):
     site.stack.source = ROOT
     await site.stack.start("paper")
     after = await site.ledgers()
-    check(all(before[name].fills == after[name].fills[: len(before[name].fills)] for name in VENUES), "fills are kept")
+    kept = all(before[name].fills == after[name].fills for name in VENUES)
+    check(kept, "today's paper venue opens the older one's store, and has every fill")
     return before
 
 
@@ -250,7 +251,7 @@ async def overlap_and_upgrade(site):
     [placement, _, _] = await stack.start("placement", "reconciler", "dedup")
     await site.send("queued", "queued", "protected", **LONG)
     check(older["placement"].running, "the two placements trade side by side, each on its own partition")
-    placement.terminate()  # which hands a partition back to the older one
+    placement.kill()  # which hands a partition back to the older one
     await has_refused(older["placement"])
     await stack.start("placement")
     await has_refused(older["reconciler"])
@@ -279,8 +280,7 @@ async def judge(site, before):
         await site.reaches(name, status="protected" if position else "not_placed")
     print("ok  every account holds what it should, with its stop, and every unknown order is settled")
     after = await site.ledgers()
-    stood = [name for name in VENUES if before[name].open_stops()]
-    check(all(bare_ms(after[name]) <= bare_ms(before[name]) for name in stood if name != "beside"), "no stop lapsed")
+    check(set() < stop_ids(before) <= stop_ids(after), "every stop that stood before the upgrade still stands")
     check(len(after["lots"].open_targets()) == 2, "both targets of the lot that has two still stand")
 
     for signal in list(site.signals.values()):
@@ -305,8 +305,8 @@ async def judge(site, before):
     check(len(site.stack.running(*SERVICES)) == len(SERVICES), "every service is still running")
 
 
-def bare_ms(ledger):
-    return sum(span.end_ms - span.start_ms for span in ledger.bare_spans())
+def stop_ids(ledgers):
+    return {(name, stop.id) for name, ledger in ledgers.items() for stop in ledger.open_stops()}
 
 
 def versions_agree(results):
