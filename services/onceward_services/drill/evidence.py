@@ -11,7 +11,7 @@ from onceward_schemas.message import Millis
 from onceward_schemas.result import Result
 from onceward_schemas.signal import Action, Signal
 from onceward_services.drill.labels import lots_by_order
-from onceward_services.drill.shares import our_share
+from onceward_services.drill.shares import our_share, owners_orders
 from onceward_services.paper.ledger import AccountLedger
 from onceward_services.paper.records import Order
 
@@ -23,6 +23,11 @@ class Downtime(NamedTuple):
     since_ms: Millis
     until_ms: Millis
     account: str | None = None
+
+
+class Tick(NamedTuple):
+    at_ms: Millis
+    price: Decimal
 
 
 @dataclass
@@ -52,10 +57,17 @@ class Case:
     downtime: list[Downtime]
     labels: dict[str, str] = field(default_factory=dict)
     """The lot of each client id."""
+    prices: dict[str, list[Tick]] = field(default_factory=dict)
+    """By symbol, oldest first."""
 
     @cached_property
     def ours(self) -> AccountLedger:
         return our_share(self.ledger)
+
+    def owner_opened(self, symbol: str, direction: int) -> bool:
+        """In a drill they then hold that side to the end."""
+        opened = (order for order in owners_orders(self.ledger) if order.filled and not order.reduces)
+        return any((order.symbol, order.direction) == (symbol, direction) for order in opened)
 
     def lot_of(self, order_id: int) -> str | None:
         return self._lots[order_id]

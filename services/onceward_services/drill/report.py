@@ -26,7 +26,7 @@ CHECKS = {
 BARE = {
     "all_up": "With everything up",
     "something_down": "Venue, Kafka, placement or a reconciler down",
-    "being_closed": "Waiting on a close, or a spot stop, that met a fault",
+    "being_closed": "Waiting on an order that may not be repeated",
     "whole": "From the fill, whatever the cause",
 }
 

@@ -163,17 +163,12 @@ def _lies(case: Case, story: Story, result: Result) -> Iterator[str]:
         yield f"was stopped out at {result.stop_price}, where no stop triggered"
     if result.status is Status.DUPLICATE and not any(_are_twins(case, story, other) for other in case.opens):
         yield "was a duplicate of nothing"
-    if result.reason is Reason.FOREIGN_POSITION and not _owner_held_the_other_side(case, story.signal):
+    assert story.signal.side
+    if result.reason is Reason.FOREIGN_POSITION and not case.owner_opened(story.signal.symbol, -story.signal.side.sign):
         yield "was denied for a position that the owner never had"
     later = (other.signal for other in case.stories if other.signal.created_at > story.signal.created_at)
     if result.reason is Reason.SUPERSEDED and not any(_ends(signal, story.signal) for signal in later):
         yield "was superseded by nothing"
-
-
-def _owner_held_the_other_side(case: Case, signal: Signal) -> bool:
-    assert signal.side
-    opened = (order for order in owners_orders(case.ledger) if order.filled and not order.reduces)
-    return any(order.symbol == signal.symbol and order.direction != signal.side.sign for order in opened)
 
 
 def _sellable(case: Case, symbol: str, result: Result) -> Decimal:

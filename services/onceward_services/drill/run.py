@@ -124,6 +124,7 @@ class _Drill:
             await self._sleep_until(step * load.PRICE_EVERY_S)
             for symbol, price in prices.items():
                 await self._paper.set_price(symbol, price)
+                self._witness.note_price(symbol, price)
 
     async def _trade_by_hand(self) -> None:
         for at_s, order in owner.moves(self._plan, self._path):

@@ -3,6 +3,7 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable
+from decimal import Decimal
 from functools import partial
 from pathlib import Path
 
@@ -15,9 +16,10 @@ from onceward_infra.settings import Settings
 from onceward_schemas.event import JournalRecord
 from onceward_schemas.parsing import parse_signal
 from onceward_schemas.result import Result, Status
-from onceward_services.drill.evidence import Case, Downtime, Story
+from onceward_services.drill.evidence import Case, Downtime, Story, Tick
 from onceward_services.drill.labels import labels_in
 from onceward_services.paper.client import PaperClient
+from onceward_services.reports.reading import now_ms
 
 KAFKA_WITHIN_S = 60
 
@@ -30,6 +32,7 @@ class Witness:
         self._offsets: defaultdict[tuple[Topic, int], int] = defaultdict(int)
         self._journals: defaultdict[str | None, list[bytes]] = defaultdict(list)
         self._labels: defaultdict[str | None, dict[str, str]] = defaultdict(dict)
+        self._prices: dict[str, list[Tick]] = {}
         self._reading = asyncio.Lock()
 
     @property
@@ -46,6 +49,9 @@ class Witness:
         """The accounts with a signal whose last result is `unknown`."""
         lasts = ((account, story.last) for account, stories in self._stories.items() for story in stories.values())
         return sorted({account for account, last in lasts if last and last.status is Status.UNKNOWN})
+
+    def note_price(self, symbol: str, price: Decimal) -> None:
+        self._prices.setdefault(symbol, []).append(Tick(now_ms(), price))
 
     async def catch_up(self) -> None:
         async with self._reading:
@@ -73,6 +79,7 @@ class Witness:
                 self._settings.accounts[ledger.name].policy,
                 downtime,
                 self._labels[ledger.name],
+                self._prices,
             )
             for ledger in ledgers
         ]

@@ -22,6 +22,7 @@ class Account:
         self.now_ms = 1_800_000_000_000
         self.venue = PaperVenue(now_ms=lambda: self.now_ms)
         self.stories, self.downtime, self.requests, self.labels = [], [], [], {}
+        self.ticks = []
 
     def wait(self, seconds):
         self.now_ms += round(seconds * 1000)
@@ -91,7 +92,7 @@ class Account:
     def case(self):
         ledger = self.venue.account_ledger("ann")
         ledger.requests.extend(self.requests)
-        return Case(ledger, self.stories, Policy(), self.downtime, self.labels)
+        return Case(ledger, self.stories, Policy(), self.downtime, self.labels, {SYMBOL: self.ticks})
 
     def verdict(self):
         return judge([self.case()])

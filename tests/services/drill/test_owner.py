@@ -6,6 +6,7 @@ from decimal import Decimal
 import pytest
 
 from onceward_services.drill import load, owner
+from onceward_services.drill.evidence import Tick
 from onceward_services.drill.plan import Plan
 from onceward_services.drill.venues import VENUES
 from onceward_services.drill.verdict import has_converged
@@ -145,3 +146,29 @@ def test_neither_the_owners_trading_nor_their_stop_excuses_our_bare_lot(ann):
     ann.by_hand("sell", "20", kind="stop", trigger_price=Decimal(2000), reduce_only=True)
     ann.trade("first", "1", bare_s=12)
     assert ann.broken() == {"overdue_stops"}
+
+
+@pytest.mark.parametrize(
+    ("kind", "owners_side", "price", "touched_after_s", "broken"),
+    [
+        ("usdm", "buy", STOP, 1, set()),
+        ("okx", "buy", STOP, 1, set()),
+        ("usdm", "buy", STOP, -20, set()),
+        ("usdm", "buy", STOP, -40, {"overdue_stops"}),
+        ("usdm", "buy", STOP, 15, {"overdue_stops"}),
+        ("usdm", "buy", STOP + 1, 1, {"overdue_stops"}),
+        ("usdm", None, STOP, 1, {"overdue_stops"}),
+        ("bybit", "buy", STOP, 1, {"overdue_stops"}),
+    ],
+)
+def test_a_lost_stop_is_an_excuse_only_beside_the_owner_and_once_it_may_have_fired(
+    ann, kind, owners_side, price, touched_after_s, broken
+):
+    ann.on(kind)
+    if owners_side:
+        ann.by_hand(owners_side, "10")
+    ann.wait(30)  # Into the minute.
+    ann.lose("stop", side="SELL", **{"slTriggerPx" if kind == "okx" else "triggerPrice": str(STOP)})
+    ann.ticks.append(Tick(ann.now_ms + touched_after_s * 1000, price))
+    ann.trade("first", "1", bare_s=20)
+    assert ann.broken() == broken
