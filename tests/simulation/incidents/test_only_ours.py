@@ -249,6 +249,23 @@ def test_a_waiting_close_does_not_keep_a_lost_stop_from_being_sent_again(new_sce
     assert (scene.position(), scene.stops()) == ((11, [(1, 95)]) if percent == 50 else (10, []))
 
 
+@pytest.mark.parametrize("lost", [1, 2])
+@pytest.mark.parametrize("found_after_s", [7, 20])
+def test_a_lot_that_is_found_late_is_not_left_bare_by_a_lost_stop(new_scene, found_after_s, lost):
+    """Its close would have to wait until that stop is absent. The stop itself can be sent again at once."""
+    scene = beside_the_owner(new_scene())
+    scene.faults.add(Rule(operation="entry", reply="never"))
+    scene.faults.add(Rule(operation="stop", times=lost, executes=False, reply="never"))
+    scene.open()
+    scene.wait_until(lambda: "entry" in scene.writes(), 1)
+    scene.faults.add(Rule(name="reads", operation="read", times=None, executes=False, reply="drop"))
+    scene.wait(found_after_s)
+    scene.faults.clear("reads")
+    scene.wait_until(lambda: "stop" in scene.writes(), SWEEP_S)
+    scene.wait(POLICY.protect_within_s)
+    assert (scene.position(), scene.stops()) in [(11, [(1, 95)]), (10, [])]
+
+
 @pytest.mark.parametrize("fault", ["lost", "reply lost"])
 @pytest.mark.parametrize("operation", ["cancel", "close", "stop"])
 @pytest.mark.parametrize("venue", PERPETUALS)
