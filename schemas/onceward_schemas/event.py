@@ -346,6 +346,7 @@ class ClockStepped(Part):
 
     kind: Literal["clock_stepped"] = "clock_stepped"
     by_ms: int
+    """Whatever it is, no timer is left to start in the future."""
 
 
 class Vetted(Part):

@@ -289,15 +289,17 @@ def give_up(book: Book, lot: Lot, order: Order, event: Absent, at: Millis) -> No
 
 
 def reject(book: Book, lot: Lot, order: Order, event: Reject, at: Millis) -> None:
+    is_too_early = order.intent.early and event.reason is Reason.NOTHING_TO_REDUCE
+    if is_too_early:
+        lot.early, book.early_stop_refused_at = False, at
     if order.resent:
         _reject_one_try(lot, order, event, at)
         return
     if not order.move(State.REJECTED, at):
         return
     order.reason, order.detail, order.code = event.reason, event.detail, event.code
-    if order.intent.early and event.reason is Reason.NOTHING_TO_REDUCE:
-        lot.early, book.early_stop_refused_at = False, at  # No failure: here the stop goes after the fill.
-        return
+    if is_too_early:
+        return  # No failure: here the stop goes after the fill.
     if event.reason is Reason.POSITION_MODE:
         book.hedged = not lot.terms.hedged
     if event.reason is Reason.NOTHING_TO_REDUCE:

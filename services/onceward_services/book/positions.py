@@ -7,6 +7,8 @@ up until the same figure has stood for `absent_after_s`, and a lot never shrinks
 
 from collections.abc import Iterator
 from decimal import Decimal
+from itertools import accumulate
+from operator import sub
 
 from onceward_infra.settings import Policy
 from onceward_schemas.correction import Survey, SymbolSurvey
@@ -46,7 +48,7 @@ def square(book: Book, symbol: str, survey: Survey, policy: Policy) -> Iterator[
         # Where the sides net, a short that does not show yet looks like growth of the long. So it must really be held.
         surplus = min(_surplus(book, symbol, held, fills, side), max(ZERO, held.of(side) - book.ours(symbol).of(side)))
         if surplus > 0:
-            yield from _presume(book, symbol, side, surplus, survey.asked_at - lag)
+            yield from _presume(book, symbol, side, surplus, survey.asked_at - lag, lasting)
         else:
             yield from _take_back(book, symbol, side, -surplus, fills, lasting)
     explained = not any(_surplus(book, symbol, held, fills, side) for side in Side)
@@ -57,7 +59,7 @@ def square(book: Book, symbol: str, survey: Survey, policy: Policy) -> Iterator[
     if explained or (lasting and _may_take_as_read(book, symbol, held, fills := recent)):
         if _is_news(book, symbol, holding, held, fills, seen):
             yield from _netted(book, symbol, held, seen.fills) if explained else ()
-            yield from _shrink(book, symbol, held, fills)
+            yield from _shrink(book, symbol, held, fills, explained=explained)
             fills_from = max(holding.fills_from, survey.asked_at - lag)
             yield _squared(book, symbol, held, seen, fills_from, fills)
     elif holding.mismatch != held:
@@ -94,9 +96,9 @@ def _surplus(book: Book, symbol: str, held: Position, fills: list[Fill], side: S
     return towards(held) - towards(book.expected(symbol)) - sum(_flow(book, fills, side))
 
 
-def _presume(book: Book, symbol: str, side: Side, surplus: Decimal, settled_by: int) -> Iterator[Event]:
+def _presume(book: Book, symbol: str, side: Side, surplus: Decimal, settled_by: int, lasting: bool) -> Iterator[Event]:
     """Growth that nothing else explains is protected as the unknown entry's fill, until something else does."""
-    if lot := next((lot for lot in reversed(book.lots(symbol, side)) if _may_have_filled(lot)), None):
+    if lot := next((lot for lot in reversed(book.lots(symbol, side)) if _may_have_filled(lot, lasting)), None):
         # A read that does not yet show a sale of ours looks just like growth.
         growth = surplus - _sold_since(book, symbol, side, max(settled_by, lot.entry.sent_at))
         if (quantity := min(lot.entered + growth, lot.entry.intent.quantity)) > lot.entered:
@@ -119,9 +121,11 @@ def _take_back(
                 return
 
 
-def _may_have_filled(lot: Lot) -> bool:
+def _may_have_filled(lot: Lot, lasting: bool) -> bool:
     if lot.terms.traits.spot:
         return False  # Growth can be a deposit, and its stop would sell coins that we did not buy.
+    if lasting and lot.early and lot.is_resting and lot.entry.state is not State.HELD:
+        return True  # Called foreign, its own fill would cost it its stop.
     return lot.entry.in_doubt or (lot.entry.state is State.ABSENT and lot.entry.reason is not Reason.RESOLVED)
 
 
@@ -148,7 +152,7 @@ def _is_news(book: Book, symbol: str, holding: Holding, held: Position, fills: l
 def _netted(book: Book, symbol: str, held: Position, fills: tuple[Fill, ...]) -> Iterator[Event]:
     """In one-way mode an entry closes an opposite position that we had not seen. Told as its lot is shrunk for that."""
     before, closed = held.long - held.short, dict.fromkeys((lot.entry.id for lot in book.lots(symbol)), ZERO)
-    for fill in reversed(sorted(fills, key=lambda fill: fill.at)):
+    for fill in sorted(fills[::-1], key=lambda fill: fill.at, reverse=True):
         before -= fill.quantity
         if fill.client_id in closed and before * fill.quantity < 0:
             closed[fill.client_id] += min(abs(before), abs(fill.quantity))
@@ -160,20 +164,31 @@ def _netted(book: Book, symbol: str, held: Position, fills: tuple[Fill, ...]) ->
             yield Oversold(lot=lot.id, quantity=closed[lot.entry.id], detail=detail)
 
 
-def _shrink(book: Book, symbol: str, held: Position, fills: list[Fill]) -> Iterator[Event]:
-    """Unless the venue says whose a sale was, lots give up only their excess over its position, the oldest first."""
+def _shrink(book: Book, symbol: str, held: Position, fills: list[Fill], *, explained: bool) -> Iterator[Event]:
+    """Unless the venue says whose a sale was, lots give up only what it took beyond the foreign part, the oldest first."""
     for fill in fills:
         for lot in book.lots(symbol):
             if fill.trade == lot.terms.first_stop_id and (quantity := min(abs(fill.quantity), lot.open)):
                 yield Shrunk(lot=lot.id, quantity=quantity, price=fill.price, detail=_cause([fill]))
     for side in Side:
         excess = book.ours(symbol).of(side) - held.of(side)
+        if explained and not any(lot.terms.traits.own_trade for lot in book.lots(symbol)):
+            excess = _deepest_cut(book, symbol, side, held, fills)
         sales = [fill for fill in fills if fill.quantity * side.sign < 0]
         price = sales[-1].price if sales else None
         for lot in book.lots(symbol, side):
             if (quantity := min(excess, lot.open)) > 0:
                 excess -= quantity
                 yield Shrunk(lot=lot.id, quantity=quantity, price=price, detail=_cause(sales))
+
+
+def _deepest_cut(book: Book, symbol: str, side: Side, held: Position, fills: list[Fill]) -> Decimal:
+    """An owner who sells our lot and then buys has a position of their own, which the net figure would take for ours."""
+    ours = book.ours(symbol).of(side)
+    opened_at = max((lot.entry.filled_at for lot in book.lots(symbol, side) if lot.open), default=0)
+    since = sorted((fill for fill in fills if fill.at >= opened_at), key=lambda fill: fill.at)
+    now = held.of(side) - (0 if book.hedged else held.of(side.opposite))
+    return ours - min(accumulate(reversed(_flow(book, since, side)), sub, initial=now))
 
 
 def _cause(sales: list[Fill]) -> str:

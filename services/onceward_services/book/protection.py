@@ -53,7 +53,7 @@ def plan_protection(steps: Plan, book: Book, lot: Lot) -> None:
         _plan_without_a_position(steps, book, lot)
         return
     closing = lot.ending and next_sale(lot)
-    if not closing and (ending := give_up(steps, book, lot)):
+    if not closing and (ending := give_up(steps, book, lot) or _passed_unseen(steps, book, lot)):
         steps.events.append(ending)
         return
     priced = not lot.entry.unpriced or not lot.terms.stop.relative or steps.due(lot.entry.state_at + PRICE_MS)
@@ -64,6 +64,19 @@ def plan_protection(steps: Plan, book: Book, lot: Lot) -> None:
     _confirm_after_a_slow_fill(steps, lot)
     if not lot.ending:
         plan_targets(steps, book, lot)
+
+
+def _passed_unseen(steps: Plan, book: Book, lot: Lot) -> Ending | None:
+    """A replacement may have fired while reads lag. Beside a foreign position the old stop must not wait to do so too."""
+    unseen = [stop.intent.price for stop in lot.legs(Leg.STOP) if stop.state is State.UNKNOWN]
+    if lot.ending or not (lot.stop and lot.stop_price() in unseen and book.may_be_beside_foreign(lot)):
+        return None
+    steps.due(steps.sight.now + LOOK_MS)
+    if (price := steps.price(lot.market.key)) is None or (price - lot.stop_price()) * lot.side.sign > 0:
+        return None
+    return Ending(
+        lot=lot.id, reason=Reason.STOP_LOSS, detail=f"The price passed the stop at {plain(lot.stop_price())}."
+    )
 
 
 def _stop_size(steps: Plan, book: Book, lot: Lot) -> Decimal:

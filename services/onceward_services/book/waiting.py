@@ -161,7 +161,7 @@ def _wait_for_the_symbol(steps: Plan, book: Book, ticket: Ticket) -> None:
 def _cut(steps: Plan, book: Book, ticket: Ticket) -> list[Event]:
     """A partial close. Its size is fixed once, from the oldest lots, when nothing else can change it."""
     lots = [lot for lot in lots_before(book, ticket.routed, ticket.signal.side) if not (lot.ending or lot.is_dust)]
-    if any(lot.awaits_word_on(lot.entry) for lot in lots):
+    if any(lot.awaits_word_on(lot.entry) or _is_on_its_way(lot) for lot in lots):
         raise Wait(Reason.UNKNOWN_ORDER, "An entry is still unknown.")
     # A target, or the stop of one lot among several, may have filled unseen. A share of the old size would be too much.
     legs = (Leg.TARGET, Leg.STOP) if len(lots) > 1 else (Leg.TARGET,)
@@ -194,6 +194,11 @@ def _cut(steps: Plan, book: Book, ticket: Ticket) -> list[Event]:
     return cuts or [nothing_to_close(ticket.routed)]
 
 
+def _is_on_its_way(lot: Lot) -> bool:
+    """A limit entry that may fill at once, and has not been read back."""
+    return lot.entry.state in (State.HELD, State.ACKED)
+
+
 def _check_spot_cut(steps: Plan, lot: Lot, sold: Decimal, kept: Decimal) -> None:
     """The stop is cancelled for the sale, so the venue must take a new one for what is kept."""
     checks.check_cut(sold, kept, lot.stop_price(), lot.market)
@@ -207,7 +212,7 @@ def _move(steps: Plan, book: Book, ticket: Ticket) -> list[Event]:
     lots = [
         lot for lot in lots_before(book, ticket.routed, signal.side) if not lot.ending and signal.lot in (None, lot.id)
     ]
-    if any(lot.entry.in_doubt for lot in lots):
+    if any(lot.entry.in_doubt or _is_on_its_way(lot) for lot in lots):
         raise Wait(Reason.UNKNOWN_ORDER, "An entry is still unknown.")
     if not (lots := [lot for lot in lots if lot.open and not lot.is_dust]):
         raise Deny(Reason.NOTHING_TO_MOVE, f"We hold no such lot on {signal.symbol}.")

@@ -82,6 +82,7 @@ class Desk:
         self._price_ranges: dict[str, tuple[PriceRange, Millis]] = {}
         self._search: tuple[Search, bool] | None = None
         self._stepped_ms = line.endpoint.clock.stepped_ms
+        self._was_measured = True
         self.broker_behind_ms = 0
         self._reading: set[tuple[Want, str]] = set()
         self._sending = 0
@@ -150,18 +151,21 @@ class Desk:
         self.at_rest.clear()
         self._stepped_ms = self.line.endpoint.clock.stepped_ms
 
-    def read_the_clock(self, book_time: Millis) -> int:
-        """Sets `now`. Returns how far the venue's clock has stepped since the book was last stamped."""
+    def read_the_clock(self, book_time: Millis) -> int | None:
+        """Sets `now`. If the book's stamps need it, returns how far the venue's clock has stepped since the last."""
         clock, broker_ms = self.line.endpoint.clock, self.office.broker_ms()
         self.now = clock.now()
         self.broker_behind_ms = 0 if broker_ms is None else self.now - broker_ms
         step_ms, self._stepped_ms = clock.stepped_ms - self._stepped_ms, clock.stepped_ms
+        was_measured, self._was_measured = self._was_measured, clock.measured
         if clock.measured and book_time + step_ms > self.now + STEP_MS:
-            step_ms = self.now - book_time  # It stepped back while nobody was looking.
-        if step_ms:
-            self.surveyed_at = self.surveyed_at and min(self.surveyed_at + step_ms, self.now)
-            self._turns = dict.fromkeys(self._turns, self.now)
-            self._equity, self._prices, self._glances, self._leverages, self._price_ranges = {}, {}, {}, {}, {}
+            # It stepped back while nobody was looking; or only the last stamps are wrong, being by this machine's clock.
+            step_ms = self.now - book_time if was_measured else 0
+        elif not step_ms:
+            return None
+        self.surveyed_at = self.surveyed_at and min(self.surveyed_at + step_ms, self.now)
+        self._turns = dict.fromkeys(self._turns, self.now)
+        self._equity, self._prices, self._glances, self._leverages, self._price_ranges = {}, {}, {}, {}, {}
         return step_ms
 
     @property

@@ -84,7 +84,7 @@ class Round:
 
     def _keep_time(self, desk: Desk) -> None:
         book = self._journal.fold.book(desk.account)
-        if (step_ms := desk.read_the_clock(book.time)) and book.version:
+        if (step_ms := desk.read_the_clock(book.time)) is not None and book.version:
             self.record(desk.account, [ClockStepped(by_ms=step_ms)])
 
     def record(self, account: str, events: Iterable[Event]) -> list[str]:

@@ -27,7 +27,8 @@ def is_in_motion(lot: Lot) -> bool:
 
 
 def cannot_be_left(lot: Lot) -> bool:
-    return is_in_motion(lot) or needs_us_running(lot)
+    may_be_bare = lot.entry.in_doubt and lot.terms.attached_stop is None and not lot.stop_for(lot.committed)
+    return is_in_motion(lot) or needs_us_running(lot) or may_be_bare
 
 
 async def has_successor(log: Log, partition: int, offset: int) -> bool:

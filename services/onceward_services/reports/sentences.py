@@ -168,6 +168,8 @@ def _of_account(event: AccountEvent) -> str:
             return f"An outage: entries wait until the account has been read again. {event.detail}"
         case e.Synced():
             return "The account has been read again: open orders, fills, balance and positions."
+        case e.ClockStepped(by_ms=0):
+            return "The venue's clock has been read. Timers that this machine's had set too late start now."
         case e.ClockStepped():
             return f"The venue's clock has stepped by {event.by_ms / 1000:+.1f} s. Timers run on as they were."
         case e.Vetted():

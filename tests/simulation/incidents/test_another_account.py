@@ -2,6 +2,7 @@
 
 import pytest
 
+from onceward_services.paper.faults import Maintenance, Rule
 from tests.simulation.incidents.scene import BYBIT, OKX, PERPETUALS, POLICY, SETTLED_S, SPOT, SWEEP_S, URL, USDM
 from tests.simulation.venues import VENUES
 
@@ -119,3 +120,61 @@ def test_an_account_with_no_lot_may_be_pointed_anywhere(new_scene, other_venue):
     point_at(scene, "stranger", other_venue, "restart")
     scene.hold("second")
     assert (scene.position("stranger"), scene.stops("stranger")) == (6, [(1, 95)])
+
+
+def test_a_key_that_once_found_other_lots_proves_nothing_about_this_one(new_scene):
+    scene = new_scene().start()
+    scene.hold()
+    scene.engine.add_key("a", "rotated")
+    point_at(scene, "rotated", USDM, "reload")
+    scene.close()
+    scene.wait(3)
+    scene.owner_trades("buy", 5)
+    scene.engine.set_account("other", kind=scene.sim.profile.kind)
+    point_at(scene, "other", USDM, "reload")
+    scene.hold("second", allow_repeat=True)
+    before = len(scene.writes())
+    point_at(scene, "rotated", USDM, "reload")
+    scene.wait(SETTLED_S)
+    scene.close("c2")
+    scene.wait(SETTLED_S)
+    assert (scene.writes()[before:], scene.position()) == ([], 5)
+
+
+@pytest.mark.parametrize("outcome", ["gone", "not_placed"])
+def test_resolve_frees_an_account_whose_resting_entry_is_elsewhere(new_scene, outcome):
+    scene = new_scene().start()
+    scene.rest()
+    scene.engine.set_account("other", kind=scene.sim.profile.kind)
+    point_at(scene, "other", USDM, "restart")
+    scene.wait(SETTLED_S)
+    scene.command("resolve", account="a", signal_id="s1", outcome=outcome)
+    scene.wait(5)
+    scene.command("resolve", account="a", signal_id="s1", outcome="gone")
+    scene.wait(700)
+    assert "wrong_account" not in scene.alerts()
+
+
+def test_resolve_frees_an_account_whose_key_was_rotated_during_a_lost_entry(new_scene):
+    scene = new_scene().start()
+    scene.faults.add(Rule(operation="write", times=None, executes=False, reply="never"))
+    scene.open()
+    scene.wait(1)
+    scene.kill()
+    scene.faults.clear()
+    point_at(scene, rotate_the_key(scene), USDM, "restart")
+    scene.wait(120)
+    scene.command("resolve", account="a", signal_id="s1", outcome="not_placed")
+    scene.wait(5)
+    scene.command("resolve", account="a", signal_id="s1", outcome="gone")
+    scene.wait(120)
+    assert "wrong_account" not in scene.alerts()
+
+
+def test_a_venue_that_is_down_is_not_taken_for_another_account(new_scene):
+    scene = new_scene().start()
+    scene.hold()
+    scene.faults.add(Maintenance(seconds=20))
+    point_at(scene, rotate_the_key(scene), USDM, "reload")
+    scene.wait(60)
+    assert "wrong_account" not in scene.alerts_ever()

@@ -408,3 +408,54 @@ def test_a_stop_that_finds_nothing_left_to_sell_is_not_oversold(new_scene):
     scene.set_price(94)
     scene.start().wait(SWEEP_S)
     assert (scene.position(), scene.outcome(), scene.alerts_ever()) == (0, ("closed", "take_profit"), set())
+
+
+@pytest.mark.parametrize("venue", [USDM, BYBIT])
+@pytest.mark.parametrize("lost", [0, 1])
+def test_a_move_that_is_refused_after_a_lost_try_is_answered(new_scene, venue, lost):
+    scene = new_scene(venue).start()
+    scene.hold()
+    if lost:
+        scene.faults.add(Rule(operation="stop", executes=False, reply="drop"))
+    scene.faults.add(Rule(operation="stop", times=None, executes=False, reply=scene.sim.profile.refusal))
+    scene.move_stop(96)
+    scene.wait(300)
+    assert (scene.outcome("move")[0], scene.stops()) == ("rejected", [(1, 95)])
+
+
+@pytest.mark.parametrize("venue", PERPETUALS)
+def test_the_old_stop_goes_when_its_unseen_replacement_may_have_fired(new_scene, venue):
+    scene = new_scene(venue)
+    scene.owner_trades("buy", 10)
+    scene.start().hold()
+    scene.faults.add(Rule(operation="stop", reply="drop", then_price=97))
+    scene.faults.add(Lag(seconds=8))
+    scene.move_stop(98)
+    scene.wait(5)
+    scene.set_price(94)
+    scene.wait(SETTLED_S)
+    assert scene.position() == 10
+
+
+@pytest.mark.parametrize("venue", PERPETUALS)
+def test_what_the_owner_buys_after_our_lot_has_gone_is_theirs(new_scene, venue):
+    scene = new_scene(venue).start()
+    scene.hold(amount="2")
+    scene.kill()
+    scene.owner_trades("sell", 1, reduce_only=True)
+    scene.set_price(94)
+    scene.set_price(100)
+    scene.owner_trades("buy", 5)
+    scene.start().wait(SETTLED_S)
+    assert scene.position() == 5
+
+
+@pytest.mark.parametrize("venue", PERPETUALS)
+def test_a_stop_that_the_position_capped_has_oversold_nothing(new_scene, venue):
+    scene = new_scene(venue).start()
+    scene.hold(amount="2")
+    scene.kill()
+    scene.owner_trades("sell", 1, reduce_only=True)
+    scene.set_price(94)
+    scene.start().wait(SETTLED_S)
+    assert "oversold" not in scene.alerts_ever()

@@ -5,7 +5,7 @@ from decimal import Decimal
 import pytest
 
 from onceward_services.paper.faults import Maintenance, Rule
-from tests.simulation.incidents.scene import BYBIT, OKX, SPOT, SWEEP_S, USDM
+from tests.simulation.incidents.scene import BYBIT, OKX, PERPETUALS, SPOT, SWEEP_S, USDM
 
 ACCOUNTS = ("a", "d")  # On different partitions of two.
 
@@ -105,3 +105,30 @@ def test_a_rolling_restart_cancels_nothing(new_scene, new_one_starts):
     scene.wait(4)
     assert [scene.stops(name) for name in ACCOUNTS] == [[(1, 95)], [(1, 95)]]
     assert not any("cancel" in scene.writes(name) for name in ACCOUNTS)
+
+
+@pytest.mark.parametrize("delay", [0.7, 1.5])
+@pytest.mark.parametrize("venue", [USDM, SPOT])
+def test_the_last_shutdown_does_not_end_between_a_slow_cancel_and_its_sale(new_scene, venue, delay):
+    scene = new_scene(venue)
+    scene.owner_trades("buy", 10)
+    scene.start().hold(amount="2")
+    scene.faults.add(Rule(operation="all", times=None, delay_s=delay))
+    scene.close(percent=50)
+    scene.wait_until(lambda: not scene.stops(), 10)
+    scene.shut_down()
+    scene.wait(60)
+    assert scene.stops()
+
+
+@pytest.mark.parametrize("venue", PERPETUALS)
+def test_the_last_shutdown_protects_a_fill_whose_reply_was_lost(new_scene, venue):
+    scene = new_scene(venue).start()
+    scene.hold("b", stop_loss="80")
+    scene.faults.add(Rule(operation="entry", reply="never"))
+    scene.open(allow_repeat=True)
+    scene.wait_until(lambda: scene.position() == 2, 2)
+    scene.wait(0.9)
+    scene.shut_down()
+    scene.wait(30)
+    assert len(scene.stops()) == 2

@@ -4,9 +4,18 @@ from decimal import Decimal
 
 import pytest
 
-from onceward_services.paper.faults import Canned, Lag, Rule, Skew
+from onceward_services.paper.faults import Canned, Lag, Rule, SilentStream, Skew
 from onceward_services.paper.records import Fill
-from tests.simulation.incidents.scene import BYBIT, OANDA, OKX, PERPETUALS, POLICY, SETTLED_S, SWEEP_S, USDM
+from tests.simulation.incidents.scene import (
+    BYBIT,
+    OANDA,
+    OKX,
+    PERPETUALS,
+    POLICY,
+    SETTLED_S,
+    SWEEP_S,
+    USDM,
+)
 
 EARLY = (USDM, BYBIT)
 """They take a stop before a limit entry. Before a market entry only USD-M needs to."""
@@ -375,3 +384,50 @@ def test_a_forex_entry_needs_no_early_stop(new_scene):
     scene.shut_down()
     scene.set_price("1.08", "EURUSD")
     assert (scene.writes(), scene.stops(), scene.bare_s()) == (["entry"], [(1000, Decimal("1.05"))], 0)
+
+
+@pytest.mark.parametrize("what", ["cut", "move"])
+@pytest.mark.parametrize("venue", [USDM, BYBIT, OKX])
+def test_a_partial_close_or_a_move_waits_for_a_limit_entry_that_is_on_its_way(new_scene, venue, what):
+    scene = new_scene(venue).start()
+    scene.open(amount="2", price="100.5")
+    scene.wait(0.02)
+    scene.close(percent=50) if what == "cut" else scene.move_stop(97)
+    scene.wait(SWEEP_S)
+    assert scene.stops() == ([(1, 95)] if what == "cut" else [(2, 97)])
+
+
+def test_the_close_of_a_held_entry_whose_stop_was_refused_is_answered(new_scene):
+    scene = new_scene(early_stops=False).start()
+    scene.faults.add(Rule(operation="stop", delay_s=0.7))
+    scene.open(price="98")
+    scene.wait_until(lambda: "stop" in scene.writes(), 2)
+    scene.faults.add(Rule(operation="read", times=None, delay_s=0.4, name="slow"))
+    scene.wait(0.75)
+    scene.close()
+    scene.wait(2)
+    scene.faults.clear()
+    scene.wait(120)
+    assert scene.outcome("close") == ("closed", "signal")
+
+
+def test_a_fill_that_no_read_shows_is_not_called_foreign_and_keeps_its_stop(new_scene):
+    scene = new_scene().start()
+    scene.rest()
+    scene.wait(100)
+    scene.faults.add(SilentStream())
+    scene.faults.add(Lag(reads=("look_up", "open_orders", "fills"), seconds=60))
+    scene.set_price(97)
+    scene.wait(100)
+    assert scene.bare_s() < 1
+
+
+@pytest.mark.parametrize("lost", [0, 1])
+@pytest.mark.parametrize("venue", [USDM, BYBIT])
+def test_the_refusal_of_an_early_stop_is_learnt_from_a_second_try(new_scene, venue, lost):
+    scene = new_scene(venue, early_stops=False).start()
+    if lost:
+        scene.faults.add(Rule(operation="stop", reply="drop"))
+    scene.open(price="98")
+    scene.wait(SETTLED_S)
+    assert scene.outcome() == ("resting", None)

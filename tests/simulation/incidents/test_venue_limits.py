@@ -4,7 +4,8 @@ from decimal import Decimal
 
 import pytest
 
-from tests.simulation.incidents.scene import BYBIT, MARKETS_S, OKX, PERPETUALS, SPOT, SWEEP_S, SYMBOL, USDM
+from onceward_services.paper.faults import Lag, Rule
+from tests.simulation.incidents.scene import BYBIT, MARKETS_S, OKX, PERPETUALS, SETTLED_S, SPOT, SWEEP_S, SYMBOL, USDM
 
 BYBIT_SLOTS = 10
 
@@ -307,3 +308,35 @@ def test_within_the_band_a_spot_lot_is_moved_cut_and_closed_as_ever(new_scene):
     scene.close()
     scene.wait(3)
     assert (scene.outcome(), scene.open_orders()) == (("closed", "signal"), [])
+
+
+def test_a_refused_move_keeps_the_stop_that_the_owner_had_tightened(new_scene):
+    scene = new_scene(BYBIT).start()
+    scene.hold()
+    edit_our_stop(scene, trigger_price=97)
+    scene.wait(SWEEP_S)
+    scene.faults.add(Rule(operation="stop", times=3, executes=False, reply=scene.sim.profile.refusal))
+    scene.move_stop(98)
+    scene.wait(SWEEP_S)
+    assert scene.stops() == [(1, 97)]
+
+
+@pytest.mark.parametrize("beside", ["owner", "lot"])
+@pytest.mark.parametrize("lag", [0, 3])
+@pytest.mark.parametrize("venue", [*PERPETUALS, SPOT])
+def test_a_split_stop_sells_its_lot_and_no_more(new_scene, venue, beside, lag):
+    scene = new_scene(venue)
+    if beside == "owner":
+        scene.owner_trades("buy", 10)
+    scene.start()
+    if beside == "lot":
+        scene.hold("b", amount="3", stop_loss="80")
+    keep = scene.position()
+    scene.hold(amount="8", allow_repeat=True)
+    scene.engine.change_market(SYMBOL, max_quantity=Decimal(3))
+    scene.wait(MARKETS_S)
+    if lag:
+        scene.faults.add(Lag(seconds=lag))
+    scene.set_price(94)
+    scene.wait(SETTLED_S)
+    assert abs(scene.position() - keep) < Decimal("0.02") and scene.alerts_ever() == set()
