@@ -152,7 +152,8 @@ def _is_news(book: Book, symbol: str, holding: Holding, held: Position, fills: l
 def _netted(book: Book, symbol: str, held: Position, fills: tuple[Fill, ...]) -> Iterator[Event]:
     """In one-way mode an entry closes an opposite position that we had not seen. Told as its lot is shrunk for that."""
     before, closed = held.long - held.short, dict.fromkeys((lot.entry.id for lot in book.lots(symbol)), ZERO)
-    for fill in sorted(fills[::-1], key=lambda fill: fill.at, reverse=True):
+    in_order = sorted(fills, key=lambda fill: fill.at)
+    for fill in reversed(in_order):
         before -= fill.quantity
         if fill.client_id in closed and before * fill.quantity < 0:
             closed[fill.client_id] += min(abs(before), abs(fill.quantity))
@@ -165,7 +166,7 @@ def _netted(book: Book, symbol: str, held: Position, fills: tuple[Fill, ...]) ->
 
 
 def _shrink(book: Book, symbol: str, held: Position, fills: list[Fill], *, explained: bool) -> Iterator[Event]:
-    """Unless the venue says whose a sale was, lots give up only what it took beyond the foreign part, the oldest first."""
+    """Unless the venue says whose a sale was, lots lose only what it took beyond the foreign part, oldest first."""
     for fill in fills:
         for lot in book.lots(symbol):
             if fill.trade == lot.terms.first_stop_id and (quantity := min(abs(fill.quantity), lot.open)):
@@ -183,7 +184,7 @@ def _shrink(book: Book, symbol: str, held: Position, fills: list[Fill], *, expla
 
 
 def _deepest_cut(book: Book, symbol: str, side: Side, held: Position, fills: list[Fill]) -> Decimal:
-    """An owner who sells our lot and then buys has a position of their own, which the net figure would take for ours."""
+    """An owner who sells our lot and then buys has a position of their own. The net figure would call it ours."""
     ours = book.ours(symbol).of(side)
     opened_at = max((lot.entry.filled_at for lot in book.lots(symbol, side) if lot.open), default=0)
     since = sorted((fill for fill in fills if fill.at >= opened_at), key=lambda fill: fill.at)

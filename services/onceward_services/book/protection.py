@@ -67,7 +67,7 @@ def plan_protection(steps: Plan, book: Book, lot: Lot) -> None:
 
 
 def _passed_unseen(steps: Plan, book: Book, lot: Lot) -> Ending | None:
-    """A replacement may have fired while reads lag. Beside a foreign position the old stop must not wait to do so too."""
+    """A replacement may have fired while reads lag. Beside a foreign position the old stop must not fire too."""
     unseen = [stop.intent.price for stop in lot.legs(Leg.STOP) if stop.state is State.UNKNOWN]
     if lot.ending or not (lot.stop and lot.stop_price() in unseen and book.may_be_beside_foreign(lot)):
         return None

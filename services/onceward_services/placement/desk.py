@@ -159,7 +159,7 @@ class Desk:
         step_ms, self._stepped_ms = clock.stepped_ms - self._stepped_ms, clock.stepped_ms
         was_measured, self._was_measured = self._was_measured, clock.measured
         if clock.measured and book_time + step_ms > self.now + STEP_MS:
-            # It stepped back while nobody was looking; or only the last stamps are wrong, being by this machine's clock.
+            # It stepped back while nobody was looking; or only the last stamps, by this machine's clock, are wrong.
             step_ms = self.now - book_time if was_measured else 0
         elif not step_ms:
             return None
