@@ -223,10 +223,10 @@ def test_a_waiting_signal_does_not_age_when_the_venues_clock_steps(new_scene, ah
     assert (scene.position(), scene.outcome()) == (1, ("protected", None))
 
 
-@pytest.mark.parametrize("ahead", [120, -120])
-def test_a_restart_on_a_wrong_clock_before_the_venue_answers_moves_no_expiry(new_scene, ahead):
+@pytest.mark.parametrize("ahead_s", STEPS)
+def test_a_restart_on_a_wrong_clock_before_the_venue_answers_moves_no_expiry(new_scene, ahead_s):
     scene = new_scene()
-    scene.faults.add(Skew(ahead_s=ahead))
+    scene.faults.add(Skew(ahead_s=ahead_s))
     scene.start()
     scene.rest(expires_in_s=200)
     scene.wait(5)
@@ -235,7 +235,5 @@ def test_a_restart_on_a_wrong_clock_before_the_venue_answers_moves_no_expiry(new
     scene.start()
     scene.wait(300)
     [entry] = scene.ledger().entries()
-    assert (
-        entry.ended_ms - entry.created_ms == pytest.approx(200_000, abs=5000)
-        and "manage_only" not in scene.alerts_ever()
-    )
+    assert entry.ended_ms - entry.created_ms == pytest.approx(200_000, abs=5000)
+    assert "manage_only" not in scene.alerts_ever()

@@ -6,16 +6,7 @@ import pytest
 
 from onceward_services.paper.faults import Canned, Lag, Rule, SilentStream, Skew
 from onceward_services.paper.records import Fill
-from tests.simulation.incidents.scene import (
-    BYBIT,
-    OANDA,
-    OKX,
-    PERPETUALS,
-    POLICY,
-    SETTLED_S,
-    SWEEP_S,
-    USDM,
-)
+from tests.simulation.incidents.scene import BYBIT, OANDA, OKX, PERPETUALS, POLICY, SETTLED_S, SWEEP_S, USDM
 
 EARLY = (USDM, BYBIT)
 """They take a stop before a limit entry. Before a market entry only USD-M needs to."""
@@ -387,12 +378,15 @@ def test_a_forex_entry_needs_no_early_stop(new_scene):
 
 
 @pytest.mark.parametrize("what", ["cut", "move"])
-@pytest.mark.parametrize("venue", [USDM, BYBIT, OKX])
+@pytest.mark.parametrize("venue", PERPETUALS)
 def test_a_partial_close_or_a_move_waits_for_a_limit_entry_that_is_on_its_way(new_scene, venue, what):
     scene = new_scene(venue).start()
     scene.open(amount="2", price="100.5")
     scene.wait(0.02)
-    scene.close(percent=50) if what == "cut" else scene.move_stop(97)
+    if what == "cut":
+        scene.close(percent=50)
+    else:
+        scene.move_stop(97)
     scene.wait(SWEEP_S)
     assert scene.stops() == ([(1, 95)] if what == "cut" else [(2, 97)])
 
@@ -402,7 +396,7 @@ def test_the_close_of_a_held_entry_whose_stop_was_refused_is_answered(new_scene)
     scene.faults.add(Rule(operation="stop", delay_s=0.7))
     scene.open(price="98")
     scene.wait_until(lambda: "stop" in scene.writes(), 2)
-    scene.faults.add(Rule(operation="read", times=None, delay_s=0.4, name="slow"))
+    scene.faults.add(Rule(operation="read", times=None, delay_s=0.4))
     scene.wait(0.75)
     scene.close()
     scene.wait(2)

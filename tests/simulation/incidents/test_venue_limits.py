@@ -331,7 +331,7 @@ def test_a_split_stop_sells_its_lot_and_no_more(new_scene, venue, beside, lag):
     scene.start()
     if beside == "lot":
         scene.hold("b", amount="3", stop_loss="80")
-    keep = scene.position()
+    others = scene.position()
     scene.hold(amount="8", allow_repeat=True)
     scene.engine.change_market(SYMBOL, max_quantity=Decimal(3))
     scene.wait(MARKETS_S)
@@ -339,4 +339,5 @@ def test_a_split_stop_sells_its_lot_and_no_more(new_scene, venue, beside, lag):
         scene.faults.add(Lag(seconds=lag))
     scene.set_price(94)
     scene.wait(SETTLED_S)
-    assert abs(scene.position() - keep) < Decimal("0.02") and scene.alerts_ever() == set()
+    assert scene.position() == pytest.approx(others, abs=Decimal("0.02"))  # On spot, with the dust.
+    assert scene.alerts_ever() == set()
