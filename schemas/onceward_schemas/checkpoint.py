@@ -90,7 +90,8 @@ class SavedLot(Saved):
     """What one signal's entry has filled, with its own stop and targets."""
 
     entry: SavedOrder
-    terms: e.Terms
+    terms: e.Terms | None
+    """Null while they are those in the entry's intent."""
     exits: list[SavedOrder]
     """Oldest first."""
     tries: dict[str, SavedTries]

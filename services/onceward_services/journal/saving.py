@@ -20,6 +20,22 @@ def _lot_of_order(book: Book) -> dict[str, str]:
     return {order.id: lot.id for ticket in book.tickets.values() if (lot := ticket.lot) for order in lot.orders()}
 
 
+def _save_lot(lot: Lot) -> saved.SavedLot:
+    """The terms are the largest part of a lot, so they are not encoded twice."""
+    saved_lot: saved.SavedLot = _LOT.save(lot)
+    if lot.terms is lot.entry.intent.terms:
+        saved_lot.terms = None
+    return saved_lot
+
+
+def _restore_lot(saved_lot: saved.SavedLot) -> Lot:
+    saved_lot.terms = saved_lot.terms or saved_lot.entry.intent.terms
+    if saved_lot.terms is None:
+        raise ValueError(f"the lot {saved_lot.entry.intent.lot} has no terms")
+    lot: Lot = _LOT.restore(saved_lot)
+    return lot
+
+
 def _times_by_signal(heap: list[tuple[Millis, str]]) -> dict[str, Millis]:
     return {signal_id: at for at, signal_id in heap}
 
@@ -43,7 +59,7 @@ _LOT = Pairing(
         "bare": optional(_BARE),
     },
 )
-_SIGNAL = Pairing(Ticket, saved.SavedSignal, converted={"lot": optional(_LOT)})
+_SIGNAL = Pairing(Ticket, saved.SavedSignal, converted={"lot": optional(Convert(_save_lot, _restore_lot))})
 _SYMBOL = Pairing(Holding, saved.SavedSymbol)
 _OUTAGE = Pairing(Outage, saved.SavedOutage)
 _ACCOUNT = Pairing(

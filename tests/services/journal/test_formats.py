@@ -11,14 +11,14 @@ from jsonschema import Draft7Validator
 from onceward_infra.errors import Refusal
 from onceward_infra.log import Outgoing, Topic
 from onceward_schemas.checkpoint import CheckpointChunk, OrderState, SavedBare
-from onceward_schemas.event import Heartbeat, Interrupted, Synced
+from onceward_schemas.event import Heartbeat, Interrupted, Refiltered, Synced
 from onceward_schemas.result import Reason
 from onceward_services.book.order import State
 from onceward_services.journal import checkpoints, saving
 from onceward_services.journal.fold import Fold
 from onceward_services.journal.pairing import Pairing
 from onceward_services.journal.writer import Journal
-from tests.services.book.table import NOON, Table
+from tests.services.book.table import NOON, Table, market
 from tests.services.journal.stored import StoredLog, json_of
 
 SCHEMA = Path(__file__).parents[3] / "schemas/json/checkpoint.json"
@@ -31,6 +31,7 @@ def fold():
     table.send(action="move_stop", stop_loss="97")
     table.send(action="close", percent=50)
     table.send(symbol="FINEUSDT", price="99")
+    table.record(Refiltered(lot="s3", market=market("FINE/USDT:USDT", step="0.1")))
     table.send(symbol="NOSUCHUSDT")
     table.record(Interrupted(cause=Reason.OWNER_CHANGED, detail="Killed.", since=NOON))
     return Fold(epoch=0, owner="one", heard_at=NOON, books={"main": table.book}, unpublished={"main": {"s0": 0}})
@@ -80,6 +81,7 @@ async def test_a_checkpoint_fits_its_published_schema_and_holds_no_index(log):
     chunk = CheckpointChunk.decode(log.topics[Topic.CHECKPOINTS][0].value)
     Draft7Validator(json.loads(SCHEMA.read_text())).validate(json_of(chunk))
     assert chunk.v == 2
+    assert lot(json_of(chunk))["terms"] is None
     assert "lot_of_order" not in json_of(chunk)["accounts"][0]
 
 
@@ -98,6 +100,7 @@ def lot(checkpoint):
         (lambda saved: account(saved).pop("restriction"), "restriction: Field required"),
         (lambda saved: account(saved).update(tickets=[]), "accounts.0.tickets"),
         (lambda saved: lot(saved).pop("exits"), "lot.exits: Field required"),
+        (lambda saved: lot(saved)["entry"]["intent"].pop("terms"), "the lot s0 has no terms"),
         (lambda saved: lot(saved)["entry"].update(state="lost"), "lot.entry.state"),
         (lambda saved: lot(saved)["entry"]["intent"].update(limit="99"), "lot.entry.intent.limit"),
     ],
