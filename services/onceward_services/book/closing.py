@@ -102,9 +102,16 @@ def _ready(steps: Plan, book: Book, lot: Lot, sale: Sale) -> bool:
     if book.may_be_beside_foreign(lot):
         return stop_must_make_way(steps, book, lot) and _has_made_way(steps, lot, sale)
     if lot.bare:
-        return True
+        return not _awaits_a_survey(steps, book, lot)
     since = max(turn, lot.close_asked_at, steps.sight.banned_until, tries.failed_at if tries.failures else 0)
     return _exits_still_stand(steps, book, lot, since)
+
+
+def _awaits_a_survey(steps: Plan, book: Book, lot: Lot) -> bool:
+    """A stop that ended unseen, or sold less than its size, may mean that the lot has gone and the position is new."""
+    ended = [stop for stop in lot.legs(Leg.STOP) if stop.state in (State.FILLED, State.ENDED) and not stop.cancels]
+    is_unsure = not book.synced or book.holdings[lot.market.key].doubted
+    return is_unsure and not all(steps.due(stop.state_at + RESYNC_MS) for stop in ended)
 
 
 def _exits_still_stand(steps: Plan, book: Book, lot: Lot, since: Millis) -> bool:

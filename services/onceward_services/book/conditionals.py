@@ -114,11 +114,12 @@ def settle_unknown_stops(steps: Plan, book: Book, lot: Lot) -> None:
 
     Sent again, it protects the lot meanwhile, and its cancel is then acknowledged.
     """
-    if lot.ending and lot.ending.reason is Reason.UNPROTECTED:
-        return
+    is_given_up = lot.ending is not None and lot.ending.reason is Reason.UNPROTECTED
     for stop in lot.legs(Leg.STOP):
         if stop.state is not State.UNKNOWN or not (stop.cancels or stop.resent):
             continue
+        if is_given_up and stop.sent_at >= lot.close_asked_at:
+            continue  # One more try is enough, since each puts off the close.
         is_missing = stop.asked_at >= max(stop.state_at, stop.cancelled_at)
         if not is_missing:
             steps.keep_reading(stop)

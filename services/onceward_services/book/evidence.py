@@ -236,6 +236,8 @@ def _exit_moved(book: Book, lot: Lot, order: Order, was: State, at: Millis) -> N
         lot.early, lot.early_stop_ended = False, not was_refused
         if was_refused:
             lot.tries["stop"].failures = 0
+    if order.leg is Leg.STOP and order.settled and 0 < order.filled < order.intent.quantity and lot.open:
+        book.holdings[lot.market.key].doubt(at)  # Reduce-only may have capped it, at a position that was smaller.
     if order.leg is Leg.STOP and fired and not lot.ending:
         detail = f"The stop at {plain(order.intent.price or ZERO)} triggered."
         lot.ending, lot.close_asked_at = Ending(lot=lot.id, reason=Reason.STOP_LOSS, detail=detail), at

@@ -37,10 +37,11 @@ def always(history):
 
 def _lies(history, lot, at, result):
     # OANDA refuses an order by creating it and cancelling it in one step.
-    if result.status in NOTHING_SENT and any(o.filled or o.ended_ms != o.created_ms for o in lot.entries):
-        # A stated limit: no venue bounds how far its reads lag. The find must then be told.
-        if not (result.status == "not_placed" and lot.id in history.facts.hidden and history.alerts("late_find")):
-            yield f"was {result.status}, and has an order"
+    has_an_order = any(order.filled or order.ended_ms != order.created_ms for order in lot.entries)
+    # A stated limit: no venue bounds how far its reads lag. The find must then be told.
+    found_late = result.status == "not_placed" and lot.id in history.facts.hidden and history.alerts("late_find")
+    if result.status in NOTHING_SENT and has_an_order and not found_late:
+        yield f"was {result.status}, and has an order"
     if result.filled > sum(fill.quantity for fill in lot.purchases if fill.time_ms <= at):
         yield f"reported a fill of {result.filled}"
     if result.status == "cancelled" and lot.filled:
