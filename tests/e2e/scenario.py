@@ -60,8 +60,8 @@ class Trader:
         return (await self.story(sent, status, **fields))[-1]
 
     async def statuses(self, sent, status, **fields):
-        """Those of `story`, each change once."""
-        all_ = [result.status for result in await self.story(sent, status, **fields)]
+        """Those of `story`, each change once, but for `filled`, which shows only if the stop is confirmed later."""
+        all_ = [result.status for result in await self.story(sent, status, **fields) if result.status != "filled"]
         return [now for before, now in zip([None, *all_], all_, strict=False) if now != before]
 
     async def fault(self, operation, **rule):
@@ -120,6 +120,11 @@ def levels(orders):
 def writes(ledger):
     """A stream's listen key is had by POST, and changes nothing."""
     return [r.operation for r in ledger.requests if r.method != "GET" and not r.path.endswith("/listenKey")]
+
+
+def sent_together(ledger):
+    """The writes in the order of their names. A stop leaves with its entry, and either may reach the venue first."""
+    return sorted(writes(ledger))
 
 
 async def together(stories):

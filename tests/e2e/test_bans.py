@@ -51,15 +51,16 @@ async def test_fifty_accounts_on_one_address(private_rig):
 
 async def a_short_ban_is_waited_out(rig, traders):
     first = traders[0]
+    await first.open(stop_loss="94")  # So that the next lot's stop follows its fill.
     await first.fault("stop", executes=False, reply=stop_sending(429, 4))
-    bare = await first.send()
-    await first.ledger(lambda ledger: ledger.requests_for("stop"))
-    await status(rig, lambda view: view.bans or any(lot.stop_price for lot in view.accounts[0].lots))
+    bare = await first.send(allow_repeat=True)
+    await first.ledger(lambda ledger: ledger.requests_for("stop")[1:])
+    await status(rig, lambda view: view.bans or any(lot.stop_price == 95 for lot in view.accounts[0].lots))
     await together({trader.account: trader.open(amount="2", allow_repeat=True) for trader in traders})
     await first.result(bare, "protected")
-    ledger = await first.holds(3, [(1, 95), (2, 95)])
-    assert writes(ledger) == ["entry", "stop", "stop", "entry", "stop"]
-    told_at = ledger.requests_for("stop")[0].arrived_ms
+    ledger = await first.holds(4, [(1, 94), (1, 95), (2, 95)])
+    assert writes(ledger)[2:] == ["entry", "stop", "stop", "entry", "stop"]
+    told_at = ledger.requests_for("stop")[1].arrived_ms
     later = [r for r in (await rig.paper.ledger()).requests if r.operation == "entry" and r.arrived_ms > told_at]
     assert len(later) == len(traders)
     assert min(request.arrived_ms for request in later) >= told_at + 4_000

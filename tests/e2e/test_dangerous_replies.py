@@ -1,7 +1,7 @@
 """Replies that look final, or look like an empty account, and are neither."""
 
 from onceward_services.paper.faults import Canned
-from tests.e2e.scenario import SOL, SOON_ABSENT, WATCHFUL, scenario, writes
+from tests.e2e.scenario import SOL, SOON_ABSENT, WATCHFUL, scenario, sent_together, writes
 
 JSON = {"Content-Type": "application/json"}
 JUNK = {
@@ -48,8 +48,8 @@ async def test_an_ambiguous_reply_to_an_entry_that_did_not_execute(trader, reply
     sent = await trader.send()
     assert (await sent.result()).status == "not_placed"
     assert await trader.statuses(sent, "not_placed") == ["unknown", "not_placed"]
-    ledger = await trader.ledger()
-    assert (writes(ledger), ledger.orders) == (["entry"], [])
+    ledger = await trader.flat()
+    assert (sent_together(ledger), ledger.orders) == (["cancel", "entry", "stop"], [])
 
 
 @scenario({"executed": True, "not executed": False})
@@ -91,7 +91,7 @@ async def test_junk_replies_to_reads_never_prove_that_an_entry_is_absent(trader,
     long_overdue_ms = request.arrived_ms + 1000 * (sum(SOON_ABSENT.values()) + 1)
     await trader.ledger(lambda ledger: sum(r.arrived_ms > long_overdue_ms for r in ledger.requests) >= 4)
     await trader.paper.clear(junk)
-    assert await trader.statuses(sent, "protected") == ["unknown", "filled", "protected"]
+    assert await trader.statuses(sent, "protected") == ["unknown", "protected"]
     assert len((await trader.holds(1, stops=[(1, 95)])).requests_for("entry")) == 1
 
 

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
 from onceward_services.paper.faults import Canned
-from tests.e2e.scenario import SOL, SOON_ABSENT, WATCHFUL, scenario, writes
+from tests.e2e.scenario import SOL, SOON_ABSENT, WATCHFUL, scenario, sent_together, writes
 
 SHORT = {"side": "short", "stop_loss": "105"}
 
@@ -95,14 +95,14 @@ async def test_a_reversal_closes_even_if_its_open_is_denied(trader):
 
 
 @scenario()
-async def test_the_stop_of_a_limit_entry_follows_its_fills(trader):
+async def test_the_stop_of_a_limit_entry_covers_all_that_may_fill(trader):
     sent = await trader.send(amount="10", price="99", take_profit="110")
     entry = await trader.result(sent, "resting")
     await trader.paper.fill(trader.account, entry.client_order_id, 4)
-    assert (await trader.holds(4, stops=[(4, 95)], targets=[(4, 110)])).entries()[0].is_open
+    assert (await trader.holds(4, stops=[(10, 95)], targets=[(4, 110)])).entries()[0].is_open
 
     await trader.paper.fill(trader.account, entry.client_order_id, 3)
-    await trader.holds(7, stops=[(7, 95)], targets=[(7, 110)])
+    await trader.holds(7, stops=[(10, 95)], targets=[(7, 110)])
     await trader.result(sent, "protected", filled=7, average_price=99)
 
     assert (await trader.close()).filled == 7
@@ -123,7 +123,7 @@ async def test_what_is_left_of_a_limit_entry_expires(trader, fraction):
 async def test_a_market_entry_that_fills_in_part_is_protected_and_not_topped_up(trader):
     await trader.fault("entry", fill_fraction="0.4")
     await trader.result(await trader.send(amount="10"), "protected", filled=4)
-    assert writes(await trader.holds(4, stops=[(4, 95)])) == ["entry", "stop"]
+    assert sent_together(await trader.holds(4, stops=[(4, 95)])) == ["cancel", "entry", "stop", "stop"]
 
 
 @scenario({"the stop stays": (False, 95), "break-even": (True, 99)}, **WATCHFUL)

@@ -4,7 +4,7 @@ import re
 from decimal import Decimal
 
 from onceward_services.paper.faults import Canned, Lag, NotFound
-from tests.e2e.scenario import SOL, SOON_ABSENT, scenario, writes
+from tests.e2e.scenario import SOL, SOON_ABSENT, scenario, sent_together
 
 
 @scenario({"no reply": "never", "connection dropped": "drop", "gateway error": Canned.page(502)})
@@ -16,7 +16,7 @@ async def test_a_fill_whose_reply_is_lost_ends_as_one_protected_position(trader,
     await trader.paper.clear(blindfold)
 
     result = await trader.result(sent, "protected", target_status="placed")
-    assert await trader.statuses(sent, "protected") == ["unknown", "filled", "protected"]
+    assert await trader.statuses(sent, "protected") == ["unknown", "protected"]
     [fill] = (await trader.holds(1, stops=[(1, 95)], targets=[(1, 110)])).fills
     assert (result.filled, result.average_price, result.client_order_id) == (1, fill.price, fill.client_id)
 
@@ -30,12 +30,12 @@ async def test_an_entry_that_never_arrived_is_not_placed_only_after_its_deadline
     sent = await trader.send()
     assert await trader.statuses(sent, "not_placed") == ["unknown", "not_placed"]
 
-    result, ledger = await trader.result(sent, "not_placed", reason="timeout"), await trader.ledger()
+    result, ledger = await trader.result(sent, "not_placed", reason="timeout"), await trader.flat()
     [request] = ledger.requests_for("entry")
     deadline_ms = int(request.params["timestamp"]) + int(request.params["recvWindow"])
     assert result.at.timestamp() * 1000 > deadline_ms
     assert ledger.requests_for("look_up")[-1].arrived_ms > deadline_ms
-    assert writes(ledger) == ["entry"]
+    assert sent_together(ledger) == ["cancel", "entry", "stop"]
 
     await trader.open()  # A deliberate resend, well inside the dedup window.
     assert len((await trader.holds(1, stops=[(1, 95)])).entries()) == 1
@@ -71,7 +71,7 @@ async def test_not_found_is_no_reason_to_send_again_when_the_position_has_grown(
 
     await trader.paper.clear(hidden)
     assert await trader.statuses(sent, "protected") == ["unknown", "protected"]
-    assert writes(await trader.holds(1, stops=[(1, 95)])) == ["entry", "stop"]
+    assert sent_together(await trader.holds(1, stops=[(1, 95)])) == ["entry", "stop"]
 
 
 @scenario(**SOON_ABSENT)
@@ -84,8 +84,8 @@ async def test_a_trade_by_hand_is_not_taken_for_the_unknown_entry(trader):
 
     await trader.result(sent, "not_placed", filled=0)
     await trader.result(await trader.send(action="close"), "denied", reason="nothing_to_close")
-    ledger = await trader.ledger()
-    assert (ledger.position(SOL), ledger.open_orders(), writes(ledger)) == (1, [resting], ["entry"])
+    ledger = await trader.holds(1, stops=[])
+    assert (ledger.open_orders(), sent_together(ledger)) == ([resting], ["cancel", "entry", "stop"])
 
 
 @scenario()

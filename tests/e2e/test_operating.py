@@ -9,7 +9,7 @@ from onceward_services.cli.operating import new_command
 from onceward_services.paper.faults import Canned, NotFound
 from onceward_services.reports.commands import issue
 from tests.e2e.console import onceward, outage, running, state
-from tests.e2e.scenario import PATIENCE_S, SOL, WATCHFUL, scenario, writes
+from tests.e2e.scenario import PATIENCE_S, SOL, WATCHFUL, scenario, sent_together
 
 STAYS_UNKNOWN = {"absent_after_s": 600, **WATCHFUL}
 
@@ -41,7 +41,8 @@ async def halt_and_resume(trader):
 async def flatten_leaves_what_is_not_ours(trader):
     await trader.paper.manual_order(trader.account, SOL, "buy", 3)
     await trader.paper.manual_order(trader.account, SOL, "buy", 1, kind="limit", price=90, client_id="theirs")
-    sent = await trader.open(take_profit="110")
+    sent = await trader.send(take_profit="110")
+    await trader.result(sent, "protected", target_status="watched")
     [receipt] = (await onceward(trader.rig, "flatten", "--account", trader.account, "--json")).json
     assert receipt["obeyed"] + receipt["pending"] == [trader.account]
     await trader.result(sent, "closed", reason="flatten")
@@ -59,7 +60,7 @@ async def explain_a_lost_reply(trader):
     orders = [order.client_id for order in ledger.orders + ledger.conditionals]
     assert {step["client_id"] for step in story["steps"]} == {None, *orders}
     told = (await onceward(trader.rig, "explain", sent.signal.id, "--account", trader.account)).out
-    phrases = ["Received", "Sending a market entry", "entry is unknown", "entry as filled", "a stop", "Result: closed"]
+    phrases = ["Received", "Sending a market entry", "a stop", "entry is unknown", "entry as filled", "Result: closed"]
     assert [told.index(phrase) for phrase in phrases] == sorted(told.index(phrase) for phrase in phrases)
 
 
@@ -93,7 +94,7 @@ async def trades_by_hand_beside_an_entry_that_never_arrived(trader):
     assert (await onceward(rig, "resolve", sent.signal.id, "--not-placed")).status == 0
     await trader.result(sent, "not_placed", reason="resolved")
     ledger = await trader.after_sweeps()
-    assert (writes(ledger), ledger.position(SOL)) == (["entry"], 1)
+    assert (sent_together(ledger), ledger.position(SOL)) == (["cancel", "entry", "stop"], 1)
     assert [order.client_id for order in ledger.open_orders()] == ["theirs"]
 
 
@@ -187,7 +188,7 @@ async def a_failed_read_is_not_a_flat_account(trader):
     assert "ongoing" in (await onceward(trader.rig, "outages", "--account", trader.account)).out
     await trader.paper.clear(fault)
     report = await outage(trader, lambda outage: outage.until and outage.cause == "venue_unreachable")
-    assert (report.accounts[0].differences, writes(await trader.after_sweeps())) == ((), ["entry", "stop"])
+    assert (report.accounts[0].differences, sent_together(await trader.after_sweeps())) == ((), ["entry", "stop"])
     assert (await trader.rig.results(sent.signal.id))[-1].status == "protected"
 
 

@@ -11,7 +11,7 @@ from confluent_kafka import Producer
 from onceward_infra.kafka.clients import topic_name
 from onceward_infra.log import Topic
 from onceward_schemas.message import to_json
-from tests.e2e.scenario import Trader, scenario, writes
+from tests.e2e.scenario import Trader, scenario, sent_together
 
 SERVICES = {"onceward-dedup", "onceward-placement", "onceward-reconciler"}
 
@@ -63,7 +63,7 @@ async def test_a_signal_behind_bad_records_is_traded(trader):
     await asyncio.to_thread(publish)
     await trader.rig.result("behind-bad-records", status="protected")
     assert await trader.rig.until(causes) == [reason for _, reason in bad]
-    assert writes(await trader.holds(1, stops=[(1, 95)])) == ["entry", "stop"]
+    assert sent_together(await trader.holds(1, stops=[(1, 95)])) == ["entry", "stop"]
 
 
 @scenario(dedup_window_s=0)
@@ -87,27 +87,27 @@ async def test_the_same_trade_under_a_new_id_is_a_duplicate(trader):
     first, second = await trader.rig.client.publish_all([trader.signal(), trader.signal(symbol="SOL/USDT:USDT")])
     await trader.result(first, "protected")
     assert first.signal.id in (await trader.result(second, "duplicate")).detail
-    assert writes(await trader.holds(1, stops=[(1, 95)])) == ["entry", "stop"]
+    assert sent_together(await trader.holds(1, stops=[(1, 95)])) == ["entry", "stop"]
 
 
 @pytest.mark.account(venue="binanceusdm")
 async def test_one_trace_runs_from_kcat_through_every_service_and_its_logs(rig, account):
     trader, trace_id, publisher = Trader(rig, account), secrets.token_hex(16), secrets.token_hex(8)
     await trader.fault("entry", reply="drop")
-    signal = trader.signal()
+    signal = trader.signal(take_profit="110")
     await asyncio.to_thread(kcat, rig, to_json(signal), "-H", f"traceparent=00-{trace_id}-{publisher}-01")
     await rig.result(signal["id"], status="protected")
-    await trader.holds(1, stops=[(1, 95)])
+    await trader.holds(1, stops=[(1, 95)], targets=[(1, 110)])
     assert {result.trace_id for result in await rig.results(signal["id"])} == {trace_id}
 
-    def path_to_the_stop():
+    def path_to_the_target():
         spans = {span.span_id: span for span in rig.stack.collector.spans(trace_id)}
-        path = [span for span in spans.values() if span.name == "POST /fapi/v1/algoOrder"][:1]
+        path = [span for span in spans.values() if span.name == "place target"][:1]
         while path and path[0].parent_id in spans:
             path.insert(0, spans[path[0].parent_id])
         return path and path[0].parent_id == publisher and path
 
-    assert {span.service for span in await rig.until(path_to_the_stop)} == SERVICES
+    assert {span.service for span in await rig.until(path_to_the_target)} == SERVICES
     spans = rig.stack.collector.spans(trace_id)
     assert [span.failed for span in spans if span.name == "POST /fapi/v1/order"] == [True]
 

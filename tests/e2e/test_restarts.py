@@ -7,7 +7,7 @@ from confluent_kafka.admin import AdminClient
 
 from onceward_infra.log import Topic
 from onceward_services.local.stack import PIPELINE
-from tests.e2e.scenario import WATCHFUL, Trader, together, writes
+from tests.e2e.scenario import WATCHFUL, Trader, sent_together, together, writes
 
 # With no dedup window and signals that stay fresh, only the journal stands between a replay and a second order.
 UNGUARDED = {"dedup_window_s": 0, "max_signal_age_s": 600, **WATCHFUL}
@@ -28,9 +28,8 @@ async def test_sigkill_of_every_service_while_the_venue_holds_the_reply(private_
         await trader.fault(trader.account, hold=True)
         sent[trader.account] = await trader.send()
     await stop.holds(1, stops=[(1, 95)])
-    await entry.holds(1, stops=[])
+    await entry.holds(1, stops=[(1, 95)])
     rig.stack.kill(*PIPELINE)
-    assert writes(await entry.ledger()) == ["entry"]
 
     await rig.paper.clear()
     sent["queued"] = await queued.send()
@@ -42,7 +41,7 @@ async def test_sigkill_of_every_service_while_the_venue_holds_the_reply(private_
         ledger = await trader.after_sweeps()
         assert (ledger.position(trader.symbol), len(ledger.open_stops())) == (1, 1)
         assert len(ledger.requests_for("entry")) == 1
-        assert writes(ledger).count("close") == 1 if trader is close else writes(ledger) == ["entry", "stop"]
+        assert writes(ledger).count("close") == 1 if trader is close else sent_together(ledger) == ["entry", "stop"]
         assert story[-1].client_order_id == ledger.entries()[0].client_id
         assert {result.trace_id for result in story} == {sent.trace_id}
 

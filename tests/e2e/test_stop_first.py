@@ -1,7 +1,7 @@
 """On USD-M the stop leaves with its entry, so that it depends on no reply and on no process staying alive."""
 
 from onceward_services.paper.faults import Canned
-from tests.e2e.scenario import SOON_ABSENT, WATCHFUL, Trader, scenario, together, writes
+from tests.e2e.scenario import SOON_ABSENT, WATCHFUL, Trader, scenario, sent_together, together
 
 
 def decided_at(ledger, operation):
@@ -14,7 +14,7 @@ async def test_the_stop_has_left_with_an_entry_whose_reply_is_lost(trader, reply
     await trader.fault("entry", reply=reply)
     await trader.open()
     ledger = await trader.holds(1, stops=[(1, 95)])
-    assert sorted(writes(ledger)) == ["entry", "stop"]
+    assert sent_together(ledger) == ["entry", "stop"]
     assert decided_at(ledger, "stop") <= decided_at(ledger, "entry")
 
 

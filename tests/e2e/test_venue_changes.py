@@ -51,7 +51,7 @@ async def a_delisted_symbol_stalls_no_other(trader):
     await trader.paper.delist("1INCHUSDT")
     await trader.alerted("delisted")
 
-    await trader.result(await trader.send(action="close", symbol="1INCHUSDT"), "denied", reason="market_closed")
+    waiting = await trader.send(action="close", symbol="1INCHUSDT")
     await trader.close()
     ledger = await trader.ledger(lambda ledger: not ledger.open_orders(SOL))
     assert (ledger.position(SOL), ledger.position("1INCHUSDT")) == (0, 100)
@@ -61,6 +61,7 @@ async def a_delisted_symbol_stalls_no_other(trader):
     command = Command(**gone, by="test", at=time.time_ns() // 1_000_000)
     await trader.rig.log.append(Topic.CONTROL, 0, [Outgoing(Control(item=command).encode())])
     await trader.result(stranded, "closed", reason="external")
+    await trader.result(waiting, "closed", filled=0)
     await trader.open()
     assert len(await trader.alerts("delisted")) == 1
 

@@ -223,7 +223,9 @@ async def a_partial_fill_has_a_stop_while_the_entry_rests(customer):
     sent = await customer.send(price=customer.at(99))
     entry = await customer.result(sent, "resting")
     await customer.paper.fill(customer.account, entry.client_order_id, 4)
-    await customer.holds(4, [(4, customer.at(95))])
+    ledger = await customer.ledger(lambda ledger: ledger.open_stops())
+    # OKX takes no stop early. Elsewhere it stands for all that the entry may fill.
+    await customer.holds(4, [(4 if customer.venue.name == "okx" else ledger.entries()[0].quantity, customer.at(95))])
     await customer.paper.fill(customer.account, entry.client_order_id)
     await customer.protected()
 

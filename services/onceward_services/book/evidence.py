@@ -27,6 +27,7 @@ ATTEMPTS = {
     Reason.BANNED: 5,
     Reason.STALE_FILTERS: 2,
     Reason.POSITION_MODE: 2,
+    Reason.RESYNCING: 3,
 }
 """Definite refusals whose cause passes, and how many attempts an entry gets in all."""
 

@@ -313,14 +313,15 @@ class Desk:
     async def _read_position(self, symbol: str) -> None:
         """Catches a trade made by hand since the last sweep. Short of budget or time, the sweep stands."""
         line, asked_at, basis = self.line, self.line.now(), self.office.book(self.account).version
-        glance = Glance(None, self.surveyed_at or asked_at, basis)
+        glance, stepped_ms = Glance(None, self.surveyed_at or asked_at, basis), line.endpoint.clock.stepped_ms
         if line.affords(Priority.SWEEP, line.endpoint.kind.positions_weight):
             with suppress(ReadFailed, TimeoutError):
                 async with asyncio.timeout(GLANCE_S):
                     market = self.markets.get(symbol) if self.markets else None
                     positions = await line.at(Priority.ENTER).positions([market] if market else [])
                     glance = Glance(positions.held.get(symbol, FLAT), asked_at, basis)
-        self._glances[symbol] = glance, line.now()
+        if line.endpoint.clock.stepped_ms == stepped_ms:  # Otherwise its time is by the old clock.
+            self._glances[symbol] = glance, line.now()
 
     async def _read_leverage(self, symbol: str) -> None:
         """Short of budget or time, the entry goes without, and the next survey shows the liquidation price."""

@@ -183,8 +183,8 @@ def _had_cause_to_cancel(history, lot, at, result):
         return at >= posted + lot.signal.get("expires_in_s", float("inf")) * 1000 - TRAVEL_MS
     if result.reason in ("signal", "flatten"):
         return history.was_told_to_end(lot, at)
-    if result.reason == "foreign_position":
-        return history.owner_held(lot.position, posted, at)
+    if result.reason == "foreign_position":  # Beside it, or against it, where the fill would close it.
+        return any(history.owner_held((lot.signal["symbol"], side), posted, at) for side in OPPOSITE)
     if result.reason == "shutdown":
         return any(posted <= time <= at for time in history.facts.shutdowns)
     # The venue or the owner ended the entry or its early stop, or the price reached that stop.
