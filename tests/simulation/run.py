@@ -87,8 +87,9 @@ async def _play(sim, verdict):
     if not sim.traits.enforces_deadline:
         await _resolve(sim, verdict)
     unmet = await until(verdict, verdict.convergence)
-    if unmet and sim.facts.lagged:
-        _resolve_by_hand(sim, verdict)
+    if unmet and (unsettled := [*_left_to_a_person(sim, verdict)]):
+        for account, signal_id in unsettled:
+            sim.command("resolve", account=account, signal_id=signal_id, outcome="not_placed")
         unmet = await until(verdict, verdict.convergence)
     if unmet:
         return unmet
@@ -123,14 +124,19 @@ def _never_arrived(verdict):
                 yield history.name, signal["id"]
 
 
-def _resolve_by_hand(sim, verdict):
-    """The one case that rightly waits for a person: while the venue could not name its order, the owner's purchase
-    was protected as our unknown entry's fill, and that stop then sold it."""
+def _left_to_a_person(sim, verdict):
+    """The two cases in which an entry that never arrived rightly stays unknown."""
     for history in verdict.histories:
         for lot in history.lots.values():
             result = history.result(lot.signal)
-            if result and result.status == "unknown" and lot.sales and not lot.entries:
-                sim.command("resolve", account=history.name, signal_id=lot.id, outcome="not_placed")
+            if not result or result.status != "unknown" or lot.entries:
+                continue
+            # While the venue could not name its order, the owner's purchase was protected as our fill, and sold.
+            sold_the_owners = sim.facts.lagged and lot.sales
+            # The key has changed, and we have never had an order there by which to know the account again.
+            is_unprovable = history.alerts("wrong_account") and not any(o.filled for o in history.lots.values())
+            if sold_the_owners or is_unprovable:
+                yield history.name, lot.id
 
 
 async def until(verdict, unmet):

@@ -2,13 +2,54 @@ from unittest.mock import patch
 
 import pytest
 
-from tests.simulation.guards import WITHOUT
+from tests.simulation.guards import WITHOUT, without
 from tests.simulation.run import run
 
+USDM = "binanceusdm"
+QUICK_SEEDS = {USDM: 200, "bybit": 50, "okx": 50, "binance": 50, "oanda": 50}
 
-@pytest.mark.parametrize("first", range(0, 200, 50))
-def test_the_promises_hold(first):
-    assert {seed: found for seed in range(first, first + 50) if (found := run(seed).violations)} == {}
+HARMS = {
+    # By guard: a seed that has shown the harm, the harm, and the venue if that is not USD-M.
+    "opens": (0, "untraded"),
+    "full-closes": (0, "not closed"),
+    "partial-close-share": (2, "more than its share"),
+    "unknown-close-wait": (4, "sold the owner's"),
+    "look-at-the-stop": (46, "oversold"),
+    "offset-check": (44, "doubled entry"),
+    "pinned-deadline": (67, "was not_placed, and has an order"),
+    "window-check": (28, "within the window"),
+    "wait-before-not-placed": (4, "sold the owner's"),
+    "stale-correction-check": (120, "no final result"),
+    "close-of-a-late-find": (128, "not closed"),
+    "forgotten-repost-check": (24, "was expired, and has an order"),
+    "stop-first": (0, "the stop did not go first"),
+    "early-stop-only-from-flat": (6, "oversold"),
+    "early-stop-makes-way": (54, "sold the owner's"),
+    "held-limit-entry": (20, "came to rest before it had one"),
+    "early-stop-cancels-entry": (154, "the stop did not go first"),
+    "entry-takes-its-stop": (0, "has an open stop"),
+    "last-shutdown": (42, "left behind"),
+    "same-stop-id": (12, "sold the owner's"),
+    "untouched-trigger": (156, "sold the owner's"),
+    "close-waits-for-stop": (2, "sold the owner's"),
+    "watched-targets": (14, "sold the owner's"),
+    "oversold-alert": (100, "no oversold alert"),
+    "home-check": (22, "wrong account"),
+    "reconciler-stand-in": (20, "bare"),
+    "polling-budget": (40, "bare"),
+    "clock-steps": (38, "was cancelled, expired"),
+    "broker-clock": (74, "was expired, too_old"),
+    "stop-read-back": (16, "bare"),
+    "split-orders": (30, "not closed"),
+    "stop-slots": (34, "was rejected", "bybit"),
+    "price-band": (36, "sold for no reason", "binance"),
+    "liquidation-check": (32, "liquidated before its stop"),
+}
+
+
+@pytest.mark.parametrize(("venue", "first"), [(v, n) for v, count in QUICK_SEEDS.items() for n in range(0, count, 50)])
+def test_the_promises_hold(venue, first):
+    assert {seed: found for seed in range(first, first + 50) if (found := run(seed, venue).violations)} == {}
 
 
 def test_skipping_lots_at_rest_changes_no_decision():
@@ -22,21 +63,10 @@ def test_a_seed_replays_exactly():
     assert first.fingerprint == again.fingerprint != other.fingerprint
 
 
-@pytest.mark.parametrize(
-    ("guard", "likely", "harm"),
-    [
-        ("offset-check", 75, "doubled entry"),
-        ("pinned-deadline", 38, "was not_placed, and has an order"),
-        ("window-check", 19, "within the window"),
-        ("wait-before-not-placed", 58, "was not_placed, and has an order"),
-        ("stale-correction-check", 39, "contradicted"),
-    ],
-)
-def test_it_notices_a_missing_guard(guard, likely, harm):
-    """Searches on from a seed that showed the harm, since a change to the services' timing can spoil that one."""
-    with WITHOUT[guard]():
-        seed = next(
-            (seed for seed in range(likely, 1000) if any(harm in found for found in run(seed).violations)), None
-        )
-    assert seed is not None
-    assert run(seed).violations == []
+@pytest.mark.parametrize("guard", WITHOUT)
+def test_the_quick_seeds_fail_without_a_guard(guard):
+    """The search goes on through all of them, since a change to the services' timing can spoil any one seed."""
+    likely, harm, venue = (*HARMS[guard], USDM)[:3]
+    seeds = sorted(range(QUICK_SEEDS[venue]), key=lambda seed: seed != likely)
+    with without(guard):
+        assert any(harm in found for seed in seeds for found in run(seed, venue).violations)

@@ -227,9 +227,13 @@ def _check_done(book: Book, ticket: Ticket) -> None:
         ticket.done = all(not lot.open or (lot.stop and lot.stop.intent.price == lot.stop_price()) for lot in lots)
         ticket.stop_price = stops[0].intent.price if ticket.done and stops and stops[0] else None
     elif ticket.signal.is_full_close:
-        ticket.done = all(not lot.committed or lot.is_dust for lot in lots)
+        ticket.done = all(_is_gone(lot) for lot in lots)
     else:
         ticket.done = all(lot.left_of(cut) <= 0 for lot in lots for cut in lot.cuts if cut.signal_id == ticket.id)
+
+
+def _is_gone(lot: Lot) -> bool:
+    return not (lot.committed or lot.unproven) or (lot.is_dust and lot.entry.settled)
 
 
 def lots_of(book: Book, ticket: Ticket) -> list[Lot]:

@@ -228,9 +228,8 @@ def _exit_moved(book: Book, lot: Lot, order: Order, was: State, at: Millis) -> N
     elif order.state is State.ENDED and not order.cancels and was is not State.OPEN:
         fail(lot, order, "The venue accepted the order and then ended it.", at)
     if order.leg is Leg.STOP and order.state is State.OPEN:
-        if lot.pair_passed and not order.intent.partner:
-            reach(lot, 0, order.intent.quantity, at)  # The stop stands by itself, so it was the target.
-        lot.stop_passed, lot.pair_passed, book.unprotected_lots = False, False, 0
+        lot.stop_passed, book.unprotected_lots = False, 0
+        lot.pair_passed = lot.pair_passed and not order.intent.partner
     if order.intent.early and order.state is State.ENDED and not order.cancels and not lot.entry.settled:
         # Bybit acknowledges first and checks afterwards, so one that never stood may have been refused as early.
         was_refused = lot.entry.state is State.HELD and was is not State.OPEN
@@ -250,6 +249,7 @@ def reach(lot: Lot, target: int | None, quantity: Decimal, at: Millis) -> None:
     """The price has passed a target that is not at the venue, so its share is sold at the market."""
     target = _take(lot, target)
     lot.reached[target], lot.close_asked_at = lot.sold_at(target) + quantity, at
+    lot.pair_passed = False
 
 
 def _take(lot: Lot, target: int | None) -> int:
@@ -358,7 +358,7 @@ def offer_another_attempt(book: Book, lot: Lot) -> None:
 
 def _reject_stop(book: Book, lot: Lot, order: Order, event: Reject) -> None:
     if event.reason is Reason.WOULD_TRIGGER:
-        # Of a pair it may be the target. The next try is the stop alone, and will tell.
+        # Of a pair it may be the target. The next try is the stop alone, and the price is watched for the target.
         lot.stop_passed = order.intent.price == lot.stop_price() and not order.intent.partner
         lot.pair_passed = order.intent.partner is not None
     elif event.reason is Reason.UNSUPPORTED and not book.restriction:

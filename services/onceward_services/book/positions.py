@@ -48,7 +48,8 @@ def square(book: Book, symbol: str, survey: Survey, policy: Policy) -> Iterator[
         # Where the sides net, a short that does not show yet looks like growth of the long. So it must really be held.
         surplus = min(_surplus(book, symbol, held, fills, side), max(ZERO, held.of(side) - book.ours(symbol).of(side)))
         if surplus > 0:
-            yield from _presume(book, symbol, side, surplus, survey.asked_at - lag, lasting)
+            unshown = _foreign_sales(book, fills, side, survey.asked_at - lag)
+            yield from _presume(book, symbol, side, surplus - unshown, survey.asked_at - lag, lasting)
         else:
             yield from _take_back(book, symbol, side, -surplus, fills, lasting)
     explained = not any(_surplus(book, symbol, held, fills, side) for side in Side)
@@ -58,7 +59,7 @@ def square(book: Book, symbol: str, survey: Survey, policy: Policy) -> Iterator[
         yield from _take_back(book, symbol, side, -_surplus(book, symbol, held, recent, side), recent, lasting)
     if explained or (lasting and _may_take_as_read(book, symbol, held, fills := recent)):
         if _is_news(book, symbol, holding, held, fills, seen):
-            yield from _netted(book, symbol, held, seen.fills) if explained else ()
+            yield from _netted(book, symbol, held, seen.fills)
             yield from _shrink(book, symbol, held, fills, explained=explained)
             fills_from = max(holding.fills_from, survey.asked_at - lag)
             yield _squared(book, symbol, held, seen, fills_from, fills)
@@ -103,6 +104,12 @@ def _presume(book: Book, symbol: str, side: Side, surplus: Decimal, settled_by: 
         growth = surplus - _sold_since(book, symbol, side, max(settled_by, lot.entry.sent_at))
         if (quantity := min(lot.entered + growth, lot.entry.intent.quantity)) > lot.entered:
             yield Presumed(lot=lot.id, quantity=quantity)
+
+
+def _foreign_sales(book: Book, fills: list[Fill], side: Side, since: int) -> Decimal:
+    """A position that does not show them yet looks as if it had grown."""
+    recent = [fill for fill in fills if fill.at > since]
+    return -sum((added for added in _flow(book, recent, side) if added < 0), ZERO)
 
 
 def _sold_since(book: Book, symbol: str, side: Side, since: int) -> Decimal:

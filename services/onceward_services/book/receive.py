@@ -96,7 +96,8 @@ def _is_absent(lot: Lot) -> bool:
     return lot.entry.state is State.ABSENT and not (lot.committed or lot.ending)
 
 
-def obey(book: Book, command: Command, offset: int, now: Millis) -> Iterator[Event]:
+def obey(book: Book, command: Command, offset: int, now: Millis, venue_ahead_ms: int = 0) -> Iterator[Event]:
+    """`venue_ahead_ms` turns the command's time into the venue's."""
     yield Commanded(command=command, offset=offset)
     if command.verb == "flatten":
         for lot in book.lots():
@@ -105,12 +106,12 @@ def obey(book: Book, command: Command, offset: int, now: Millis) -> Iterator[Eve
     ticket = book.tickets.get(command.signal_id or "")
     if command.verb == "resolve" and ticket:
         for lot in [ticket.lot] if ticket.lot else [lot for lot in book.lots() if lot.id in ticket.acts_on]:
-            yield from _resolve(lot, command, now)
+            yield from _resolve(lot, command, command.at + venue_ahead_ms, now)
 
 
-def _resolve(lot: Lot, command: Command, now: Millis) -> Iterator[Event]:
+def _resolve(lot: Lot, command: Command, given_at: Millis, now: Millis) -> Iterator[Event]:
     """A person's word is on the orders that they could see: none that can still execute, or was sent since."""
-    seen = [order for order in lot.orders() if order.intent.deadline < min(now, command.at + FUTURE_MS)]
+    seen = [order for order in lot.orders() if order.intent.deadline < min(now, given_at + FUTURE_MS)]
     if command.outcome == "gone":
         if lot.open:
             yield Shrunk(lot=lot.id, quantity=lot.open, price=command.price, detail=f"Resolved by {command.by}.")

@@ -188,8 +188,9 @@ def _of_close(ticket: Ticket, lots: list[Lot]) -> Fields | None:
     if ticket.done:
         detail = None if amounts["filled"] else "Nothing was left for this signal to close."
         return _status(Status.CLOSED, Reason.SIGNAL, detail) | amounts
+    unproven = [lot.entry for lot in lots if lot.unproven]
     for order in (*closes, *(lot.entry for lot in lots)):
-        if order.state is State.UNKNOWN:
+        if order.state is State.UNKNOWN or order in unproven:
             return _status(Status.UNKNOWN, order.reason, f"The {order.leg} {order.id} is unknown.") | amounts
     return None
 

@@ -50,8 +50,9 @@ def plan_targets(steps: Plan, book: Book, lot: Lot) -> None:
 
 
 def watch_targets(steps: Plan, book: Book, lot: Lot) -> None:
-    for index, quantity in lot.wanted_targets().items() if lot.watched else ():
-        if index in lot.watched and (price := lot.target_price(index)) and _has_reached(steps, book, lot, index, price):
+    watched = (0,) if lot.pair_passed and lot.stop else lot.watched
+    for index, quantity in lot.wanted_targets().items() if watched else ():
+        if index in watched and (price := lot.target_price(index)) and _has_reached(steps, book, lot, index, price):
             steps.events.append(Reached(lot=lot.id, target=index, quantity=quantity))
 
 

@@ -15,7 +15,7 @@ class Fold:
     offset: int = 0  # Of the next record.
     epoch: int | None = None
     owner: str | None = None
-    heard_at: Millis | None = None  # The last heartbeat, by its writer's clock.
+    heard_at: Millis | None = None  # The last heartbeat, by Kafka's clock.
     left_cleanly: bool = False
     books: dict[str, Book] = field(default_factory=dict)
     # By account and signal: the offset of a change whose result may not have reached `results`.

@@ -205,7 +205,8 @@ class Desk:
 
     def affords(self, priority: Priority) -> bool:
         # An order may weigh nothing, but an entry must not go when its stop could not be read back.
-        return self.line.affords(priority, weight=int(priority >= Priority.RESOLVE), orders=1)
+        weight = 1 if priority >= Priority.RESOLVE else self.line.endpoint.kind.write_weight
+        return self.line.affords(priority, weight, orders=1)
 
     def price(self, symbol: str) -> Decimal | None:
         price, ageing = self.line.endpoint.price(symbol)

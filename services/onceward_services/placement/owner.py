@@ -83,6 +83,10 @@ class PartitionOwner:
     def broker_ms(self) -> Millis | None:
         return self._world.log.now()
 
+    def _shared_ms(self) -> Millis:
+        """For a time that another machine will read: Kafka's where it is known, since the machines may disagree."""
+        return self.broker_ms() or self._world.wall_ms()
+
     def post(self, account: str, evidence: Evidence, within_ms: int = 0) -> None:
         self._route(account, evidence, within_ms)
 
@@ -197,7 +201,6 @@ class PartitionOwner:
             self._agenda.wake()
 
     async def _work(self, step: Round, journal: Journal, inbox: Inbox, outbox: Outbox) -> None:
-        wall_ms = self._world.wall_ms
         beat_every_s = min([10, *(max(0.5, desk.policy.manage_only_after_s / 30) for desk in self._desks.values())])
         beat_at, saved_at = 0.0, max(0, journal.epoch - CHECKPOINT_EVERY)
         # Each partition at its own moment. Their checkpoints, all at once, would hold up every stop.
@@ -210,7 +213,7 @@ class PartitionOwner:
                 clocks = [endpoint.clock for endpoint in self._instance.venues.endpoints.values()]
                 venue_time = min((clock.now() for clock in clocks if clock.measured), default=None)
                 beat = Heartbeat(published=outbox.published, venue_time=venue_time, leaving=self._has_left_the_group)
-                await journal.beat(beat, wall_ms())
+                await journal.beat(beat, self._shared_ms())
                 beat_at = next_slot(self._clock(), beat_every_s, phase)
                 self._age()
                 self.ready.set()
@@ -222,7 +225,7 @@ class PartitionOwner:
             step = self._new_round(journal)
         if self._leaving:
             await outbox.drain()
-            await journal.beat(Heartbeat(published=outbox.published, leaving=True), wall_ms())
+            await journal.beat(Heartbeat(published=outbox.published, leaving=True), self._shared_ms())
             self._left = journal, inbox, outbox
 
     def _is_done(self) -> bool:
@@ -260,7 +263,7 @@ class PartitionOwner:
     def _take_over(self, journal: Journal) -> Round:
         """The first round: an outage for every account, and the results that the last owner may not have published."""
         fold, step = journal.fold, self._new_round(journal)
-        gap = max(0, self._world.wall_ms() - fold.heard_at) if fold.heard_at else 0
+        gap = max(0, self._shared_ms() - fold.heard_at) if fold.heard_at else 0
         clean = fold.left_cleanly
         detail = "Placement was shut down." if clean else "Placement stopped, lost Kafka, or handed the account over."
         for account, book in list(fold.books.items()):

@@ -96,6 +96,7 @@ class Round:
             self._is_routine &= isinstance(event, Received | Ack | Found)
             if isinstance(event, Cleared | Cancel) or (isinstance(event, Intent) and not event.is_held):
                 self.to_send.append((self._desks[account], event))
+                self._desks[account].line.book_write()
             elif isinstance(event, Alert):
                 self.alerts.append((account, event))
             elif isinstance(event, Reject) and event.reason is Reason.UNSUPPORTED and account in self._desks:
@@ -199,7 +200,8 @@ class Round:
             book = self._journal.fold.book(account)
             named = command.account in (None, account) and command.venue in (None, desk.line.account.venue)
             if named and offset > book.commanded:
-                self.record(account, obey(book, command, offset, self.now(account)))
+                now = self.now(account)
+                self.record(account, obey(book, command, offset, now, desk.broker_behind_ms))
 
     def take_new_keys(self, accounts: Iterable[str]) -> None:
         """What the book knows was read with another key, or before the account last left the config."""

@@ -123,6 +123,8 @@ class Adapter(ABC):
     positions_weight: ClassVar[int]
     look_up_weight: ClassVar[int] = 1
     """Of one look-up of an entry that is resting."""
+    write_weight: ClassVar[int] = 0
+    """Of an order or a cancel, where those count against the address's limit."""
     leverage_weight: ClassVar[int | None] = None
     """Of `isolated_leverage`. None: our orders are never on isolated margin there, or the venue does not tell."""
 

@@ -80,6 +80,7 @@ class BinanceSpot(Binance):
     key_limits = (Limit(50, 10_000, "x-mbx-order-count-10s"), Limit(160_000, DAY_MS, "x-mbx-order-count-1d"))
     positions_weight = 20
     look_up_weight = 4
+    write_weight = 1
     public_api, private_api = "public", "private"
 
     async def catalogue(self) -> Catalogue:

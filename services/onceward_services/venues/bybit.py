@@ -41,7 +41,7 @@ class Bybit(Adapter):
     address_limits = (Limit(600, 5_000),)
     key_limits = (Limit(10, 1_000),)
     positions_weight = 1
-    look_up_weight = 1
+    look_up_weight = write_weight = 1
     leverage_weight = 2  # On cross margin one request is enough.
 
     pushback = staticmethod(replies.pushback)

@@ -59,6 +59,10 @@ class Line:
             not orders or self.orders.affords(orders, priority, now)
         )
 
+    def book_write(self) -> None:
+        if self.endpoint.kind.write_weight:
+            self.endpoint.budget.book(self.now())
+
     async def look_up(self, order: Sought, priority: Priority) -> Found | Missing:
         """The third result, could not ask, is `ReadFailed`."""
         asked_at = self.now()
@@ -88,6 +92,8 @@ class Line:
     async def exchange(self, request: Request, timeout_s: float) -> Reply | Silence:
         now, endpoint, began = self.now(), self.endpoint, self.endpoint.clock.ticks()
         endpoint.budget.spend(request.weight, now)
+        if request.method != "GET":
+            endpoint.budget.unbook()
         if request.orders:
             self.orders.spend(request.orders, now)
         attributes = http_request(request.method, self.wire.locate(request))

@@ -43,7 +43,7 @@ class Oanda(Adapter):
     address_limits = (Limit(100, 1_000),)
     key_limits = ()
     positions_weight = 1
-    look_up_weight = 1
+    look_up_weight = write_weight = 1
 
     pushback = staticmethod(replies.pushback)
     blames_clock = staticmethod(replies.blames_clock)
@@ -121,8 +121,11 @@ class Oanda(Adapter):
             report := await self._one("order", f"@{intent.client_id}", _resting(intent))
         ):
             return report
-        created_after = order.entry if intent.client_id == order.terms.first_stop_id else intent
-        return await self._log(created_after.deadline - LONGEST_WINDOW_MS, lambda log: _find(log, intent.client_id))
+        since = intent.deadline - LONGEST_WINDOW_MS
+        if intent.leg is Leg.ENTRY or intent.client_id == order.terms.first_stop_id:
+            # The second follows the venue's clock when that is set back, and a deadline does not.
+            since = min(order.entry.deadline - LONGEST_WINDOW_MS, order.terms.position_read_at - CLOCK_ERROR_MS)
+        return await self._log(since, lambda log: _find(log, intent.client_id))
 
     async def _end_of(self, venue_id: str, client_id: str) -> Report | None:
         """A stop can be months old. It names the transaction that ended it, which spares reading all the rest."""

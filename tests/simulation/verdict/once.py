@@ -24,6 +24,7 @@ def _kept_the_window(history):
         if first.position != second.position or first.signal["allow_repeat"] or second.signal["allow_repeat"]:
             continue
         apart_ms = history.posted(second.signal) - history.posted(first.signal)
-        freed = any(ends_lots(signal) and may_reach(signal, first.signal) for signal in history.signals)
+        earlier = (signal for signal in history.signals if history.posted(signal) <= second.entries[0].created_ms)
+        freed = any(ends_lots(signal) and may_reach(signal, first.signal) for signal in earlier)
         if apart_ms < POLICY.dedup_window_s * 1000 - TRAVEL_MS and not freed:
             yield f"doubled entry: {history.name} {second.id} repeats {first.id} within the window"

@@ -46,7 +46,8 @@ def _oversales(history):
             yield f"sold the owner's: {name} took {taken} at {fill.time_ms}", excused, fill.time_ms
         elif (excess := _excess(lot, fill)) > 0 and not _all_were_ending(history, before, lot, fill):
             harm = f"oversold: {name} sold {excess} of another lot at {fill.time_ms}"
-            yield harm, _raced_another_exit(history, lot, fill), fill.time_ms
+            excused = _raced_another_exit(history, lot, fill) or _stood_without_its_entry(history, lot, fill)
+            yield harm, excused, fill.time_ms
 
 
 def _excess(lot, fill):
@@ -84,6 +85,21 @@ def _all_were_ending(history, before, lot, fill):
     """Where the whole position is ours and should go, it is all one whose close sells it."""
     others = (other for other in history.lots.values() if other is not lot and other.position == lot.position)
     return all(history.was_told_to_end(other, fill.time_ms) for other in others if before.left(other))
+
+
+def _stood_without_its_entry(history, lot, fill):
+    """A stated limit: a limit entry's early stop stands for a moment before the entry rests, and after it has ended."""
+    stop = lot.source_of(fill)
+    if stop.kind != "stop" or "price" not in lot.signal or stop.quantity <= lot.filled:
+        return False
+    if not (entry := next((order for order in lot.entries if order.created_ms <= fill.time_ms), None)):
+        return longest_gap(stop.created_ms, fill.time_ms, history.hindrances) <= TRAVEL_MS
+    if entry.is_open:
+        return False
+    if any(request.operation == "cancel" and request.client_id == entry.client_id for request in lot.requests):
+        return longest_gap(entry.ended_ms, fill.time_ms, history.hindrances) <= TRAVEL_MS
+    seen = history.first_read(("open_orders",), fill.symbol, after=entry.ended_ms)
+    return not history.had_time_to_act(seen, fill.time_ms)
 
 
 def _raced_another_exit(history, lot, fill):

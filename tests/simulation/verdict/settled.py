@@ -33,7 +33,8 @@ def _has_its_orders(history, lot, name, result):
     if result.status != "protected":
         yield from (f"leftover: {name} is {result.status}, and has an open {order.kind}" for order in standing)
         return
-    size = history.sellable(lot, result.remaining)
+    step = history.markets[lot.signal["symbol"]].step
+    size = result.remaining // step * step
     stops = [(order.quantity, order.trigger_price) for order in standing if order.kind == "stop"]
     # A lot that is larger than one order may be has several.
     if sum(quantity for quantity, _ in stops) != size or {trigger for _, trigger in stops} != {result.stop_price}:

@@ -27,9 +27,21 @@ async def switch_off(script):
         sim.world.call_later(READY_S, sim.command, "resume")
 
 
+async def shut_down_over_a_resting_entry(script):
+    """On a venue that takes no stop early, so that a fill during the night would be bare."""
+    sender, position = script.sender, script.sender.position()
+    script.venue.refuse_early_stops(sender.accounts)
+    await script.start(READY_S)
+    sender.open(position, price=sender.away(position, -1), expires_in_s=30)
+    await asyncio.sleep(SETTLE_S)
+    await script.services.stop_all(SHUT_DOWN_S + 2, cleanly=True)
+    await script.start(READY_S)
+
+
 async def lose_the_reconciler(script):
     """A resting entry fills while no reconciler runs, which excuses no bare time."""
     sim, random, sender, position = script.sim, script.random, script.sender, script.sender.position()
+    script.venue.refuse_early_stops(sender.accounts)
     await script.start(READY_S)
     sender.open(position, price=sender.away(position, -1), expires_in_s=30)
     await asyncio.sleep(SETTLE_S)
@@ -78,7 +90,9 @@ async def repost_what_is_forgotten(script):
     await script.start(READY_S)
     signals = [sender.open(position)]
     await asyncio.sleep(SETTLE_S)
-    signals.append(sender.close(position, **random.choice([{}, {}, {"percent": 50}])))
+    signals.append(sender.close(position, percent=50))
+    if random.random() < 0.8:
+        signals.append(sender.close(position))
     await asyncio.sleep(12)  # For a heartbeat, which says that the results are published.
     await script.services.stop_all(random.uniform(3700, 9000), cleanly=random.random() < 0.5)
     await script.start(READY_S)
@@ -86,7 +100,7 @@ async def repost_what_is_forgotten(script):
     await asyncio.sleep(11)  # For another, by which the books are aged.
     if random.random() < 0.5:
         sender.open(position)
-    for signal in random.sample(signals, 2):
+    for signal in random.sample(signals, len(signals)):
         await asyncio.sleep(random.uniform(0, 1))
         sender.publish(signal)
 
@@ -107,3 +121,14 @@ async def unlist_the_symbol(script):
     sim.facts.downtime.append((sim.facts.shutdowns[0], sim.scheduler.wall_ms()))
     await script.services.stop_all(SHUT_DOWN_S, cleanly=True)  # Or the markets are next read in five minutes.
     await script.start(READY_S)
+
+
+async def lose_the_dedup_table(script):
+    """Between a signal and its twin."""
+    sender, position = script.sender, script.sender.position()
+    await script.start(READY_S)
+    first = sender.send(position, {"amount": script.market.size("1"), "stop_loss": "3%", "allow_repeat": False})
+    await asyncio.sleep(SETTLE_S)
+    script.sim.streams.lose_table()
+    sender.publish(first | sender.stamp())
+    await asyncio.sleep(SETTLE_S)

@@ -26,7 +26,7 @@ async def trade_on_thin_margin(script):
     script.sim.venue.engine.set_account(position["account"], leverage=Decimal(50), isolated=True)
     await script.start(READY_S)
     script.sender.open(position, stop_percent=random.choice([1, 4, 4]))
-    await asyncio.sleep(random.uniform(SETTLE_S, 4))
+    await asyncio.sleep(random.choice([SETTLE_S, SETTLE_S, 4]))
     script.market.move_against(position, 2.5)
 
 
@@ -66,7 +66,7 @@ async def narrow_the_price_band(script):
 async def crowd_the_rate_limit(script):
     """More accounts rest entries than the venue's real limits can poll, and then the price reaches them."""
     sim, random, sender = script.sim, script.random, script.sender
-    url, names = sim.settings.accounts["a"].base_url, [f"c{number}" for number in range(random.randint(20, 30))]
+    url, names = sim.settings.accounts["a"].base_url, [f"c{number}" for number in range(random.randint(30, 40))]
     for name in names:
         sim.open_account(name)
     script.venue.refuse_early_stops(names)
@@ -77,7 +77,21 @@ async def crowd_the_rate_limit(script):
     position = {"group": "crowd", "symbol": script.market.main, "side": sender.side}
     for _ in range(3):
         sender.open(position, price=sender.away(position, -1), expires_in_s=60)
-    await asyncio.sleep(random.uniform(25, 35))
+    await asyncio.sleep(random.uniform(38, 44))  # Late in the minute by which the limit counts.
     script.market.move_against(position, 1.5)
     await asyncio.sleep(POLICY.protect_within_s + 1)
     sender.last = None
+
+
+async def step_the_clock_under_a_resting_entry(script):
+    """The venue's clock is two minutes fast for a while. The entry must neither expire early, nor fill unseen."""
+    random, sender, position = script.random, script.sender, script.sender.position()
+    script.venue.refuse_early_stops(sender.accounts)
+    await script.start(READY_S)
+    sender.open(position, price=sender.away(position, -1), expires_in_s=30)
+    await asyncio.sleep(SETTLE_S)
+    for step_s in (120, -120):
+        script.venue.step_clock_by(step_s)
+        await asyncio.sleep(random.uniform(3, 5))
+    script.market.move_against(position, 1.5)
+    await asyncio.sleep(POLICY.protect_within_s + 1)

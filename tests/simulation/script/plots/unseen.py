@@ -3,6 +3,7 @@
 import asyncio
 
 from onceward_services.paper.faults import Lag, Rule
+from tests.simulation.script.plots.beside import start_beside_the_owner
 from tests.simulation.script.sender import SETTLE_S
 from tests.simulation.script.service_faults import READY_S
 from tests.simulation.script.venue_faults import LONGEST_LAG_S
@@ -56,25 +57,6 @@ async def _open_two_lots(script, position):
     return {"created_at": older["created_at"] + 1}
 
 
-async def lose_every_stop(script):
-    """Beside the owner's position every stop stands unseen, and then the price falls through them."""
-    random, position, seconds = script.random, script.sender.position(), script.random.uniform(4, 8)
-    script.owner.hold(position["account"], position["side"], "10")
-    await script.start(READY_S)
-    script.venue.inject(Rule(operation="entry", lose_attached=True, name="lose-attached"))
-    script.sim.facts.lost_attachments.add("lose-attached")
-    script.venue.inject(Rule(operation="stop", times=None, reply=random.choice(["drop", "cut"])), seconds)
-    script.venue.hide(Lag(reads=("look_up", "open_orders"), seconds=LONGEST_LAG_S), seconds + 2)
-    script.sender.open(position)
-    await asyncio.sleep(random.uniform(0.5, seconds - 2))
-    script.market.move_against(position, 6)
-    await asyncio.sleep(random.uniform(0, 0.2))
-    if random.random() < 0.6:  # Back, so that another try is taken, and down again.
-        script.market.move_against(position, -7)
-        await asyncio.sleep(random.uniform(1, 2.5))
-        script.market.move_against(position, 6)
-
-
 async def lose_an_entry(script):
     """It never arrives, and the price then passes its stop, beside the owner's position or a lot of ours."""
     random, position = script.random, script.sender.position()
@@ -83,8 +65,7 @@ async def lose_an_entry(script):
         script.sender.open(position, "2.5", stop_percent=12)
         await asyncio.sleep(SETTLE_S)
     else:
-        script.owner.hold(position["account"], position["side"], "10")
-        await script.start(READY_S)
+        await start_beside_the_owner(script, position)
     script.venue.inject(Rule(operation="entry", executes=False, reply=script.venue.lost_reply()))
     script.sender.open(position)
     await asyncio.sleep(random.uniform(0.5, 4))
