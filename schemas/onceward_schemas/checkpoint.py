@@ -63,6 +63,7 @@ class SavedOrder(Saved):
     cancels: int
     cancelled_at: Millis
     first_sent_at: Millis | None
+    loosened: bool
     twin_seen_at: Millis
 
 

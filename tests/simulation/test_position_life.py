@@ -12,6 +12,8 @@ STEPS = 25
 async def step_by_step(sim, verdict):
     script = Script(sim)
     sim.start_all()
+    script.sender.open(script.sender.position())
+    await until(verdict, verdict.convergence)
     for _ in range(STEPS):
         sim.random.choice([script.sender.signal] * 4 + [script.market.drift] * 3 + [script.owner.act])()
         if unmet := await until(verdict, verdict.convergence):

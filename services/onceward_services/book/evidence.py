@@ -180,8 +180,8 @@ def _alter(lot: Lot, order: Order, report: Report) -> None:
     trigger = report.trigger_price
     if order.leg is Leg.STOP and trigger and trigger != order.intent.price and not order.cancels:
         lot.tightened = None
-        if (trigger - lot.stop_price()) * lot.side.sign > 0:
-            lot.tightened = trigger
+        nearer = (trigger - lot.stop_price()) * lot.side.sign
+        lot.tightened, order.loosened = trigger if nearer > 0 else None, nearer < 0
     _take_terms(order, report)
 
 

@@ -127,12 +127,15 @@ class Lot:
     def stop_for(self, quantity: Decimal) -> Order | None:
         """The newest confirmed stop that covers this much, alone or with its other parts."""
         size = self.market.round_down(quantity)
-        standing = [order for order in self.legs(Leg.STOP) if order.standing]
+        standing = [order for order in self.legs(Leg.STOP) if order.standing and not self._is_too_loose(order)]
         for stop in reversed(standing):
             parts = (order.intent for order in (*standing, stop) if order.intent.price == stop.intent.price)
             if sum({intent.part: intent.quantity for intent in parts}.values()) >= size:
                 return stop
         return None
+
+    def _is_too_loose(self, stop: Order) -> bool:
+        return stop.loosened and stop.intent.price != self.stop_price()
 
     @property
     def is_resting(self) -> bool:

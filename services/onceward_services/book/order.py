@@ -65,6 +65,7 @@ class Order:
     cancels: int = 0
     cancelled_at: Millis = 0
     first_sent_at: Millis | None = None  # Set once a stop has been sent again under its id.
+    loosened: bool = False  # The owner has moved this stop further from the price.
     twin_seen_at: Millis = 0  # When such a stop, which had ended, last showed as open: a try that arrived late.
 
     @property

@@ -117,6 +117,8 @@ def _confirm_after_a_slow_fill(steps: Plan, lot: Lot) -> None:
 def give_up(steps: Plan, book: Book, lot: Lot) -> Ending | Restricted | None:
     """A lot that cannot be given a stop in time is closed."""
     policy = steps.sight.policy
+    if lot.unproven and book.may_be_beside_foreign(lot):
+        return None  # The owner trades this side, so the growth may well be theirs.
     if lot.stop_passed and not (lot.bare and policy.on_unprotected == "alert"):
         detail = f"The price had already passed the stop at {plain(lot.stop_price())}, so the lot was closed."
         return Ending(lot=lot.id, reason=Reason.UNPROTECTED if lot.bare else Reason.STOP_LOSS, detail=detail)

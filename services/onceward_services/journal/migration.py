@@ -10,7 +10,7 @@ from typing import Any
 Json = dict[str, Any]
 
 # The fields that format 1 lacks, and their values for anything that it held.
-_NEW_IN_ORDER: Json = {"first_sent_at": None, "twin_seen_at": 0}
+_NEW_IN_ORDER: Json = {"first_sent_at": None, "loosened": False, "twin_seen_at": 0}
 _NEW_IN_LOT: Json = {
     "early": False,
     "early_stop_ended": False,

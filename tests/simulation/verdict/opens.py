@@ -86,6 +86,9 @@ def _stood_against_it(history, lot, at, result):
             return history.owner_held(other_side, posted - ABSENT_MS, at)
         case "denied", "stop_wrong_side" | "target_wrong_side":
             return _price_was_past_a_level(history, signal, posted, at)
+        case "denied", "stop_too_far" if not is_distance(signal["stop_loss"]):
+            prices = history.prices(signal["symbol"], posted - PRICE_AGE_MS, at)
+            return any(abs(stop_level(signal, price) - price) > price / 2 for price in prices)
         case "denied", "unsupported":
             return history.traits.spot and signal["side"] == "short"
         case "denied", "above_maximum":

@@ -41,7 +41,8 @@ def _oversales(history):
         fill, name = after.fill, f"{history.name} {lot.id}'s {lot.source_of(after.fill).kind} order"
         if shrunk := [position for position in before.rest if after.owners(position) < before.owners(position)]:
             [position] = shrunk
-            excused = _is_a_moves_overlap(history, lot, fill) or _could_not_be_seen(history, lot, fill, position)
+            raced = _is_a_moves_overlap(history, lot, fill) or _fired_as_it_was_resent(lot, fill)
+            excused = raced or _could_not_be_seen(history, lot, fill, position)
             taken = before.owners(position) - after.owners(position)
             yield f"sold the owner's: {name} took {taken} at {fill.time_ms}", excused, fill.time_ms
         elif (excess := _excess(lot, fill)) > 0 and not _all_were_ending(history, before, lot, fill):
@@ -65,6 +66,14 @@ def _is_a_moves_overlap(history, lot, fill):
     old, new = sorted(stops, key=lambda stop: stop.id)
     is_a_move = (old.trigger_price, old.quantity) != (new.trigger_price, new.quantity)
     return is_a_move and longest_gap(new.created_ms, fill.time_ms, history.hindrances) <= TRAVEL_MS
+
+
+def _fired_as_it_was_resent(lot, fill):
+    """A stated limit: a stop frees its id by firing, which it can do between the look at the price and the retry."""
+    retry = lot.source_of(fill)
+    twins = (sale for sale in lot.sales if (first := lot.source_of(sale)) is not retry and first.kind == "stop")
+    fired_at = (sale.time_ms for sale in twins if lot.source_of(sale).client_id == retry.client_id)
+    return retry.kind == "stop" and any(0 <= retry.created_ms - at <= TRAVEL_MS for at in fired_at)
 
 
 def _could_not_be_seen(history, lot, fill, position):
