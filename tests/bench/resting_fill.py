@@ -1,4 +1,4 @@
-"""How long a resting entry's fill goes without its stop, with the stream up, by the venue's ledger.
+"""How long a resting entry's fill goes without its stop where none goes early, with the stream up, by the venue's ledger.
 
 python tests/bench/resting_fill.py
 """
@@ -21,6 +21,7 @@ POLL_S = 2
 
 
 async def bare_seconds(client, paper, account):
+    await paper.set_account(account, early_stops=False)
     await client.publish(account=account, symbol="SOLUSDT", side="long", amount="1", price="99", stop_loss="95")
     ledger = await paper.wait_for(account, lambda ledger: ledger.entries() and ledger.streams, timeout_s=60)
     await asyncio.sleep(random.uniform(0.5, 0.5 + POLL_S))  # So that the fill falls anywhere between two polls.

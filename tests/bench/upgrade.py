@@ -217,6 +217,12 @@ async def cut_at_a_checkpoint(site, partition):
 
     await until(is_saved, f"a checkpoint of partition {partition}")
     offset, settings = await saved_at(), site.stack.settings
+
+    async def is_read():
+        facts = (json.loads(record.value)["fact"] for record in await site.records(Topic.CORRECTIONS, partition))
+        return any(fact["kind"] == "alive" and fact["offset"] >= offset for fact in facts)
+
+    await until(is_read, f"the reconciler to pass the checkpoint of partition {partition}")
     deleted = [record for record in await site.records(Topic.EVENTS, partition) if record.offset < offset]
     place = TopicPartition(topic_name(settings, Topic.EVENTS), partition)
     async with aclosing(Link(partial(new_admin, settings, PATIENCE_S))) as link, link.use(place) as admin:
