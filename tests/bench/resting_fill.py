@@ -1,4 +1,4 @@
-"""How long a resting entry's fill goes without its stop where none goes early, with the stream up, by the venue's ledger.
+"""How long a resting entry's fill goes without its stop where none goes early, with the stream up.
 
 python tests/bench/resting_fill.py
 """
