@@ -48,7 +48,7 @@ async def test_sigkill_of_every_service_while_the_venue_holds_the_reply(private_
     await together({name: ends_with_one_entry_and_one_stop(traders[name], sent[name]) for name in names})
     assert not {event.kind for event in await booked.journal()} & {"doubted", "presumed", "shrunk", "alert"}
     spans = rig.stack.collector.spans
-    await rig.until(lambda: "process corrections" in {span.name for span in spans(sent["entry"].trace_id)})
+    await rig.until(lambda: "result protected" in {span.name for span in spans(sent["entry"].trace_id)})
 
 
 async def test_resetting_every_consumer_offset_places_nothing_new(private_rig):
