@@ -3,7 +3,7 @@ name: onceward
 
 x-onceward: &onceward
   image: onceward:0.1.0
-  build: {context: .., dockerfile: infra/Dockerfile}
+  pull_policy: never
   restart: unless-stopped
   init: true
   read_only: true
@@ -18,6 +18,7 @@ x-onceward: &onceward
     ONCEWARD_WEBHOOK: ${ONCEWARD_WEBHOOK:-}
   depends_on:
     kafka: {condition: service_healthy}
+    paper: {condition: service_started}
 
 services:
   kafka:
@@ -50,6 +51,8 @@ services:
 
   paper:
     <<: *onceward
+    # Only here: Compose builds in parallel, and several builds of one tag collide.
+    build: {context: .., dockerfile: infra/Dockerfile}
     command: [paper, --port, "9000", --data-dir, /var/lib/onceward/paper]
     volumes: ["paper:/var/lib/onceward"]
     depends_on: {}

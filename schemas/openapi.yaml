@@ -45,7 +45,7 @@ paths:
           description: The token is missing or wrong.
           content: *refusal
         "403":
-          description: The source may not trade this account, or every account of this group.
+          description: The source may not trade this account, or any account of this group.
           content: *refusal
         "408":
           description: The body did not arrive within 5 s.
@@ -146,6 +146,11 @@ components:
           type: integer
         offset:
           type: integer
+        skipped:
+          description: The members of the group that the source may not trade. Absent if there are none.
+          type: array
+          items:
+            type: string
     Refusal:
       type: object
       required: [reason, detail]

@@ -12,8 +12,19 @@ from urllib.parse import urlsplit
 from pydantic import ValidationError
 
 from onceward_infra.errors import Refusal
-from onceward_infra.ports import is_loopback
-from onceward_infra.settings import Account, Alerts, Http, Instance, Kafka, Policy, Section, Settings, Source
+from onceward_infra.ports import is_loopback, is_private_url
+from onceward_infra.settings import (
+    SENT_AS_IT_IS,
+    Account,
+    Alerts,
+    Http,
+    Instance,
+    Kafka,
+    Policy,
+    Section,
+    Settings,
+    Source,
+)
 from onceward_schemas.signal import Level
 
 Table = dict[str, Any]
@@ -31,12 +42,14 @@ KEYS_BY_TABLE = {
     "[sources.NAME]": Source.model_fields,
 }
 MAX_STOP_PERCENT = 50
+OIDC_KEYS = ("sasl_token_url", "sasl_scope", "sasl_extensions")
 SOURCES = ("api_key", "secret", "passphrase")
 SOURCES_BY_VENUE = {"okx": SOURCES, "oanda": ("api_key",)}
 
 _SECRET_KEY = re.compile(r"(api)?[_-]?(key|secret|secret_?key|token|password|passphrase)", re.IGNORECASE)
 _LOOKS_LIKE_A_SECRET = re.compile(r"(?=.*\d)[A-Za-z0-9+=-]{30,}")
 _SERVER = re.compile(r"(?:[\w.-]+|\[[0-9A-Fa-f:]+\])(?::(\d{1,5}))?")
+_SERVER_PORT = re.compile(r":\d+$")
 _EXPECTED = {
     "tuple_type": 'must be a list, such as ["a", "b"]',
     "decimal_type": "must be a number",
@@ -49,9 +62,16 @@ _EXPECTED = {
 
 
 def load_settings(path: Path) -> Settings:
+    document = _read(path)
     try:
-        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
         return _settings(document, path.absolute().parent)
+    except Refusal as fault:
+        raise Refusal(f"{path}: {fault}") from None
+
+
+def _read(path: Path) -> Table:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except FileNotFoundError:
         raise Refusal(f"There is no config at {path}. Run `onceward init`, or pass --config FILE.") from None
     except OSError as error:
@@ -60,8 +80,8 @@ def load_settings(path: Path) -> Settings:
         raise Refusal(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
         raise Refusal(f"{path} is not valid TOML: {error}.") from None
-    except Refusal as fault:
-        raise Refusal(f"{path}: {fault}") from None
+    except (ValueError, RecursionError):
+        raise Refusal(f"{path} has a number that is too long, or a value that is nested too deep.") from None
 
 
 def _settings(document: Table, home: Path) -> Settings:
@@ -111,18 +131,37 @@ def _check_security(kafka: Kafka) -> None:
     required: Table = {"bootstrap_servers": kafka.bootstrap_servers} if kafka.uses_tls or kafka.uses_sasl else {}
     if kafka.uses_sasl:
         required["sasl_mechanism"] = kafka.sasl_mechanism
+    if kafka.uses_sasl and not kafka.sasl_aws_region:
         required["sasl_username"] = kafka.sasl_username
         required["sasl_password_env or sasl_password_file"] = kafka.sasl_password_env or kafka.sasl_password_file
     if missing := [key for key, given in required.items() if not given]:
         raise Refusal(f"kafka.{missing[0]} is required with {kafka.security_protocol}.")
     if kafka.ssl_key_file and not kafka.ssl_cert_file:
         raise Refusal("kafka.ssl_cert_file is required with ssl_key_file.")
-    if kafka.sasl_mechanism == "PLAIN" and not kafka.uses_tls:
-        hosts = [urlsplit(f"//{server}").hostname or "" for server in str(kafka.bootstrap_servers).split(",")]
+    _check_oauth(kafka)
+    if (secret := SENT_AS_IT_IS.get(kafka.sasl_mechanism or "")) and not kafka.uses_tls:
+        hosts = [_SERVER_PORT.sub("", server).strip("[]") for server in str(kafka.bootstrap_servers).split(",")]
         if not all(map(is_loopback, hosts)):
             raise Refusal(
-                'kafka.sasl_mechanism PLAIN would send the password unencrypted. Set security_protocol = "SASL_SSL".'
+                f"kafka.sasl_mechanism {kafka.sasl_mechanism} would send the {secret} unencrypted. "
+                'Set security_protocol = "SASL_SSL".'
             )
+
+
+def _check_oauth(kafka: Kafka) -> None:
+    given = kafka.model_fields_set
+    if kafka.sasl_mechanism != "OAUTHBEARER":
+        if misplaced := sorted(given & {"sasl_aws_region", *OIDC_KEYS}):
+            raise Refusal(f'kafka.{misplaced[0]} is only for sasl_mechanism = "OAUTHBEARER".')
+    elif kafka.sasl_aws_region:
+        if misplaced := sorted(given & {"sasl_username", "sasl_password_env", "sasl_password_file", *OIDC_KEYS}):
+            raise Refusal(f"kafka.{misplaced[0]} has no effect with sasl_aws_region, which uses AWS's credentials.")
+    elif not kafka.sasl_token_url:
+        raise Refusal("kafka.sasl_token_url is required with OAUTHBEARER, or sasl_aws_region on Amazon MSK.")
+    elif not is_private_url(kafka.sasl_token_url):
+        raise Refusal("kafka.sasl_token_url must start with https://, or with http:// for this machine only.")
+    if not all(re.fullmatch(r"[A-Za-z]+=[!-~]+", extension) for extension in kafka.sasl_extensions):
+        raise Refusal('kafka.sasl_extensions must be a list such as ["logicalCluster=lkc-1"].')
 
 
 def _servers(value: object) -> str:
@@ -195,6 +234,8 @@ def _source(name: str, table: Table, accounts: Iterable[str], home: Path) -> Sou
     source = _section(Source, _with_token(table, where, home), where)
     if not (source.token_env or source.token_file):
         raise Refusal(f"{where}token_env or token_file is required.")
+    if not source.model_fields_set & {"accounts", "groups"}:
+        raise Refusal(f"{where}accounts is required, or groups: the only ones that this source may trade.")
     known = {account.casefold(): account for account in accounts}
     for account in source.accounts:
         if account.casefold() not in known:

@@ -23,6 +23,8 @@ class Outgoing(NamedTuple):
     value: bytes
     key: str | None = None
     traceparent: str | None = None
+    source: str | None = None
+    """Of a signal to a group that came over HTTP. It goes only to the members that this source may trade."""
 
 
 class Record(NamedTuple):
@@ -30,6 +32,7 @@ class Record(NamedTuple):
     value: bytes
     traceparent: str | None = None
     timestamp: int = 0
+    source: str | None = None
 
 
 class LogError(Exception):

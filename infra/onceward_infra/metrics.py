@@ -51,9 +51,12 @@ LAG = Gauge("onceward.lag", "s", "The age of the oldest record that this instanc
 BUDGET_USED = Gauge("onceward.rate_budget.used", "", "The fullest rate limit, from 0 to 1.", "venue", "scope")
 BAN_LEFT = Gauge("onceward.ban.remaining", "s", "Until the longest ban in force ends.", "venue", "scope")
 CLOCK_OFFSET = Gauge("onceward.clock.offset", "s", "How far the venue's clock is ahead of this machine's.", "venue")
+CONFIG_REFUSED = Gauge("onceward.config.refused", "", "1 while this instance runs on an older config than the file's.")
 
 SIGNAL_TO_VENUE = _latency("onceward.signal_to_venue", "From a signal's append to Kafka until its entry leaves.")
 FILL_TO_STOP = _latency("onceward.fill_to_stop", "From a fill, by the venue's clock, until its stop is confirmed.")
 RESULTS = meter.create_counter("onceward.results", "{result}", "Signals that have reached a status.")
 DEAD_LETTERS = meter.create_counter("onceward.dead_letters", "{record}", "Records that could not be used.")
 PAGES = meter.create_counter("onceward.webhook.posts", "{request}", "Tries at posting to the alert webhook.")
+GATEWAY_REFUSALS = meter.create_counter("onceward.gateway.refusals", "{request}", "Signals refused over HTTP.")
+DROPPED_LOG_LINES = meter.create_counter("onceward.log.dropped", "{line}", "Log lines that nothing read in time.")

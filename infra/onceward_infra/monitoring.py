@@ -5,7 +5,7 @@ import logging
 import socket
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
@@ -21,12 +21,13 @@ from onceward_infra import metrics
 from onceward_infra.errors import Refusal
 from onceward_infra.health import HEALTH
 from onceward_infra.settings import Http
-from onceward_infra.telemetry import briefly, exports, resource
+from onceward_infra.telemetry import briefly, exports, otlp_exporter, resource
 from onceward_schemas.result import Status
 
 logger = logging.getLogger(__name__)
 
 PORTS_TRIED = 64
+MAX_CONNECTIONS = 32
 PROBES = {"/healthz": HEALTH.why_unhealthy, "/readyz": HEALTH.why_unready}
 
 
@@ -48,10 +49,8 @@ def monitoring(service: str, http: Http) -> Iterator[None]:
 def _readers() -> list[MetricReader]:
     readers: list[MetricReader] = [PrometheusMetricReader(scope_info_enabled=False)]
     if exports("METRICS"):
-        from opentelemetry.exporter.otlp.proto.http.metric_exporter import OTLPMetricExporter  # slow to import
-
         try:
-            readers.append(PeriodicExportingMetricReader(OTLPMetricExporter()))
+            readers.append(PeriodicExportingMetricReader(otlp_exporter("METRICS")))
         except ValueError as error:
             raise Refusal(f"An OTEL_* variable cannot be used: {error}") from error
     return readers
@@ -67,8 +66,12 @@ def _declare(service: str) -> None:
         )
     # Prometheus sees no increase in a counter that first shows up at 1.
     metrics.DEAD_LETTERS.add(0)
+    metrics.DROPPED_LOG_LINES.add(0)
+    metrics.CONFIG_REFUSED.set(0)
     for status in Status:
         metrics.RESULTS.add(0, {"status": status.value})
+    for reason in ("forbidden", "members_skipped", "unavailable", "bad_value") if service == "gateway" else ():
+        metrics.GATEWAY_REFUSALS.add(0, {"reason": reason})
     for outcome in ("delivered", "failed"):
         metrics.PAGES.add(0, {"outcome": outcome})
 
@@ -93,6 +96,15 @@ class _Server(ThreadingTCPServer):
     def __init__(self, host: str, port: int) -> None:
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         super().__init__((host, port), _Handler)
+        self._connections: list[Any] = []
+
+    def process_request(self, request: Any, client_address: Any) -> None:
+        """Each takes a thread and a descriptor of the service's. The oldest gives way, since a probe is quick."""
+        self._connections = [each for each in self._connections if each.fileno() >= 0] + [request]
+        if len(self._connections) > MAX_CONNECTIONS:
+            with suppress(OSError):
+                self._connections.pop(0).shutdown(socket.SHUT_RDWR)
+        super().process_request(request, client_address)
 
     def handle_error(self, *_: Any) -> None:
         logger.debug("A request for metrics or health failed", exc_info=True)

@@ -6,6 +6,7 @@ import socket
 from contextlib import suppress
 from pathlib import Path
 from tempfile import NamedTemporaryFile
+from urllib.parse import urlsplit
 
 from onceward_infra.errors import Refusal
 from onceward_infra.settings import Settings
@@ -60,3 +61,12 @@ def _write_once(path: Path, text: str) -> None:
         draft.write(text)
         draft.flush()
         path.hardlink_to(draft.name)  # unlike a rename, this fails if another process came first
+
+
+def is_private_url(text: str) -> bool:
+    """Whether a secret may be sent there: over TLS, or to this machine."""
+    with suppress(ValueError):
+        url = urlsplit(text)
+        is_private = url.scheme == "https" or (url.scheme == "http" and is_loopback(url.hostname or ""))
+        return bool(url.hostname) and url.port != 0 and is_private
+    return False

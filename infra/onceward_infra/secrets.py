@@ -1,13 +1,13 @@
 """Kafka's password, and the accounts' API keys and secrets, each read only by the processes that use it."""
 
 import os
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import quote, urlsplit
+from typing import NamedTuple
+from urllib.parse import quote
 
 from onceward_infra.errors import Refusal
-from onceward_infra.ports import is_loopback
+from onceward_infra.ports import is_private_url
 from onceward_infra.settings import Account, Alerts, Kafka, Settings
 
 MIN_TOKEN_CHARS = 16
@@ -49,26 +49,42 @@ def webhook_url(alerts: Alerts) -> str | None:
     if not (alerts.webhook_url_env or alerts.webhook_url_file):
         return None
     text = _read("alerts.webhook_url", alerts.webhook_url_env, alerts.webhook_url_file)
-    with suppress(ValueError):
-        url = urlsplit(text)
-        private = url.scheme == "https" or (url.scheme == "http" and is_loopback(url.hostname or ""))
-        if url.hostname and url.port != 0 and private:
-            return text
+    if is_private_url(text):
+        return text
     raise Refusal("The URL that [alerts] names must start with https://, or with http:// for this machine only.")
 
 
-def check_credentials(settings: Settings) -> None:
-    """Every account's can be read, and no two share a key: each would take the other's position for a foreign one."""
-    holders: dict[tuple[str, str], str] = {}
-    for account in settings.accounts.values():
+class Keyring(NamedTuple):
+    keys: dict[str, Credentials]
+    """Those that could be read."""
+    faults: dict[str, str]
+    """By account: why it must take no entries."""
+
+
+def read_keyring(settings: Settings) -> Keyring:
+    """One account's key never stops another. Two that share one would each take the other's position for foreign."""
+    keyring, holders = Keyring({}, {}), dict[tuple[str, str], str]()
+    for name, account in settings.accounts.items():
+        try:
+            keys = keyring.keys[name] = credentials(account)
+        except Refusal as refusal:
+            keyring.faults[name] = str(refusal)
+            continue
         # One OANDA token serves all of its owner's accounts.
-        key, what = credentials(account).key, "account_id" if account.account_id else "API key"
-        holder = holders.setdefault((account.endpoint, account.account_id or key), account.name)
-        if holder != account.name:
-            raise Refusal(
-                f"The accounts {holder!r} and {account.name!r} have the same {what} on {account.venue}. "
+        if (holder := holders.setdefault((account.endpoint, account.account_id or keys.key), name)) != name:
+            what = "account_id" if account.account_id else "API key"
+            keyring.faults[holder] = keyring.faults[name] = (
+                f"The accounts {holder!r} and {name!r} have the same {what} on {account.venue}. "
                 "Give each its own account at the venue, or remove one."
             )
+    return keyring
+
+
+def check_credentials(settings: Settings) -> None:
+    """Refuses a start at which no account could trade, which is a fault in the set-up and not in one customer's key."""
+    faults = read_keyring(settings).faults
+    if faults and len(faults) == len(settings.accounts):
+        raise Refusal(next(iter(faults.values())))
 
 
 def read_token(where: str, variable: str | None, file: Path | None) -> str:

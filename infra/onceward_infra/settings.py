@@ -14,6 +14,9 @@ Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Positive = Annotated[Decimal, Field(gt=0)]
 Port = Annotated[int, Field(ge=0, le=65535)]
 
+SENT_AS_IT_IS = {"PLAIN": "password", "OAUTHBEARER": "token"}
+"""The SASL mechanisms that need TLS, and the secret that each would give away without it."""
+
 
 def partition_for(key: str, partitions: int) -> int:
     """The one that Java's producer would choose."""
@@ -30,10 +33,14 @@ class Kafka(Section):
     partitions: Annotated[int, Field(ge=1, le=1024)] = 12
     session_timeout_s: Seconds = 6
     security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = "PLAINTEXT"
-    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] | None = None
+    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"] | None = None
     sasl_username: str | None = None
     sasl_password_env: str | None = None
     sasl_password_file: Path | None = None
+    sasl_token_url: str | None = None
+    sasl_scope: str | None = None
+    sasl_extensions: tuple[str, ...] = ()
+    sasl_aws_region: str | None = None
     ssl_ca_file: Path | None = None
     ssl_cert_file: Path | None = None
     ssl_key_file: Path | None = None
@@ -114,7 +121,12 @@ class Source(Section):
 
     token_env: str | None = None
     token_file: Path | None = None
-    accounts: tuple[str, ...]
+    accounts: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()
+
+    def may_trade(self, account: Account) -> bool:
+        folded = {group.casefold() for group in self.groups}
+        return account.name in self.accounts or any(group.casefold() in folded for group in account.groups)
 
 
 class Settings(Section):

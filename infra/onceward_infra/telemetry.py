@@ -10,7 +10,8 @@ import threading
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime
-from typing import Literal
+from pkgutil import resolve_name
+from typing import Any, Literal
 
 from opentelemetry import trace
 from opentelemetry.sdk.resources import Resource
@@ -18,11 +19,14 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
 from onceward_infra.errors import Refusal
+from onceward_infra.log_queue import LogQueue
 
 BATCH_DELAY_MS = 200
 QUEUED_SPANS = 16_384
 FLUSH_TIMEOUT_S = 1
 REPEAT_AFTER_S = 60
+PROTOCOLS = {"http/protobuf": "http", "grpc": "grpc"}
+EXPORTERS = {"TRACES": "trace_exporter:OTLPSpanExporter", "METRICS": "metric_exporter:OTLPMetricExporter"}
 
 # The least that each library may log. ccxt's debug lines hold keys and signed requests.
 LIBRARY_LEVELS = {
@@ -75,15 +79,22 @@ def exports(kind: Literal["TRACES", "METRICS"]) -> bool:
     return bool(endpoint) and env(f"OTEL_{kind}_EXPORTER", "").strip().lower() != "none"
 
 
+def otlp_exporter(kind: Literal["TRACES", "METRICS"]) -> Any:
+    """Imported only when it is wanted, since that is slow."""
+    env = os.environ.get
+    protocol = env(f"OTEL_EXPORTER_OTLP_{kind}_PROTOCOL") or env("OTEL_EXPORTER_OTLP_PROTOCOL") or "http/protobuf"
+    if (package := PROTOCOLS.get(protocol.strip().lower())) is None:
+        raise Refusal(f"The OTLP protocol {protocol!r} is not supported. Use {' or '.join(PROTOCOLS)}.")
+    return resolve_name(f"opentelemetry.exporter.otlp.proto.{package}.{EXPORTERS[kind]}")()
+
+
 def _provider(service: str) -> TracerProvider:
     provider = TracerProvider(resource=resource(service), shutdown_on_exit=False)
     env = os.environ.get
     if exports("TRACES"):
-        from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter  # slow to import
-
         try:
             processor = BatchSpanProcessor(
-                OTLPSpanExporter(),
+                otlp_exporter("TRACES"),
                 schedule_delay_millis=None if env("OTEL_BSP_SCHEDULE_DELAY") else BATCH_DELAY_MS,
                 max_queue_size=None if env("OTEL_BSP_MAX_QUEUE_SIZE") else QUEUED_SPANS,
             )
@@ -98,7 +109,7 @@ def _start_logging(service: str) -> None:
     level = logging.getLevelNamesMapping().get(wanted.upper())
     if not level:
         raise Refusal(f"ONCEWARD_LOG_LEVEL is {wanted!r}. Use debug, info, warning or error.")
-    handler = logging.StreamHandler(sys.stderr)
+    handler = LogQueue(sys.stderr.fileno())
     handler.setFormatter(JsonLines(service))
     handler.addFilter(NoRepeats())
     logging.basicConfig(level=level, handlers=[handler], force=True)

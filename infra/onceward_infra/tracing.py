@@ -1,4 +1,7 @@
-"""Spans, their attribute names, and the W3C `traceparent` that carries a trace through Kafka and the journal."""
+"""Spans, their attribute names, and the W3C `traceparent` that carries a trace through Kafka and the journal.
+
+Between two headers, a `tracestate` travels in the same string as its `traceparent`, after a space.
+"""
 
 import re
 import time
@@ -9,7 +12,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from opentelemetry import context, trace
-from opentelemetry.trace import Link, NonRecordingSpan, Span, SpanContext, SpanKind, StatusCode, TraceFlags
+from opentelemetry.trace import Link, NonRecordingSpan, Span, SpanContext, SpanKind, StatusCode, TraceFlags, TraceState
 
 SIGNAL_ID = "onceward.signal_id"
 ACCOUNT = "onceward.account"
@@ -19,6 +22,9 @@ LEG = "onceward.leg"
 OUTCOME = "onceward.outcome"
 REASON = "onceward.reason"
 DIFFERENCES = "onceward.differences"
+
+MAX_TRACESTATE = 512
+"""Characters. The standard lets a longer one be dropped."""
 
 _TRACEPARENT = re.compile(r"(?!ff)[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-([0-9a-f]{2})(?:-.*)?")
 _tracer = trace.get_tracer("onceward")
@@ -64,7 +70,19 @@ def traceparent() -> str | None:
     current = trace.get_current_span().get_span_context()
     if not current.is_valid:
         return None
-    return f"00-{current.trace_id:032x}-{current.span_id:016x}-{current.trace_flags:02x}"
+    parent = f"00-{current.trace_id:032x}-{current.span_id:016x}-{current.trace_flags:02x}"
+    return f"{parent} {current.trace_state.to_header()}" if current.trace_state else parent
+
+
+def with_tracestate(traceparent: str | None, tracestate: str | None) -> str | None:
+    if traceparent and tracestate and len(tracestate) <= MAX_TRACESTATE:
+        return f"{traceparent.strip()} {tracestate}"
+    return traceparent
+
+
+def w3c_headers(traceparent: str | None) -> dict[str, str]:
+    parts = (traceparent or "").strip().split(" ", 1)
+    return {name: value for name, value in zip(("traceparent", "tracestate"), parts, strict=False) if value}
 
 
 def trace_id_of(traceparent: str | None) -> str | None:
@@ -117,8 +135,9 @@ def _parse(traceparent: str) -> SpanContext | None:
     found = _match(traceparent)
     if not found:
         return None
-    return SpanContext(int(found[1], 16), int(found[2], 16), is_remote=True, trace_flags=TraceFlags(int(found[3], 16)))
+    state = TraceState.from_header([w3c_headers(traceparent).get("tracestate", "")])
+    return SpanContext(int(found[1], 16), int(found[2], 16), True, TraceFlags(int(found[3], 16)), state)
 
 
 def _match(traceparent: str | None) -> re.Match[str] | None:
-    return _TRACEPARENT.fullmatch(traceparent.strip().lower()) if traceparent else None
+    return _TRACEPARENT.fullmatch(traceparent.strip().partition(" ")[0].lower()) if traceparent else None

@@ -192,3 +192,35 @@ tests:
             exp_annotations:
               summary: The alert webhook takes no messages.
               runbook: docs/runbook.md#webhook_failing
+
+  - interval: 1m
+    input_series:
+      - {series: 'onceward_config_refused', values: 0 1 1 1}
+      - {series: 'onceward_log_dropped_total', values: 0 0 0 7}
+      - {series: 'onceward_gateway_refusals_total{reason="forbidden"}', values: 0 0 0 1}
+      - {series: 'onceward_gateway_refusals_total{reason="unauthorized"}', values: 0 1 2 3}
+    alert_rule_test:
+      - {alertname: OncewardConfigRefused, eval_time: 1m}
+      - {alertname: OncewardLogDropped, eval_time: 2m}
+      - {alertname: OncewardSignalsRefused, eval_time: 2m}
+      - alertname: OncewardConfigRefused
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: A change to the config is refused, and the old one stays.
+              runbook: docs/runbook.md#config_refused
+      - alertname: OncewardLogDropped
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: Log lines are dropped, since nothing reads them in time.
+              runbook: docs/runbook.md#log_dropped
+      - alertname: OncewardSignalsRefused
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: warning, reason: forbidden}
+            exp_annotations:
+              summary: "The gateway refuses signals: forbidden."
+              runbook: docs/runbook.md#signals_refused

@@ -97,6 +97,28 @@ groups:
           summary: "{{ $labels.service }} at {{ $labels.instance }} makes no progress."
           runbook: docs/runbook.md#wedged
 
+      - alert: OncewardConfigRefused
+        expr: sum(onceward_config_refused) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: A change to the config is refused, and the old one stays.
+          runbook: docs/runbook.md#config_refused
+
+      - alert: OncewardSignalsRefused
+        expr: sum by (reason) (increase(onceward_gateway_refusals_total{reason!="unauthorized"}[10m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "The gateway refuses signals: {{ $labels.reason }}."
+          runbook: docs/runbook.md#signals_refused
+
+      - alert: OncewardLogDropped
+        expr: sum(increase(onceward_log_dropped_total[10m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Log lines are dropped, since nothing reads them in time.
+          runbook: docs/runbook.md#log_dropped
+
       - alert: OncewardDeadLetters
         expr: sum(increase(onceward_dead_letters_total[10m])) > 0
         labels: {severity: warning}

@@ -7,7 +7,7 @@ has been released, any change to it is a new format, with a migration from the l
 
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import ConfigDict
 
@@ -126,6 +126,7 @@ class SavedSignal(Saved):
     """One signal on one account, from its arrival until it is forgotten."""
 
     routed: Routed
+    """Without its `meta`, if the checkpoint's own `meta` has that."""
     received_at: Millis
     sequence: int
     expires_at: Millis
@@ -140,6 +141,8 @@ class SavedSignal(Saved):
     refusals: list[tuple[e.Intent, e.Reject]]
     done: bool
     stop_price: Decimal | None
+    overtaking: bool
+    abandoned: bool
 
 
 @dataclass(slots=True)
@@ -213,6 +216,14 @@ class SavedAccount(Saved):
     time: Millis
     early_stop_refused_at: Millis | None
     oversold: dict[str, str]
+    finished: dict[str, str]
+    """By signal, oldest first: a `Finished`, as a JSON array."""
+    crowded_out: dict[int, tuple[Millis, int]]
+    """Like `forgotten`, for the signals that a flood pushed out of `finished`."""
+    own_halt: e.Restricted | None
+    abandoned: bool
+    control_births: list[Millis]
+    topic_faults: list[tuple[Millis, e.TopicFault]]
 
 
 @dataclass(slots=True)
@@ -228,3 +239,5 @@ class Checkpoint(Saved):
     accounts: list[SavedAccount]
     unpublished: dict[str, dict[str, int]]
     """By account and signal: the offset of a change whose result may not have reached `results`."""
+    meta: dict[str, dict[str, Any]]
+    """By a signal's digest. It stands here once, and not with each account of a group."""

@@ -1,7 +1,7 @@
 """Records on `control`, which every service reads from its start."""
 
 from decimal import Decimal
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
@@ -35,7 +35,7 @@ class Command(Part):
     """What a person has asked for. With neither `account` nor `venue`, it is for every account."""
 
     kind: Literal["command"] = "command"
-    verb: Literal["halt", "resume", "flatten", "resolve"]
+    verb: Literal["halt", "resume", "flatten", "resolve", "abandon"]
     account: str | None = None
     venue: str | None = None
     by: str
@@ -49,6 +49,25 @@ class Command(Part):
     """For `filled`, in the base asset. Absent: the whole order."""
     price: Decimal | None = None
 
+    def is_for(self, account: str, venue: str) -> bool:
+        return self.account in (None, account) and self.venue in (None, venue)
+
+
+class ConfigNotice(Part):
+    """A service has refused a change to the config, and runs on the old one; or it no longer does."""
+
+    kind: Literal["config"] = "config"
+    service: str
+    refusal: str | None = None
+    at: Millis
+
 
 class Control(Message):
-    item: Annotated[Layout | Ban | Command, Field(discriminator="kind")]
+    v: Literal[1, 2] = 1  # type: ignore[assignment]
+    """Format version. 2 adds `config` and the verb `abandon`. Any other record is written as 1."""
+    item: Annotated[Layout | Ban | Command | ConfigNotice, Field(discriminator="kind")]
+
+    @classmethod
+    def of(cls, item: Layout | Ban | Command | ConfigNotice) -> Self:
+        is_new = isinstance(item, ConfigNotice) or (isinstance(item, Command) and item.verb == "abandon")
+        return cls(v=2 if is_new else 1, item=item)

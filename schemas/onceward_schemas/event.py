@@ -31,6 +31,16 @@ class Received(Part):
     window_ms: int
     expires_at: Millis
     traceparent: str | None = None
+    overtook: bool = False
+    """A close that was taken straight from `signals`, because its way through dedup was slow."""
+
+
+class CaughtUp(Part):
+    """A close that overtook the pipeline has now come through it too, and so has all that was ahead of it."""
+
+    kind: Literal["caught_up"] = "caught_up"
+    signal_id: str
+    window_ms: int
 
 
 class Refused(Part):
@@ -381,6 +391,29 @@ class Commanded(Part):
     command: Command
     offset: int
     """Its place on `control`."""
+    spares_own_halt: bool = False
+    """A `resume` of many accounts does not lift a halt that was given for this one."""
+
+
+class ControlSeen(Part):
+    """The commands that follow are from this `control`. If it has been made again, its offsets have begun afresh."""
+
+    kind: Literal["control_seen"] = "control_seen"
+    born: Millis
+    """The timestamp of its first record."""
+
+
+class TopicFault(Part):
+    """A record that cannot be read has been set aside, or a topic has been deleted and made again."""
+
+    kind: Literal["topic_fault"] = "topic_fault"
+    topic: str
+    partition: int
+    offset: int | None = None
+    """Absent: the fault is the whole topic's."""
+    detail: str
+    holds: bool = False
+    """The record may be a real intent, signal or halt, so no entry is sent until `onceward resume`."""
 
 
 class AlertCode(StrEnum):
@@ -402,6 +435,11 @@ class AlertCode(StrEnum):
     OVERSOLD = "oversold"
     WRONG_ACCOUNT = "wrong_account"
     LIQUIDATION_FIRST = "liquidation_first"
+    UNREADABLE_RECORD = "unreadable_record"
+    TOPIC_REPLACED = "topic_replaced"
+    NO_KEY = "no_key"
+    INTERNAL_ERROR = "internal_error"
+    NOT_CONFIGURED = "not_configured"
 
 
 class Alert(Part):
@@ -417,6 +455,7 @@ class Alert(Part):
 
 Event = (
     Received
+    | CaughtUp
     | Refused
     | Ending
     | Cut
@@ -445,6 +484,8 @@ Event = (
     | OutageReport
     | Restricted
     | Commanded
+    | ControlSeen
+    | TopicFault
     | Alert
 )
 

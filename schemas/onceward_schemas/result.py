@@ -79,6 +79,8 @@ class Reason(StrEnum):
     NOTHING_TO_CLOSE = "nothing_to_close"
     NOTHING_TO_MOVE = "nothing_to_move"
     AMBIGUOUS_SIDE = "ambiguous_side"
+    TOO_MANY_WAITING = "too_many_waiting"
+    INTERNAL_ERROR = "internal_error"
     # Refused by the venue.
     CLOCK = "clock"
     STALE_FILTERS = "stale_filters"
@@ -96,6 +98,7 @@ class Reason(StrEnum):
     AMBIGUOUS_REPLY = "ambiguous_reply"
     OWNER_CHANGED = "owner_changed"
     RESOLVED = "resolved"
+    ABANDONED = "abandoned"
     # How a lot ended, or why it has no stop.
     STOP_LOSS = "stop_loss"
     TAKE_PROFIT = "take_profit"

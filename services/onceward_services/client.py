@@ -44,7 +44,7 @@ Written = Mapping[str, object] | bytes
 
 def is_settled(result: Result) -> bool:
     """Neither unknown, nor about to be protected."""
-    return result.status not in (Status.UNKNOWN, Status.FILLED) or result.reason is Reason.DUST
+    return result.status not in (Status.UNKNOWN, Status.FILLED) or result.reason in (Reason.DUST, Reason.ABANDONED)
 
 
 def stamped(fields: Mapping[str, object]) -> dict[str, object]:
@@ -191,6 +191,13 @@ class Client:
 
     async def publish_all(self, signals: Iterable[Written]) -> list[Sent]:
         """None is published unless all are valid. Those for one account, or one group, keep their order."""
+        return await self._publish(signals, source=None)
+
+    async def publish_for(self, source: str, signal: Written) -> Sent:
+        """On behalf of a source in the config. Of a group, it reaches only the members that the source may trade."""
+        return (await self._publish([signal], source))[0]
+
+    async def _publish(self, signals: Iterable[Written], source: str | None) -> list[Sent]:
         assert self._partitions, "use the client with `async with`"
         batches: dict[int, list[tuple[int, _Checked]]] = defaultdict(list)
         for number, checked in enumerate(map(self._check, signals)):
@@ -198,7 +205,7 @@ class Client:
             batches[partition_for(addressee, self._partitions)].append((number, checked))
         sent: dict[int, Sent] = {}
         for partition, batch in batches.items():
-            appended = await self._append(partition, [checked for _, checked in batch])
+            appended = await self._append(partition, [checked for _, checked in batch], source)
             sent.update(zip((number for number, _ in batch), appended, strict=True))
         return [sent[number] for number in sorted(sent)]
 
@@ -211,12 +218,16 @@ class Client:
             return _Checked(written, signal, len(accounts_of(self.config, signal)))
         return _Checked(written, signal, 1 if signal.account else None)
 
-    async def _append(self, partition: int, batch: list[_Checked]) -> list[Sent]:
+    async def _append(self, partition: int, batch: list[_Checked], source: str | None) -> list[Sent]:
         append = partial(self._log.append, Topic.SIGNALS, partition)
         inboxes = [self._inboxes.setdefault(checked.signal.id, _Inbox()) for checked in batch]
         firsts = [len(inbox.arrivals) for inbox in inboxes]
         with ExitStack() as spans:
-            records = [Outgoing(each.value, None, self._start_span(spans, each.signal, partition)) for each in batch]
+            traces = [self._start_span(spans, each.signal, partition) for each in batch]
+            records = [
+                Outgoing(each.value, None, parent, source if each.signal.group else None)
+                for each, parent in zip(batch, traces, strict=True)
+            ]
             offsets = await append(records)
         return [
             Sent(

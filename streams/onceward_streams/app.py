@@ -2,15 +2,15 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
 from opentelemetry.trace import Span, SpanKind
 
 from onceward_infra import metrics, tracing
-from onceward_infra.kafka.clients import connection, topic_name, trace_headers, traceparent_in
+from onceward_infra.kafka.clients import connection, source_in, topic_name, trace_headers, traceparent_in
 from onceward_infra.kafka.lag import Positions
-from onceward_infra.kafka.topics import CHANGELOG
+from onceward_infra.kafka.topic_settings import CHANGELOG
 from onceward_infra.log import Topic
 from onceward_infra.settings import Settings
 from onceward_schemas.order import Keyed, Order, Routed
@@ -29,9 +29,12 @@ MAX_UNACKED = 1000
 log = logging.getLogger(__name__)
 
 
+Deliveries = list[asyncio.Future[Any]]
+
+
 class Sent(NamedTuple):
     event: Any
-    deliveries: list[asyncio.Future[Any]]
+    deliveries: Deliveries
 
 
 class Pipeline:
@@ -44,8 +47,8 @@ class Pipeline:
         self._producer = producer
         self._claims = ClaimTable(_new_table(self.app, settings))
         self._shortcut = Shortcut(self.app, settings)
-        self._add_agent("intake", Topic.SIGNALS, self._intake)
-        self._add_agent("dedup", Topic.KEYED, self._dedup)
+        self._add_agent("intake", Topic.SIGNALS, self._handle_signal)
+        self._add_agent("dedup", Topic.KEYED, self._handle_keyed)
 
     def reconfigure(self, settings: Settings) -> None:
         self._settings = settings
@@ -74,7 +77,7 @@ class Pipeline:
             return [dead_letter(arrival, Invalid(Reason.BAD_VALUE, detail))]
         return decide(self._settings, self._claims.of(item.account), item)
 
-    def _add_agent(self, name: str, source: Topic, step: Callable[[Arrival], list[Output]]) -> None:
+    def _add_agent(self, name: str, source: Topic, handle: Callable[[Any], Awaitable[Deliveries]]) -> None:
         async def agent(stream: Any) -> None:
             unacked: asyncio.Queue[Sent] = asyncio.Queue(MAX_UNACKED)
             try:
@@ -82,7 +85,7 @@ class Pipeline:
                     tasks.create_task(_ack_in_order(unacked))
                     async for event in stream.noack().events():
                         self.app.check_next(event.message)
-                        deliveries = await self._process(source, step, event.message)
+                        deliveries = await handle(event.message)
                         self.app.note_handled(event.message)
                         await unacked.put(Sent(event, deliveries))
             except ExceptionGroup as errors:
@@ -92,24 +95,24 @@ class Pipeline:
         topic = self.app.topic(topic_name(self._settings, source), key_type=bytes, value_type=bytes, allow_empty=True)
         self.app.agent(topic, name=name, concurrency=1)(agent)
 
-    async def _process(
-        self, source: Topic, step: Callable[[Arrival], list[Output]], message: Any
-    ) -> list[asyncio.Future[Any]]:
-        arrival = Arrival(message.value, message.partition, message.offset, round(message.timestamp * 1000))
-        attributes = tracing.messaging("process", message.topic, message.partition, message.offset)
-        parent = traceparent_in(message.headers)
-        with tracing.span(f"process {source}", parent=parent, kind=SpanKind.CONSUMER, attributes=attributes) as span:
-            outputs = step(arrival)
+    async def _handle_signal(self, message: Any) -> Deliveries:
+        with _processing(Topic.SIGNALS, message) as span:
+            outputs = self._intake(_arrival(message))
+            _describe(span, outputs)
+            headers, deliveries = trace_headers(tracing.traceparent()), []
+            for output in outputs:
+                await self._shortcut.keep_order(message.partition, output)
+                deliveries.append(await self._send(output, headers))
+                self._shortcut.note(message.partition, output, deliveries[-1])
+            return deliveries
+
+    async def _handle_keyed(self, message: Any) -> Deliveries:
+        if not (outputs := self._dedup(_arrival(message))):
+            return []  # A release. Thousands can come at once, and their spans would crowd out those of signals.
+        with _processing(Topic.KEYED, message) as span:
             _describe(span, outputs)
             headers = trace_headers(tracing.traceparent())
-            if source is Topic.KEYED:
-                return [await self._send(output, headers) for output in outputs]
-            deliveries = []
-            for output in outputs:
-                await self._shortcut.keep_order(arrival.partition, output)
-                deliveries.append(await self._send(output, headers))
-                self._shortcut.note(arrival.partition, output, deliveries[-1])
-            return deliveries
+            return [await self._send(output, headers) for output in outputs]
 
     async def _send(self, output: Output, headers: list[tuple[str, bytes]]) -> asyncio.Future[Any]:
         """Through our own producer: Faust's logs a failed delivery, and commits the offset all the same."""
@@ -123,6 +126,17 @@ class Pipeline:
         return delivery
 
 
+def _arrival(message: Any) -> Arrival:
+    appended_at = round(message.timestamp * 1000)
+    return Arrival(message.value, message.partition, message.offset, appended_at, source_in(message.headers))
+
+
+def _processing(source: Topic, message: Any) -> tracing.span:
+    attributes = tracing.messaging("process", message.topic, message.partition, message.offset)
+    parent = traceparent_in(message.headers)
+    return tracing.span(f"process {source}", parent=parent, kind=SpanKind.CONSUMER, attributes=attributes)
+
+
 async def _ack_in_order(unacked: asyncio.Queue[Sent]) -> None:
     while True:
         event, deliveries = await unacked.get()
@@ -132,7 +146,7 @@ async def _ack_in_order(unacked: asyncio.Queue[Sent]) -> None:
 
 
 def _describe(span: Span, outputs: list[Output]) -> None:
-    match outputs[0].message if outputs else None:
+    match outputs[0].message:
         case Keyed(item=Routed(signal=signal)):
             span.set_attributes(
                 {tracing.SIGNAL_ID: signal.id, tracing.SYMBOL: signal.symbol, tracing.OUTCOME: "routed"}
@@ -153,8 +167,6 @@ def _describe(span: Span, outputs: list[Output]) -> None:
                 span.set_attribute(tracing.SIGNAL_ID, signal_id)
                 metrics.RESULTS.add(1, {"status": Status.INVALID.value})
             log.warning("dead letter", extra={"signal_id": signal_id, "reason": reason, "detail": detail})
-        case None:
-            span.set_attribute(tracing.OUTCOME, "released")
 
 
 def _new_app(settings: Settings) -> App:

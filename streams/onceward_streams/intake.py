@@ -22,6 +22,7 @@ class Arrival(NamedTuple):
     partition: int
     offset: int
     appended_at: Millis
+    source: str | None = None
 
 
 def route(settings: Settings, arrival: Arrival, trace_id: str | None = None) -> list[Output]:
@@ -29,10 +30,18 @@ def route(settings: Settings, arrival: Arrival, trace_id: str | None = None) -> 
     signal = None
     try:
         signal = parse_signal(arrival.value)
-        accounts = accounts_of(settings, signal)
+        routed = routed_for(settings, arrival, signal)
     except Invalid as invalid:
         result = _invalid_result(settings, arrival, invalid, signal, trace_id)
         return [dead_letter(arrival, invalid), *result]
+    return [Output(Topic.KEYED, settings.partition_of(each.account), each.account, Keyed(item=each)) for each in routed]
+
+
+def routed_for(settings: Settings, arrival: Arrival, signal: Signal) -> list[Routed]:
+    """Raises `Invalid` if it is for no account."""
+    accounts = accounts_of(settings, signal)
+    if arrival.source is not None and not (accounts := allowed_to(settings, arrival.source, accounts)):
+        raise Invalid(Reason.UNKNOWN_GROUP, f"The source {shown(arrival.source)} may trade none of them.", signal.id)
     # The last of a large group gets the worst price, so nobody is always last.
     first = (arrival.partition + arrival.offset) % len(accounts)
     routed = Routed(
@@ -44,10 +53,12 @@ def route(settings: Settings, arrival: Arrival, trace_id: str | None = None) -> 
         partition=arrival.partition,
         offset=arrival.offset,
     )
-    return [
-        Output(Topic.KEYED, settings.partition_of(name), name, Keyed(item=routed.model_copy(update={"account": name})))
-        for name in accounts[first:] + accounts[:first]
-    ]
+    return [routed.model_copy(update={"account": name}) for name in accounts[first:] + accounts[:first]]
+
+
+def allowed_to(settings: Settings, source: str, accounts: list[str]) -> list[str]:
+    sender = settings.sources.get(source)
+    return [name for name in accounts if sender and sender.may_trade(settings.accounts[name])]
 
 
 def accounts_of(settings: Settings, signal: Signal) -> list[str]:

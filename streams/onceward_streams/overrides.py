@@ -14,6 +14,7 @@ import logging
 import time
 from collections import defaultdict, deque
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import faust
@@ -23,8 +24,8 @@ from faust.tables import TableManager
 from faust.transport.drivers import aiokafka as driver
 from mode.threads import WorkerThread
 
-from onceward_infra.errors import lost_offset
-from onceward_infra.kafka.clients import GROUP_METADATA_MS, REPLY_TIMEOUT_S
+from onceward_infra.errors import Refusal, lost_offset
+from onceward_infra.kafka.clients import GROUP_METADATA_MS, PARTITION_BYTES, REPLY_TIMEOUT_S
 from onceward_infra.kafka.internals import tolerate_any_header
 
 FETCH_WAIT_MS = 100
@@ -32,9 +33,19 @@ FETCH_TIMEOUT_S = 0.1
 MAX_FETCH_RECORDS = 500
 MAX_BACKLOG = 1000
 """Records fetched and not yet seen by an agent, above which fetching waits."""
+MAX_BACKLOG_BYTES = 2 * 2**20
 
 # Faust names a service's logger after the module of its class, so its chatter would pass as ours.
 logging.getLogger(__name__).setLevel(logging.ERROR)
+
+
+def check_faust_is_compiled() -> None:
+    """Its stream in plain Python would ack the records that it skips."""
+    if faust.streams._CStreamIterator is None:
+        raise Refusal(
+            "faust-streaming is installed without its compiled part, which dedup needs. It has no wheel for Arm: "
+            "install a C compiler, and then faust-streaming again. NO_CYTHON must not be set."
+        )
 
 
 class RecordSkipped(Exception):
@@ -68,6 +79,7 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):  # type: ignore[misc]
             auto_offset_reset="earliest",
             isolation_level="read_committed",
             fetch_max_wait_ms=FETCH_WAIT_MS,
+            max_partition_fetch_bytes=PARTITION_BYTES,
             max_poll_records=MAX_FETCH_RECORDS,
             session_timeout_ms=int(conf.broker_session_timeout * 1000),
             request_timeout_ms=int((conf.broker_session_timeout + REPLY_TIMEOUT_S) * 1000),
@@ -104,6 +116,7 @@ class _Consumer(driver.Consumer):  # type: ignore[misc]
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self.must_rewind = True
         self.fetched: defaultdict[Any, deque[int]] = defaultdict(deque)
+        self.backlog_bytes = 0
         self.handled_to: dict[Any, int] = {}
         self.progress_at = time.monotonic()
         super().__init__(*args, **kwargs)
@@ -131,7 +144,7 @@ class _Consumer(driver.Consumer):  # type: ignore[misc]
             await self._rewind()
         wanted = {tp for tp in active_partitions if self._is_changelog_tp(tp) or not self.must_rewind}
         backlog = 0 if self.must_rewind else sum(map(len, self.fetched.values()))
-        if not wanted or backlog > MAX_BACKLOG:
+        if not wanted or backlog > MAX_BACKLOG or (backlog and self.backlog_bytes > MAX_BACKLOG_BYTES):
             await asyncio.sleep(0.01)
             return {}
         records: dict[Any, list[Any]] = await super()._getmany(wanted, FETCH_TIMEOUT_S)
@@ -142,11 +155,13 @@ class _Consumer(driver.Consumer):  # type: ignore[misc]
         for tp, batch in records.items():
             if not self._is_changelog_tp(tp):
                 self.fetched[tp].extend(record.offset for record in batch)
-        return records
+                self.backlog_bytes += sum(len(record.value or b"") for record in batch)
+        return {tp: _without_tombstones(batch) if self._is_changelog_tp(tp) else batch for tp, batch in records.items()}
 
     async def _rewind(self) -> None:
         self.must_rewind = False
         self.fetched.clear()
+        self.backlog_bytes = 0
         self.handled_to.clear()
         committed = await self._thread.call_thread(self._thread.rewind)
         self.must_rewind = self.must_rewind or not committed
@@ -165,6 +180,11 @@ class _Consumer(driver.Consumer):  # type: ignore[misc]
 
     async def _add_gap(self, tp: Any, offset_from: int, offset_to: int) -> None:
         """`_new_offset` has no use for gaps."""
+
+
+def _without_tombstones(batch: list[Any]) -> list[Any]:
+    """Faust's recovery must see every offset of the changelog, and hangs on a tombstone. That becomes an empty row."""
+    return [record if record.value else replace(record, value=b"{}") for record in batch]
 
 
 class _Producer(driver.Producer):  # type: ignore[misc]
@@ -197,8 +217,6 @@ class _Tables(TableManager):  # type: ignore[misc]
 
 class App(faust.App):  # type: ignore[misc]
     def __init__(self, group: str, connection: dict[str, Any], **options: Any) -> None:
-        if faust.streams._CStreamIterator is None:
-            raise RuntimeError("Faust is running without its Cython stream, and so would ack records that it skips.")
         tolerate_any_header()
         self.connection = connection
         super().__init__(group, TableManager=_Tables, **options)
@@ -219,6 +237,7 @@ class App(faust.App):  # type: ignore[misc]
             raise RecordSkipped(
                 f"{message.topic} partition {message.partition}: offset {message.offset} is out of turn"
             )
+        self.consumer.backlog_bytes -= len(message.value or b"")
         self.consumer.progress_at = time.monotonic()
 
     def note_handled(self, message: Any) -> None:

@@ -12,11 +12,15 @@ from onceward_infra.errors import Refusal
 from onceward_infra.health import HEALTH
 from onceward_infra.kafka.clients import new_producer
 from onceward_infra.kafka.lag import LagProbe
+from onceward_infra.kafka.topic_settings import CHANGELOG
 from onceward_infra.kafka.topics import ensure_topics
+from onceward_infra.kafka.watch import watch_topics
+from onceward_infra.log import Topic
 from onceward_infra.reloads import Reloads
 from onceward_infra.settings import Settings
 from onceward_infra.telemetry import start_telemetry, stop_telemetry
 from onceward_streams.app import Pipeline
+from onceward_streams.overrides import check_faust_is_compiled
 
 WATCH_EVERY_S = 0.05
 STALLED_AFTER_S = 20
@@ -30,6 +34,7 @@ log = logging.getLogger(__name__)
 
 def run_dedup(settings: Settings, on_ready: Callable[[], None], reloads: Reloads | None = None) -> None:
     """Run until SIGTERM or SIGINT. `on_ready` is called once, when a signal would first be handled."""
+    check_faust_is_compiled()
     start_telemetry("dedup")
     service = _Service(settings, on_ready, reloads or Reloads())
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -68,27 +73,30 @@ class _Service:
         pipeline = Pipeline(self._reloads.latest or self._settings, producer)
         reloading = asyncio.create_task(self._reloads.follow(pipeline.reconfigure))
         lag = asyncio.create_task(LagProbe(self._settings, "dedup", pipeline.positions).run())
+        topics = asyncio.create_task(watch_topics(self._settings, _start_again_if_ours))
         try:
             if await self._unless_stopped(producer.start()):
-                await self._watch(pipeline, asyncio.create_task(pipeline.app.start()))
+                await self._watch(pipeline, [asyncio.create_task(pipeline.app.start()), topics])
                 await _briefly(pipeline.app.drain())
         finally:
             HEALTH.not_serving = "It is shutting down." if self.stopping.is_set() else "It is starting again."
             lag.cancel()
+            topics.cancel()
             reloading.cancel()
             pipeline.app.suspend()
             await pipeline.app.leave(STOP_STEP_S)
             await _briefly(asyncio.gather(producer.stop(), pipeline.app.producer.stop()))
 
-    async def _watch(self, pipeline: Pipeline, starting: asyncio.Task[None]) -> None:
+    async def _watch(self, pipeline: Pipeline, helpers: list[asyncio.Task[None]]) -> None:
         """Return when asked to stop, and raise when the app has failed."""
         app = pipeline.app
         patience_s = STALLED_AFTER_S + 2 * self._settings.kafka.session_timeout_s
         while not self.stopping.is_set():
             await asyncio.sleep(WATCH_EVERY_S)
             HEALTH.tick()
-            if starting.done():
-                starting.result()
+            for helper in helpers:
+                if helper.done():
+                    helper.result()
             if failure := pipeline.failure or app.failure:
                 if isinstance(failure, Refusal):
                     raise failure
@@ -112,6 +120,12 @@ class _Service:
             await asyncio.wait([task], timeout=WATCH_EVERY_S)
         task.result()
         return True
+
+
+def _start_again_if_ours(replaced: set[str]) -> None:
+    """Faust's offsets, and its producers' sequence numbers, are those of the old topics."""
+    if ours := replaced & {Topic.SIGNALS, Topic.KEYED, CHANGELOG, Topic.ORDERS, Topic.RESULTS, Topic.DEAD_LETTERS}:
+        raise RuntimeError(f"Made again: {', '.join(sorted(ours))}")
 
 
 async def _briefly(work: Awaitable[object]) -> None:

@@ -1,5 +1,6 @@
 """The Faust table as the dedup rule sees it: one mapping for each account."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Iterator, MutableMapping
 from typing import Any
@@ -9,7 +10,9 @@ from pydantic import TypeAdapter
 
 from onceward_schemas.window import Claims
 
-_CLAIMS = TypeAdapter(Claims)
+log = logging.getLogger(__name__)
+
+_ROW, _CLAIMS = TypeAdapter(tuple[str, str]), TypeAdapter(Claims)
 
 
 class ClaimTable:
@@ -24,10 +27,17 @@ class ClaimTable:
         return AccountClaims(self._table, account, self._keys[account])
 
     async def _index(self) -> None:
+        """A row that cannot be read is dropped. Placement judges the window again, so that doubles nothing."""
         self._keys.clear()
-        for row in self._table.data:
-            account, key = orjson.loads(row)
-            self._keys[account][key] = None
+        for row, claims in list(self._table.data.items()):
+            try:
+                account, key = _ROW.validate_json(row)
+                _CLAIMS.validate_json(claims)
+            except ValueError:
+                log.warning("A row of dedup's table cannot be read, and is dropped")
+                del self._table.data[row]
+            else:
+                self._keys[account][key] = None
 
 
 class AccountClaims(MutableMapping[str, Claims]):

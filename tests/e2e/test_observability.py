@@ -14,7 +14,7 @@ import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 from onceward_infra.kafka.clients import topic_name
-from onceward_infra.kafka.topics import CHANGELOG
+from onceward_infra.kafka.topic_settings import CHANGELOG
 from onceward_infra.log import Outgoing, Topic
 from onceward_infra.ports import LOOPBACK, free_port
 from onceward_services.gateway.presence import find_gateway

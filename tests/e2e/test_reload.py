@@ -1,10 +1,8 @@
 """Accounts are added, removed and given new keys while the services run."""
 
-import pytest
-
-from onceward_infra.errors import Refusal
 from onceward_services.client import Client
 from onceward_services.local.stack import PIPELINE
+from tests.e2e.scenario import Trader
 
 SERVICES = (*PIPELINE, "gateway")
 
@@ -14,9 +12,9 @@ async def test_the_config_changes_without_a_restart(private_rig):
     stack, original = rig.stack, rig.stack.config.read_text()
     late = f'\n[accounts.late]\nvenue = "paper"\nbase_url = "{stack.paper_url}"\n'
 
-    async def write(text, answer, files=()):
-        """Waits until every service has logged this answer once more."""
-        children = stack.running(*SERVICES)
+    async def write(text, answer, files=(), children=None):
+        """Waits until these services, or else all, have logged this answer once more."""
+        children = children or stack.running(*SERVICES)
         before = [child.log.read_text().count(answer) for child in children]
         for file, content in (*files, (stack.config, text)):
             file.write_text(content)
@@ -35,10 +33,9 @@ async def test_the_config_changes_without_a_restart(private_rig):
         await rig.result(await rig.send("late", symbol="ETHUSDT", stop_loss="2%", take_profit=None), status="protected")
 
         await stack.stop("placement")
-        with pytest.raises(Refusal, match="'late' has open lots or orders, and is not in the config"):
-            await stack.start("placement")
-        stack.config.write_text(original + late)
         await stack.start("placement")
+        await Trader(rig, "late").alerted("not_configured")
+        await write(original + late, "Applied the new config", children=stack.running("placement"))
         for symbol in ("BTCUSDT", "ETHUSDT"):
             await rig.result(await rig.send("late", action="close", symbol=symbol), status="closed")
         await rig.paper.wait_for("late", lambda ledger: not ledger.open_orders())

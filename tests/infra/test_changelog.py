@@ -7,7 +7,7 @@ from aiokafka.admin import RecordsToDelete
 from confluent_kafka import Consumer
 from confluent_kafka import TopicPartition as Partition
 
-from onceward_infra.kafka.topics import CHANGELOG
+from onceward_infra.kafka.topic_settings import CHANGELOG
 from tests.streams.rig import Rig, signal, wait_for
 
 

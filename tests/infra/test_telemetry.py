@@ -6,11 +6,21 @@ import socket
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
+import grpc
 import pytest
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
+    ExportTraceServiceRequest,
+    ExportTraceServiceResponse,
+)
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2_grpc import (
+    TraceServiceServicer,
+    add_TraceServiceServicer_to_server,
+)
 
+from onceward_infra.kafka.clients import trace_headers, traceparent_in
 from onceward_infra.tracing import trace_id_of
 
 TRACE = "4bf92f3577b34da6a3ce929d0e0e4736"
@@ -104,3 +114,46 @@ def test_a_trace_is_passed_on_without_telemetry():
 @pytest.mark.parametrize("bad", [None, "", "garbage", PARENT[:-1], PARENT.replace(TRACE, "0" * 32), "ff" + PARENT[2:]])
 def test_a_malformed_traceparent_has_no_trace_id(bad):
     assert (trace_id_of(bad), trace_id_of(PARENT)) == (None, TRACE)
+
+
+def test_a_log_that_is_not_read_drops_lines_and_says_how_many():
+    code = "start_telemetry('x')\nfor n in range(60_000): logging.info(n)\nprint('done', flush=True); input()"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", IMPORTS + code], **pipes) as process:
+        assert process.stdout.readline() == b"done\n"
+        messages = []
+        while not messages or "dropped" not in messages[-1]:
+            messages.append(json.loads(process.stderr.readline())["message"])
+        process.communicate(b"\n")
+    assert len(messages) - 1 + int(messages[-1].split()[0]) == 60_000
+
+
+def test_spans_go_out_by_grpc_when_the_standard_variable_says_so():
+    received = []
+
+    class Collector(TraceServiceServicer):
+        def Export(self, request, _):
+            received.extend(span for each in request.resource_spans for span in each.scope_spans[0].spans)
+            return ExportTraceServiceResponse()
+
+    server = grpc.server(ThreadPoolExecutor(1))
+    add_TraceServiceServicer_to_server(Collector(), server)
+    address = f"http://127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
+    server.start()
+    code = """
+from opentelemetry import trace
+start_telemetry('x')
+with span('one', parent=with_tracestate(PARENT, 'vendor=a, other=b')):
+    logging.info(w3c_headers(traceparent())['tracestate'])
+trace.get_tracer_provider().force_flush()
+"""
+    [line] = run(
+        code, OTEL_EXPORTER_OTLP_PROTOCOL="grpc", OTEL_EXPORTER_OTLP_TRACES_ENDPOINT=address, no_proxy="127.0.0.1"
+    )
+    server.stop(0)
+    assert (line["message"], [span.trace_id.hex() for span in received]) == ("vendor=a,other=b", [TRACE])
+
+
+def test_a_tracestate_passes_through_kafkas_headers():
+    headers = [("traceparent", PARENT.encode()), ("tracestate", b"vendor=a, other=b")]
+    assert (trace_headers(traceparent_in(headers)), trace_id_of(traceparent_in(headers))) == (headers, TRACE)

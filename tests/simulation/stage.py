@@ -4,8 +4,8 @@ import asyncio
 import logging
 
 from onceward_infra.log import Outgoing, Topic
-from onceward_schemas.event import JournalRecord
 from onceward_schemas.message import to_json
+from onceward_services.journal.fold import readable
 from tests.simulation.kafka import values
 
 
@@ -36,5 +36,5 @@ def send(sim, signal_id="s1", **changes):
 
 
 def events(sim, kind):
-    records = (JournalRecord.decode(record.value) for record in values(sim.cluster, Topic.EVENTS))
+    records = filter(None, map(readable, values(sim.cluster, Topic.EVENTS)))
     return [event for record in records for event in record.events if event.kind == kind]

@@ -16,7 +16,7 @@ HARMS = {
     "unknown-close-wait": (4, "sold the owner's"),
     "look-at-the-stop": (46, "oversold"),
     "offset-check": (44, "doubled entry"),
-    "pinned-deadline": (67, "was not_placed, and has an order"),
+    "pinned-deadline": (50, "was not_placed, and has an order"),
     "window-check": (28, "within the window"),
     "wait-before-not-placed": (4, "sold the owner's"),
     "stale-correction-check": (120, "no final result"),

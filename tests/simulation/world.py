@@ -17,7 +17,7 @@ from tests.simulation.facts import Facts
 from tests.simulation.kafka import SESSION_S, Cluster, SimulatedGroup, SimulatedLog
 from tests.simulation.network import Session
 from tests.simulation.scheduler import Process, Scheduler
-from tests.simulation.streams import Streams
+from tests.simulation.streams import SIGNAL_PARTITIONS, Streams
 from tests.simulation.venues import VENUES
 
 # The defaults, shrunk about threefold. Idle seconds cost as much to simulate as busy ones.
@@ -59,6 +59,8 @@ class Service:
 
         async def run():
             self.instance = build(world)
+            if kind == "placement":
+                self._feed_the_express_lane(sim.cluster)
             try:
                 await self.instance.run(lambda: None, self.stop)
             except Exception as error:
@@ -67,6 +69,22 @@ class Service:
             self.process.dead = True
 
         self.task = self.process.start(run())
+
+    def _feed_the_express_lane(self, cluster):
+        def follow(partition):
+            log = cluster.topics[Topic.SIGNALS, partition]
+            position = len(log)
+
+            def take():
+                nonlocal position
+                if not cluster.down:
+                    self.instance.express.take(partition, log[position:])
+                position = len(log)
+
+            cluster.readers[Topic.SIGNALS, partition].append(lambda: self.process.call_later(0.1, take))
+
+        for partition in range(SIGNAL_PARTITIONS):
+            follow(partition)
 
 
 class Simulation:
@@ -133,7 +151,7 @@ class Simulation:
     def command(self, verb, **fields):
         command = Command(verb=verb, by="the simulation", at=self.scheduler.wall_ms(), **fields)
         self.facts.commands.append(command)
-        self.cluster.write(Topic.CONTROL, 0, [Outgoing(Control(item=command).encode())])
+        self.cluster.write(Topic.CONTROL, 0, [Outgoing(Control.of(command).encode())])
 
     def running(self, kind):
         return [s for s in self.services if s.kind == kind and not s.process.dead and not s.stop.is_set()]

@@ -4,6 +4,7 @@ Its `alter_configs` replaces all of a topic's settings, so any that it left out,
 retention, would go back to the cluster's default.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 from aiokafka.admin.config_resource import ConfigResourceType
@@ -34,15 +35,15 @@ class _Version0(RequestStruct):  # type: ignore[misc]
 class _SetConfig(Request[_Version0]):  # type: ignore[misc]
     API_KEY = _API_KEY
 
-    def __init__(self, topic: str, key: str, value: str) -> None:
-        self._resource = (ConfigResourceType.TOPIC, topic, [(key, _SET, value)])
+    def __init__(self, topic: str, changes: Mapping[str, str]) -> None:
+        self._resource = (ConfigResourceType.TOPIC, topic, [(key, _SET, value) for key, value in changes.items()])
 
     def build(self, version: type[_Version0]) -> _Version0:
         return version(resources=[self._resource], validate_only=False)
 
 
-async def set_topic_config(admin: Any, topic: str, key: str, value: str) -> int:
-    """Change one setting and leave the others. Returns Kafka's error code, which is zero if it did."""
-    reply = await admin._send_request(_SetConfig(topic, key, value))
-    [(code, *_)] = reply.resources
-    return int(code)
+async def set_topic_config(admin: Any, topic: str, changes: Mapping[str, str]) -> tuple[int, str | None]:
+    """Change these settings and leave the others. Returns Kafka's error code, zero if it did, and its message."""
+    reply = await admin._send_request(_SetConfig(topic, changes))
+    [(code, message, *_)] = reply.resources
+    return int(code), message

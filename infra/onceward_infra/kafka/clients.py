@@ -7,14 +7,17 @@ from typing import Any
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 from aiokafka.admin import AIOKafkaAdminClient
 
-from onceward_infra.kafka.internals import notice_broken_sockets
+from onceward_infra.kafka.internals import notice_broken_sockets, survive_lost_nodes
 from onceward_infra.kafka.security import security_options
 from onceward_infra.log import Record, Topic
 from onceward_infra.settings import Settings
+from onceward_infra.tracing import w3c_headers, with_tracestate
+
+Headers = list[tuple[str, bytes]]
 
 LOCAL_BROKER = "127.0.0.1:9092"
 MAX_RECORD_BYTES = 8 * 2**20
-TRACEPARENT = "traceparent"
+SOURCE = "onceward-source"
 REPLY_TIMEOUT_S = 5
 LOOKUP_TIMEOUT_S = 2
 GROUP_METADATA_MS = 5_000
@@ -25,6 +28,7 @@ PARTITION_BYTES = 256 * 1024
 # aiokafka logs every failed try. In a program that has set up no logging, Python would print them all.
 logging.getLogger("aiokafka").addHandler(logging.NullHandler())
 notice_broken_sockets()
+survive_lost_nodes()
 
 
 def topic_name(settings: Settings, topic: Topic | str) -> str:
@@ -75,17 +79,29 @@ def hold(consumer: AIOKafkaConsumer) -> None:
 
 
 def records_of(fetched: Iterable[Any]) -> list[Record]:
-    return [Record(each.offset, each.value or b"", traceparent_in(each.headers), each.timestamp) for each in fetched]
+    return [
+        Record(each.offset, each.value or b"", traceparent_in(each.headers), each.timestamp, source_in(each.headers))
+        for each in fetched
+    ]
 
 
-def trace_headers(traceparent: str | None) -> list[tuple[str, bytes]]:
-    return [(TRACEPARENT, traceparent.encode())] if traceparent else []
+def trace_headers(traceparent: str | None) -> Headers:
+    return [(name, value.encode()) for name, value in w3c_headers(traceparent).items()]
+
+
+def source_header(source: str | None) -> Headers:
+    return [(SOURCE, source.encode())] if source else []
 
 
 def traceparent_in(headers: Iterable[tuple[str, bytes | None]] | None) -> str | None:
-    """The last one, which is Kafka's rule for a repeated header. It comes from any producer, so it may be garbage."""
-    found = None
-    for name, value in headers or ():
-        if value and name.lower() == TRACEPARENT:
-            found = value.decode("ascii", "replace")
-    return found
+    found = _texts(headers)
+    return with_tracestate(found.get("traceparent"), found.get("tracestate"))
+
+
+def source_in(headers: Iterable[tuple[str, bytes | None]] | None) -> str | None:
+    return _texts(headers).get(SOURCE)
+
+
+def _texts(headers: Iterable[tuple[str, bytes | None]] | None) -> dict[str, str]:
+    """The last of each name, which is Kafka's rule. They come from any producer, so they may be garbage."""
+    return {name.lower(): value.decode("ascii", "replace") for name, value in headers or () if value}

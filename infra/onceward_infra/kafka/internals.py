@@ -1,13 +1,15 @@
 """What aiokafka's public API cannot do. Its version is pinned, and `tests/infra` covers each."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
-from aiokafka import AIOKafkaProducer
+from aiokafka import AIOKafkaClient, AIOKafkaProducer
+from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.conn import AIOKafkaConnection, CloseReason
 from aiokafka.consumer import fetcher
+from aiokafka.errors import NodeNotReadyError
 from aiokafka.record.default_records import _DefaultRecordBatchPy
 from aiokafka.record.memory_records import _MemoryRecordsPy
 
@@ -58,6 +60,23 @@ def _unless_broken(send: Callable[..., Any]) -> Callable[..., Any]:
         return send(connection, *args, **options)
 
     return checked
+
+
+def survive_lost_nodes() -> None:
+    """aiokafka raises `KeyError` for a connection that another task has just removed, and `AttributeError` while the
+    cluster has no controller. From now on both are errors of Kafka's that are worth another try."""
+    AIOKafkaClient.send = _translating(AIOKafkaClient.send, KeyError)
+    AIOKafkaAdminClient._send_to_controller = _translating(AIOKafkaAdminClient._send_to_controller, AttributeError)
+
+
+def _translating(request: Callable[..., Awaitable[Any]], escape: type[Exception]) -> Callable[..., Awaitable[Any]]:
+    async def translated(*args: Any, **options: Any) -> Any:
+        try:
+            return await request(*args, **options)
+        except escape as error:
+            raise NodeNotReadyError from error
+
+    return translated
 
 
 def tolerate_any_header() -> None:

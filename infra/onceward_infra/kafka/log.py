@@ -19,6 +19,7 @@ from onceward_infra.kafka.clients import (
     new_consumer,
     new_producer,
     records_of,
+    source_header,
     topic_name,
     trace_headers,
 )
@@ -131,7 +132,7 @@ class KafkaLog:
     async def _nearest(self, topic: Topic, partition: int, offset: int) -> int:
         with suppress(LogError):
             first, end = await self.bounds(topic, partition)
-            nearest = min(max(offset, first), end)
+            nearest = offset if first <= offset <= end else first  # Past the end, the topic has been made again.
             name = _name(self._place(topic, partition))
             logger.warning("%s does not have offset %d. Reading on from %d.", name, offset, nearest)
             return nearest
@@ -148,9 +149,9 @@ async def _write_batch(producer: Any, place: TopicPartition, rest: Sequence[Outg
     if place.partition not in await producer.partitions_for(place.topic):
         raise UnknownTopicOrPartitionError
     batch = producer.create_batch()
-    for value, key, traceparent in rest:
-        encoded = None if key is None else key.encode()
-        if batch.append(timestamp=None, key=encoded, value=value, headers=trace_headers(traceparent)) is None:
+    for value, key, traceparent, source in rest:
+        encoded, headers = None if key is None else key.encode(), trace_headers(traceparent) + source_header(source)
+        if batch.append(timestamp=None, key=encoded, value=value, headers=headers) is None:
             break
     sent_at = time.monotonic()
     reply = await (await producer.send_batch(batch, place.topic, partition=place.partition))

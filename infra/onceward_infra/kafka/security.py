@@ -3,18 +3,20 @@
 import asyncio
 import ssl
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, NoReturn
 
 from aiokafka import AIOKafkaClient, errors
 from aiokafka.conn import create_conn
+from aiokafka.protocol.metadata import MetadataRequest
 
 from onceward_infra.errors import Refusal
+from onceward_infra.kafka.oauth import TokenRefused, token_provider
 from onceward_infra.ports import is_loopback
 from onceward_infra.secrets import kafka_password
-from onceward_infra.settings import Kafka
+from onceward_infra.settings import SENT_AS_IT_IS, Kafka
 
 HANDSHAKE_TIMEOUT_MS = 3000
 
@@ -25,6 +27,9 @@ def security_options(kafka: Kafka) -> dict[str, Any]:
         options["ssl_context"] = _tls(kafka.ssl_ca_file, kafka.ssl_cert_file, kafka.ssl_key_file)
     if kafka.uses_sasl:
         options["sasl_mechanism"] = kafka.sasl_mechanism
+    if kafka.sasl_mechanism == "OAUTHBEARER":
+        options["sasl_oauth_token_provider"] = token_provider(kafka)
+    elif kafka.uses_sasl:
         options["sasl_plain_username"] = kafka.sasl_username
         options["sasl_plain_password"] = kafka_password(kafka)
     return options
@@ -77,15 +82,24 @@ async def _greet_all(brokers: Iterable[tuple[str, int]], options: dict[str, Any]
 
 
 async def _greet(host: str, port: int, options: dict[str, Any]) -> bool:
-    if options.get("sasl_mechanism") == "PLAIN" and "ssl_context" not in options and not is_loopback(host):
-        raise Refusal(f"SASL PLAIN would send the password unencrypted to the broker {host}. Use SASL_SSL.")
+    mechanism = options.get("sasl_mechanism", "")
+    if (secret := SENT_AS_IT_IS.get(mechanism)) and "ssl_context" not in options and not is_loopback(host):
+        raise Refusal(f"SASL {mechanism} would send the {secret} unencrypted to the broker {host}. Use SASL_SSL.")
     try:
-        (await create_conn(host, port, request_timeout_ms=HANDSHAKE_TIMEOUT_MS, **options)).close()
+        with closing(await create_conn(host, port, request_timeout_ms=HANDSHAKE_TIMEOUT_MS, **options)) as greeted:
+            if mechanism == "OAUTHBEARER":
+                await _check_token_was_taken(greeted)
     except (OSError, errors.KafkaError) as error:
         if fault := _fault(error.__cause__ if isinstance(error.__cause__, ssl.SSLError) else error, options):
             raise Refusal(f"Kafka at {host}:{port} {fault}.") from None
         return False
     return True
+
+
+async def _check_token_was_taken(greeted: Any) -> None:
+    """aiokafka overlooks the answer to a token. A broker that has refused one gives the next request an empty reply."""
+    if not (await greeted.send(MetadataRequest([]))).brokers:
+        raise errors.SaslAuthenticationFailed
 
 
 def _fault(error: BaseException, options: dict[str, Any]) -> str | None:
@@ -97,6 +111,10 @@ def _fault(error: BaseException, options: dict[str, Any]) -> str | None:
             return None  # which a broker that is starting or stopping does too
         case ssl.SSLError():
             return f"refused TLS ({error.reason}). Check kafka.security_protocol and kafka.ssl_cert_file"
+        case TokenRefused():
+            return f"needs a token, and {error.args[0]}"
+        case errors.SaslAuthenticationFailed() if "sasl_oauth_token_provider" in options:
+            return "did not accept the token. Check the client's rights, kafka.sasl_scope and kafka.sasl_extensions"
         case errors.SaslAuthenticationFailed():
             return f"did not accept the user {options['sasl_plain_username']!r} with this password"
         case errors.UnsupportedSaslMechanismError():

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from onceward_schemas.event import Alert, AlertCode, Leg
+from onceward_schemas.event import Alert, AlertCode, Leg, TopicFault
 from onceward_schemas.message import plain
 from onceward_schemas.result import Reason
 from onceward_services.book.checks import is_past_liquidation
@@ -14,6 +14,8 @@ from onceward_services.book.state import Book
 
 SKEW_MS = 1_000
 CANCELS = 4
+TOPIC_FAULT_MS = 3_600_000
+"""How long a fault that holds no entries is alerted on."""
 STAYS_UP = (AlertCode.CLOSED_UNPROTECTED, AlertCode.LATE_FIND)
 """These tell of something that has happened, so they outlast the lot, for as long as an absent order is watched."""
 
@@ -39,11 +41,16 @@ def _of_account(steps: Plan, book: Book) -> Iterator[Cause]:
         yield code, "", f"{restriction.detail} To trade again: onceward resume --account {book.account}"
     if book.objection:
         yield AlertCode.UNSAFE_KEY, "", book.objection
+    if steps.sight.key_fault:
+        yield AlertCode.NO_KEY, "", steps.sight.key_fault
     for symbol, detail in book.oversold.items():
         yield AlertCode.OVERSOLD, symbol, detail
+    for at, fault in book.topic_faults:
+        if fault.holds or not steps.due(at + TOPIC_FAULT_MS):
+            yield _of_a_topic(fault)
     outage = book.outage
     unread = not book.synced and outage and outage.cause is not Reason.OWNER_CHANGED
-    if outage and unread and steps.due(outage.since + ms(policy.protect_within_s)):
+    if outage and unread and steps.sight.has_key and steps.due(outage.since + ms(policy.protect_within_s)):
         code = AlertCode.NO_RECONCILER if outage.cause is Reason.NO_RECONCILER else AlertCode.UNREACHABLE
         yield code, "", outage.detail
     if abs(skew := steps.sight.clock_skew_ms) > SKEW_MS:
@@ -64,6 +71,12 @@ def _of_account(steps: Plan, book: Book) -> Iterator[Cause]:
         elif holding.mismatch is not None and steps.due(holding.mismatch_since + 2 * ms(policy.absent_after_s)):
             sides = f"{describe(holding.mismatch)} at the venue, and {describe(book.expected(symbol))} in the book"
             yield AlertCode.UNEXPLAINED_POSITION, symbol, f"{symbol} is {sides}. No fill explains it; the stops stay."
+
+
+def _of_a_topic(fault: TopicFault) -> Cause:
+    if fault.offset is None:
+        return AlertCode.TOPIC_REPLACED, fault.topic, fault.detail
+    return AlertCode.UNREADABLE_RECORD, f"{fault.topic}[{fault.partition}] offset {fault.offset}", fault.detail
 
 
 def causes_of_lot(steps: Plan, lot: Lot) -> Iterator[Cause]:

@@ -5,26 +5,34 @@ setting, so a journal folds to the same books under any config.
 """
 
 import heapq
-from collections.abc import Container, Iterable
+from collections.abc import Iterable
 
 from onceward_schemas import event as e
 from onceward_schemas import window
 from onceward_schemas.message import Millis
 from onceward_schemas.order import Release
 from onceward_schemas.result import Reason, Status
-from onceward_schemas.signal import Action, Side
+from onceward_schemas.signal import Action
 from onceward_schemas.venue import Position
-from onceward_services.book import evidence, outages, timers
+from onceward_services.book import evidence, outages, steering, timers
 from onceward_services.book.lot import Bare, Lot
 from onceward_services.book.order import ZERO, Order, State
 from onceward_services.book.questions import RESTING_MS
-from onceward_services.book.receive import lots_before
+from onceward_services.book.sharing import shared
 from onceward_services.book.state import STEP_MS, Book, Holding, Ticket, time_of
 
 MEMORY_MS = 3_600_000
 """How long a signal's id is remembered after the last moment at which it could have acted."""
 
 DAY_MS = 86_400_000
+
+AFTER_ALL = 2**53
+KEPT_MOVES = 16
+"""Of one lot. A move that the venue refuses goes back to the one before."""
+
+AccountEvent = (
+    e.Synced | e.Vetted | e.OutageReport | e.Restricted | e.Commanded | e.ControlSeen | e.TopicFault | e.Alert
+)
 
 
 def apply(book: Book, event: e.Event, at: Millis) -> list[str]:
@@ -34,6 +42,11 @@ def apply(book: Book, event: e.Event, at: Millis) -> list[str]:
     match event:
         case e.Received():
             return _touch(book, _receive(book, event, at), at)
+        case e.CaughtUp():
+            _catch_up(book, book.tickets[event.signal_id], event.window_ms)
+        case e.Commanded(command=command) if command.verb == "abandon":
+            steering.obey(book, event)
+            return _touch(book, steering.abandon(book), at)
         case e.Refused(signal_id=signal_id):
             book.tickets[signal_id].refused = event
             if held := book.tickets[signal_id].lot:
@@ -74,8 +87,8 @@ def apply(book: Book, event: e.Event, at: Millis) -> list[str]:
 
 
 def _receive(book: Book, event: e.Received, at: Millis) -> list[str]:
-    routed, signal = event.routed, event.routed.signal
-    ticket = Ticket(routed, at, book.version, event.expires_at, event.traceparent)
+    routed, signal = shared(event.routed), event.routed.signal
+    ticket = Ticket(routed, at, book.version, event.expires_at, event.traceparent, overtaking=event.overtook)
     book.tickets[signal.id] = ticket
     heapq.heappush(book.forget_at, (max(at, event.expires_at) + MEMORY_MS, signal.id))
     if event.duplicate_of is not None:
@@ -84,13 +97,30 @@ def _receive(book: Book, event: e.Received, at: Millis) -> list[str]:
             signal_id=signal.id, status=Status.DUPLICATE, reason=Reason.WITHIN_WINDOW, detail=detail
         )
         return [signal.id]
-    window.judge(book.claims, routed, event.window_ms)
     ticket.claims_window = signal.action is Action.OPEN
+    if ticket.overtaking:
+        ticket.sequence = AFTER_ALL  # Whatever bears the same time, and comes before it catches up, was ahead of it.
+    _take_its_place(book, ticket, event.window_ms)
+    return [signal.id]
+
+
+def _catch_up(book: Book, ticket: Ticket, window_ms: int) -> None:
+    assert ticket.signal.side is not None
+    key = window.window_key(ticket.symbol, ticket.signal.side)
+    ticket.overtaking, ticket.sequence = False, book.version
+    if book.watermarks.get(key) == (time_of(ticket.routed), AFTER_ALL):
+        del book.watermarks[key]
+    _take_its_place(book, ticket, window_ms)
+
+
+def _take_its_place(book: Book, ticket: Ticket, window_ms: int) -> None:
+    """In the dedup window, and as the newest signal to have closed a side."""
+    routed, signal = ticket.routed, ticket.signal
+    window.judge(book.claims, routed, window_ms)
     if signal.side and (signal.action is Action.OPEN or signal.is_full_close):
         closed_side = signal.side.opposite if signal.action is Action.OPEN else signal.side
         key = window.window_key(routed.symbol_key, closed_side)
         book.watermarks[key] = max(book.watermarks.get(key, (0, 0)), (time_of(routed), ticket.sequence))
-    return [signal.id]
 
 
 def _change_lot(
@@ -105,7 +135,7 @@ def _change_lot(
             lot.cuts.append(event)
             lot.close_asked_at = at
         case e.StopMoved():
-            lot.moves.append(event)
+            lot.moves = [*lot.moves[1 - KEPT_MOVES :], event]
             lot.stop_passed, lot.tightened = False, None
             if tries := lot.tries.get("stop"):
                 tries.failures = 0
@@ -118,7 +148,7 @@ def _change_lot(
     elif event.signal_id:
         ticket = book.tickets[event.signal_id]
         ticket.acts_on, ticket.done = [*ticket.acts_on, lot.id], False
-        _file(book, ticket, at)
+        update_activity(book, ticket, at)
 
 
 def _note_on_lot(book: Book, lot: Lot, event: e.Watched | e.Reached | e.Located | e.Oversold, at: Millis) -> None:
@@ -211,12 +241,12 @@ def _touch(book: Book, signal_ids: Iterable[str], at: Millis) -> list[str]:
         ticket = book.tickets[signal_id]
         book.version += 1
         ticket.version, ticket.changed_at = book.version, at
-        if ticket.acts_on and ticket.signal.action is not Action.OPEN and not ticket.done:
+        if ticket.acts_on and ticket.signal.action is not Action.OPEN and not (ticket.done or ticket.abandoned):
             _check_done(book, ticket)
         if ticket.claims_window and (release := release_of(ticket)):
             ticket.claims_window = False
             window.release(book.claims, release)
-        _file(book, ticket, at)
+        update_activity(book, ticket, at)
     return touched
 
 
@@ -250,11 +280,9 @@ def release_of(ticket: Ticket) -> Release | None:
     return None
 
 
-def _file(book: Book, ticket: Ticket, at: Millis) -> None:
-    if ticket.lot.needs_watching(at) if ticket.lot else not (ticket.refused or ticket.done):
-        book.active[ticket.id] = None
-    else:
-        book.active.pop(ticket.id, None)
+def update_activity(book: Book, ticket: Ticket, at: Millis) -> None:
+    has_work = ticket.lot.needs_watching(at) if ticket.lot else not (ticket.refused or ticket.done)
+    book.set_active(ticket, has_work and not ticket.abandoned)
 
 
 def _change_holding(book: Book, event: e.Doubted | e.Squared | e.Margined | e.Listed, at: Millis) -> None:
@@ -275,9 +303,7 @@ def _change_holding(book: Book, event: e.Doubted | e.Squared | e.Margined | e.Li
             holding.listed = event.listed
 
 
-def _change_account(
-    book: Book, event: e.Synced | e.Vetted | e.OutageReport | e.Restricted | e.Commanded | e.Alert, at: Millis
-) -> None:
+def _change_account(book: Book, event: AccountEvent, at: Millis) -> None:
     match event:
         case e.Synced():
             book.synced, book.hedged = True, event.hedged
@@ -289,13 +315,14 @@ def _change_account(
             book.outage = None
         case e.Restricted():
             book.restriction = event
-        case e.Commanded(command=command):
-            book.commanded = event.offset
-            if command.verb == "resume":
-                book.restriction, book.unprotected_lots, book.oversold = None, 0, {}
-            elif command.verb != "resolve":
-                detail = f"Halted by {command.by}" + (f": {command.note}" if command.note else ".")
-                book.restriction = e.Restricted(reason=Reason.HALTED, detail=detail)
+            if event.reason is Reason.HALTED:
+                book.own_halt = event
+        case e.Commanded():
+            steering.obey(book, event)
+        case e.ControlSeen():
+            steering.see_control(book, event.born)
+        case e.TopicFault():
+            steering.note_fault(book, event, at)
         case e.Alert():
             key = f"{event.code} {event.subject}"
             if event.firing:
@@ -312,34 +339,3 @@ def _interrupt(book: Book, event: e.Interrupted, at: Millis) -> list[str]:
         evidence.orphan(book, lot, at)
         touched += _lot_changed(book, lot, at, at) if in_flight else []
     return touched
-
-
-def age(book: Book, now: Millis, keep: Container[str]) -> None:
-    """Stop watching, and then forget, whatever can no longer act."""
-    for ticket in book.active_tickets():
-        _file(book, ticket, now)
-    for holding in book.holdings.values():
-        since = holding.fills_from - MEMORY_MS
-        holding.own_fills = {key: fill for key, fill in holding.own_fills.items() if fill[1] > since}
-    while book.forget_at and book.forget_at[0][0] <= now:
-        ticket = book.tickets[heapq.heappop(book.forget_at)[1]]
-        # A repost of a close or a move could act on any lot that is older than it, not only on those that it did.
-        older = [] if ticket.signal.action is Action.OPEN else lots_before(book, ticket.routed, ticket.signal.side)
-        related = [ticket, *(book.tickets[lot.id] for lot in (*lots_of(book, ticket), *older))]
-        last_act = max(now if other.id in book.active or other.id in keep else other.changed_at for other in related)
-        if last_act + MEMORY_MS > now:
-            heapq.heappush(book.forget_at, (last_act + MEMORY_MS, ticket.id))
-        else:
-            _forget(book, ticket)
-
-
-def _forget(book: Book, ticket: Ticket) -> None:
-    del book.tickets[ticket.id]
-    for order in ticket.lot.orders() if ticket.lot else ():
-        del book.lot_of_order[order.id]
-    for side in Side:
-        key = window.window_key(ticket.symbol, side)
-        if key in book.watermarks and book.watermarks[key][1] == ticket.sequence:
-            del book.watermarks[key]  # Whatever is older has expired.
-    source, place = ticket.routed.partition, (ticket.routed.appended_at, ticket.routed.offset)
-    book.forgotten[source] = max(book.forgotten.get(source, place), place)

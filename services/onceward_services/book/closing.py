@@ -90,6 +90,8 @@ def _had_time(steps: Plan, order: Order) -> bool:
 
 
 def _ready(steps: Plan, book: Book, lot: Lot, sale: Sale) -> bool:
+    if awaits_a_fresh_read(book):
+        return False
     tries = lot.tries_at("close")
     closes = lot.legs(Leg.CLOSE)
     if closes and closes[-1].reason is Reason.NOTHING_TO_REDUCE and book.holdings[lot.market.key].doubted:
@@ -105,6 +107,11 @@ def _ready(steps: Plan, book: Book, lot: Lot, sale: Sale) -> bool:
         return not _awaits_a_survey(steps, book, lot)
     since = max(turn, lot.close_asked_at, steps.sight.banned_until, tries.failed_at if tries.failures else 0)
     return _exits_still_stand(steps, book, lot, since)
+
+
+def awaits_a_fresh_read(book: Book) -> bool:
+    """A record of the journal that could not be read may be the intent of a close, which would then be doubled."""
+    return book.may_lack_an_intent and not book.synced
 
 
 def _awaits_a_survey(steps: Plan, book: Book, lot: Lot) -> bool:
@@ -136,6 +143,8 @@ def stop_must_make_way(steps: Plan, book: Book, lot: Lot) -> bool:
         return False
     if lot.selling:
         return True
+    if any(order.unconfirmed and lot.awaits_a_full_fill(order) for order in lot.conditionals()):
+        return False  # The sale waits until that stop is judged absent, and the lot needs another meanwhile.
     if not lot.market.active and lot.stop:
         return False  # Neither the sale nor a new stop would be taken.
     return lot.tries_at("close").failures < QUICK_TRIES or stop_is_back(steps, book, lot)

@@ -133,19 +133,13 @@ def _again(steps: Plan, stop: Order, quantity: Decimal) -> Intent:
 
 
 def _may_stand_unseen(lot: Lot, stop: Order) -> bool:
-    # OKX creates an attached stop only when its entry has filled completely.
-    awaits_the_rest = lot.terms.traits.attaches_stop == "always" and lot.entry.state is not State.FILLED
-    return stop.unconfirmed and not (_came_attached(lot, stop) and awaits_the_rest)
-
-
-def _came_attached(lot: Lot, stop: Order) -> bool:
-    return stop.id == lot.terms.first_stop_id and lot.terms.attached_stop is not None
+    return stop.unconfirmed and not lot.awaits_a_full_fill(stop)
 
 
 def _may_send_again(steps: Plan, lot: Lot, stop: Order) -> bool | None:
     """Whether the venue would refuse the stop's id had an earlier try arrived. None: a reading is awaited."""
     refuses_id = steps.sight.traits.refuses_id
-    if refuses_id == "never" or _came_attached(lot, stop):
+    if refuses_id == "never" or lot.came_attached(stop):
         return False
     if stop.first_sent_at and steps.due(stop.first_sent_at + ms(steps.sight.policy.protect_within_s)):
         return False  # Each try puts off the moment at which it can be judged absent.

@@ -31,6 +31,9 @@ ATTEMPTS = {
 }
 """Definite refusals whose cause passes, and how many attempts an entry gets in all."""
 
+KEPT_REPLACED = 16
+"""Of a lot's cancelled stops and targets: enough to know them again in a read that lags."""
+
 MOVE_REFUSALS = 3
 """After this many failures a moved stop stays where it was."""
 
@@ -92,7 +95,8 @@ def _open(book: Book, lot: Lot, at: Millis) -> None:
     holding = book.holdings.setdefault(symbol, Holding(fills_from=lot.terms.position_read_at))
     if not book.lots(symbol):
         holding.fills_from = max(holding.fills_from, lot.terms.position_read_at)
-    book.tickets[lot.id].lot, holding.listed = lot, True
+    book.set_lot(book.tickets[lot.id], lot)
+    holding.listed = True
     book.entered_at = [*(time for time in book.entered_at if time > at - 60_000), at]
     _traded(book, lot, at)
 
@@ -103,6 +107,15 @@ def _prune(book: Book, lot: Lot, at: Millis) -> None:
         gone = order.state is State.ABSENT and at > order.state_at + WATCH_MS
         if order.state is State.REJECTED or (gone and order.id != lot.terms.first_stop_id):
             del lot.exits[order.id], book.lot_of_order[order.id]
+    replaced = [order for order in lot.exits.values() if _came_to_nothing(lot, order, at)]
+    for order in replaced[:-KEPT_REPLACED]:
+        del lot.exits[order.id], book.lot_of_order[order.id]
+
+
+def _came_to_nothing(lot: Lot, order: Order, at: Millis) -> bool:
+    """The venue has shown it as ended, with no fill."""
+    may_have_a_twin = order.resent and at < order.state_at + WATCH_MS
+    return order.state is State.ENDED and not (order.filled or may_have_a_twin or order.id == lot.terms.first_stop_id)
 
 
 def _traded(book: Book, lot: Lot, at: Millis) -> None:
@@ -351,7 +364,7 @@ def offer_another_attempt(book: Book, lot: Lot) -> None:
     elif all(order.settled for order in exits):
         ticket = book.tickets[lot.id]
         ticket.refusals.append((lot.entry.intent, lot.refusal))
-        ticket.lot = None
+        book.set_lot(ticket, None)
         for order in lot.orders():
             del book.lot_of_order[order.id]
 

@@ -159,6 +159,14 @@ class Lot:
         """Its stops and targets that may be at the venue."""
         return [order for order in self.exits.values() if order.leg is not Leg.CLOSE and not order.settled]
 
+    def came_attached(self, stop: Order) -> bool:
+        return stop.id == self.terms.first_stop_id and self.terms.attached_stop is not None
+
+    def awaits_a_full_fill(self, stop: Order) -> bool:
+        """OKX creates an attached stop only when its entry has filled completely."""
+        is_partly_filled = self.terms.traits.attaches_stop == "always" and self.entry.state is not State.FILLED
+        return is_partly_filled and self.came_attached(stop)
+
     def parts_of(self, quantity: Decimal) -> list[Decimal]:
         """As few orders as the venue's maximum allows, of nearly one size so that none is below its minimum."""
         market = self.market

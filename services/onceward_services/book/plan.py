@@ -27,6 +27,12 @@ UNANSWERED_MS = 1_000
 def plan(book: Book, sight: Sight, at_rest: dict[str, int] | None = None) -> Plan:
     """`at_rest` is a cache, kept by the caller: the lots that need nothing until they change, with their versions."""
     steps, at_rest = Plan(sight), {} if at_rest is None else at_rest
+    if book.abandoned:
+        plan_waiting(steps, book, at_home=True)
+        return steps
+    if not sight.has_key:
+        _plan_account(steps, book, [], at_home=False)
+        return steps
     if elsewhere := lots_elsewhere(book, sight.home):
         _plan_account(steps, book, plan_search(steps, elsewhere), at_home=False)
         return steps

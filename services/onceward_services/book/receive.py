@@ -11,16 +11,17 @@ from onceward_schemas.order import Order, Routed
 from onceward_schemas.result import Reason, Status
 from onceward_schemas.signal import Action, Side
 from onceward_schemas.venue import Report
+from onceward_services.book import limits
 from onceward_services.book.lot import Lot
 from onceward_services.book.order import State
 from onceward_services.book.sight import ms
-from onceward_services.book.state import FUTURE_MS, Book, is_from_the_future, time_of
+from onceward_services.book.state import FUTURE_MS, Book, is_from_the_future, may_be_among, time_of
 
 
 def is_forgotten(book: Book, routed: Routed) -> bool:
     """A replay of a record that was answered so long ago that its id is no longer held."""
-    last = book.forgotten.get(routed.partition, (-1, -1))
-    return routed.signal.id not in book.tickets and (routed.appended_at, routed.offset) <= last
+    last = max(places.get(routed.partition, (-1, -1)) for places in (book.forgotten, book.crowded_out))
+    return not book.remembers(routed.signal.id) and (routed.appended_at, routed.offset) <= last
 
 
 def may_be_forgotten(book: Book, routed: Routed) -> bool:
@@ -29,13 +30,21 @@ def may_be_forgotten(book: Book, routed: Routed) -> bool:
     A signal that has a lot to act on is none: it would have ended that lot, or been remembered for as long.
     """
     signal = routed.signal
-    if not any(signal.created_at <= appended_at + FUTURE_MS for appended_at, _ in book.forgotten.values()):
+    if not may_be_among(routed, book.forgotten):
         return False
     reversed_side = signal.side.opposite if signal.action is Action.OPEN and signal.side else None
-    return not lots_before(book, routed, reversed_side or signal.side)
+    lots = lots_before(book, routed, reversed_side or signal.side)
+    return all(signal.action is Action.MOVE_STOP and is_outgrown(book, lot, time_of(routed)) for lot in lots)
 
 
-def receive(book: Book, order: Order, policy: Policy, traceparent: str | None) -> list[Event]:
+def is_outgrown(book: Book, lot: Lot, time: Millis) -> bool:
+    """A move of that time is older than every one that the lot keeps, so it can never act on the lot again."""
+    return len(lot.moves) > 1 and all(time_of(book.tickets[move.signal_id].routed) > time for move in lot.moves)
+
+
+def receive(
+    book: Book, order: Order, policy: Policy, traceparent: str | None, *, overtook: bool = False
+) -> list[Event]:
     """For a signal whose id is new to the book."""
     routed, signal = order.routed, order.routed.signal
     window_ms = ms(policy.dedup_window_s)
@@ -45,17 +54,33 @@ def receive(book: Book, order: Order, policy: Policy, traceparent: str | None) -
         window_ms=window_ms,
         expires_at=signal.created_at + ms(policy.max_signal_age_s),
         traceparent=traceparent,
+        overtook=overtook,
     )
     if received.duplicate_of is not None:
         return [received]
     if signal.action is Action.OPEN and signal.side:
-        side, detail = signal.side.opposite, f"Reversed by signal {signal.id}."
-        return [received, *_end(book, routed, side, detail), *_end_if_found(book, routed, side, detail)]
+        return [received, *_of_an_open(book, routed, signal.side.opposite)]
     if signal.is_full_close and signal.side:
-        side, detail = signal.side, f"Closed by signal {signal.id}."
-        endings = _end(book, routed, side, detail) or [nothing_to_close(routed)]
-        return [received, *endings, *_end_if_found(book, routed, side, detail)]
-    return [received]
+        return [received, *_of_a_close(book, routed, signal.side)]
+    return [received, *(limits.make_room_for_a_move(book, routed) if signal.action is Action.MOVE_STOP else ())]
+
+
+def _of_an_open(book: Book, routed: Routed, reversed_side: Side) -> list[Event]:
+    detail = f"Reversed by signal {routed.signal.id}."
+    endings, refusal = _end(book, routed, reversed_side, detail), limits.refuse_an_open(book, routed)
+    if refusal:  # It still closes the other side, unless that is under way.
+        endings = [ending for ending in endings if not book.lot(ending.lot).ending]
+    return [*endings, *_end_if_found(book, routed, reversed_side, detail), *filter(None, [refusal])]
+
+
+def _of_a_close(book: Book, routed: Routed, side: Side) -> list[Event]:
+    detail = f"Closed by signal {routed.signal.id}."
+    endings, if_found = _end(book, routed, side, detail), _end_if_found(book, routed, side, detail)
+    if not endings:
+        return [nothing_to_close(routed), *if_found]
+    if repeat := limits.repeats_a_close(book, routed, [book.lot(ending.lot) for ending in endings]):
+        return [repeat, *if_found]
+    return [*endings, *if_found]
 
 
 def duplicate_of(book: Book, routed: Routed, window_ms: int) -> str | None:
@@ -81,7 +106,7 @@ def nothing_to_close(routed: Routed) -> Refused:
     return Refused(signal_id=signal.id, status=Status.DENIED, reason=Reason.NOTHING_TO_CLOSE, detail=detail)
 
 
-def _end(book: Book, routed: Routed, side: Side, detail: str) -> list[Event]:
+def _end(book: Book, routed: Routed, side: Side, detail: str) -> list[Ending]:
     lots = lots_before(book, routed, side)
     return [Ending(lot=lot.id, reason=Reason.SIGNAL, detail=detail, signal_id=routed.signal.id) for lot in lots]
 
@@ -98,13 +123,16 @@ def _is_absent(lot: Lot) -> bool:
 
 def obey(book: Book, command: Command, offset: int, now: Millis, venue_ahead_ms: int = 0) -> Iterator[Event]:
     """`venue_ahead_ms` turns the command's time into the venue's."""
-    yield Commanded(command=command, offset=offset)
+    spares_own_halt = command.verb == "resume" and command.account is None and book.own_halt is not None
+    yield Commanded(command=command, offset=offset, spares_own_halt=spares_own_halt)
+    if command.verb == "abandon":
+        yield from [alert.model_copy(update={"firing": False}) for alert in book.alerts.values()]
     if command.verb == "flatten":
         for lot in book.lots():
             if lot.committed or _is_absent(lot):
                 yield Ending(lot=lot.id, reason=Reason.FLATTEN, detail=f"Flattened by {command.by}.")
     ticket = book.tickets.get(command.signal_id or "")
-    if command.verb == "resolve" and ticket:
+    if command.verb == "resolve" and ticket and not ticket.abandoned:
         for lot in [ticket.lot] if ticket.lot else [lot for lot in book.lots() if lot.id in ticket.acts_on]:
             yield from _resolve(lot, command, command.at + venue_ahead_ms, now)
 

@@ -6,9 +6,10 @@ from typing import Any
 
 from onceward_infra.tracing import trace_id_of
 from onceward_schemas.event import Leg
+from onceward_schemas.finished import Finished
 from onceward_schemas.message import plain
 from onceward_schemas.result import Reason, Result, Status, TargetStatus
-from onceward_schemas.signal import Action
+from onceward_schemas.signal import Action, Signal
 from onceward_services.book.apply import lots_of
 from onceward_services.book.lot import Lot
 from onceward_services.book.order import ZERO, Order, State
@@ -50,7 +51,23 @@ def result_of(book: Book, ticket: Ticket) -> Result | None:
     )
 
 
+def outcome_of(book: Book, ticket: Ticket) -> dict[str, str]:
+    """Of a signal that is over and has left no lot: the fields of its result that the signal does not give."""
+    fields = _fields(book, ticket) or _of_move(ticket) or {}  # The second, if its lots have been forgotten.
+    return {name: plain(value) if isinstance(value, Decimal) else str(value) for name, value in fields.items() if value}
+
+
+def result_again(account: str, signal: Signal, finished: Finished) -> Result:
+    """For a repost, which has the same content."""
+    at = datetime.fromtimestamp(finished.changed_at / 1000, UTC)
+    own = signal.model_dump(include={"action", "symbol", "side", "meta"})
+    about = {"signal_id": signal.id, "account": account, "version": finished.version, "trace_id": finished.trace_id}
+    return Result.model_validate(own | about | {"at": at} | finished.outcome)
+
+
 def _fields(book: Book, ticket: Ticket) -> Fields | None:
+    if ticket.abandoned and (fields := _of_abandoned(ticket)):
+        return fields
     if refused := ticket.refused:
         return _status(refused.status, refused.reason, refused.detail)
     if ticket.awaits_another_attempt:
@@ -67,6 +84,17 @@ def _fields(book: Book, ticket: Ticket) -> Fields | None:
 
 def _status(status: Status, reason: Reason | None = None, detail: str | None = None) -> Fields:
     return {"status": status, "reason": reason, "detail": detail}
+
+
+def _of_abandoned(ticket: Ticket) -> Fields | None:
+    """None for a lot that had ended, and was only being watched."""
+    lot = ticket.lot
+    if lot is None and not ticket.acts_on:
+        return _status(Status.DENIED, Reason.ABANDONED, "The account was abandoned before anything was sent for it.")
+    if ticket.refused or (lot and not lot.committed):
+        return None
+    detail = "The account was abandoned. What becomes of this at the venue is not followed."
+    return _status(Status.UNKNOWN, Reason.ABANDONED, detail) | (_of_lot(lot) if lot else {})
 
 
 def _of_entry(lot: Lot) -> Fields | None:

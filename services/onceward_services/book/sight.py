@@ -97,6 +97,13 @@ class Sight(Protocol):
     def home(self) -> Home: ...
 
     @property
+    def key_fault(self) -> str | None:
+        """Why the key that the config names cannot be used. An earlier one may still serve the open lots."""
+
+    @property
+    def has_key(self) -> bool: ...
+
+    @property
     def finds_lots_here(self) -> bool | None:
         """Whether an order of the lots that were opened at another home was found at this one."""
 

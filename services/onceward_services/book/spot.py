@@ -7,7 +7,7 @@ only when the venue has confirmed that the last is over.
 
 from onceward_schemas.event import Dusted, Intent, Leg
 from onceward_services.book.checks import is_in_band
-from onceward_services.book.closing import Sale, close_for, next_sale, stop_is_back
+from onceward_services.book.closing import Sale, awaits_a_fresh_read, close_for, next_sale, stop_is_back
 from onceward_services.book.exits import LONG_BACKOFF_MS, backed_off, cancel, next_attempt, send
 from onceward_services.book.lot import Lot
 from onceward_services.book.order import Order, State
@@ -80,7 +80,7 @@ def _wind_up(steps: Plan, lot: Lot, live: list[Order]) -> None:
 
 
 def _sale(steps: Plan, book: Book, lot: Lot) -> Sale | None:
-    sale = next_sale(lot)
+    sale = None if awaits_a_fresh_read(book) else next_sale(lot)
     return sale if sale and (not lot.tries_at("close").failures or stop_is_back(steps, book, lot)) else None
 
 

@@ -3,11 +3,12 @@
 from dataclasses import dataclass, field
 from decimal import Decimal
 
-from onceward_schemas.event import Alert, Intent, Refused, Reject, Restricted
+from onceward_infra.log import Topic
+from onceward_schemas.event import Alert, Intent, Refused, Reject, Restricted, TopicFault
 from onceward_schemas.message import Millis
 from onceward_schemas.order import Routed
 from onceward_schemas.result import Reason
-from onceward_schemas.signal import Side, Signal
+from onceward_schemas.signal import Action, Side, Signal
 from onceward_schemas.venue import Position
 from onceward_schemas.window import Claims
 from onceward_services.book.lot import Lot
@@ -21,6 +22,9 @@ STEP_MS = 1_000
 
 FLAT = Position()
 
+Places = dict[int, tuple[Millis, int]]
+"""By partition of `signals`: a record's time and offset."""
+
 
 def is_from_the_future(routed: Routed) -> bool:
     return routed.signal.created_at > routed.appended_at + FUTURE_MS
@@ -29,6 +33,17 @@ def is_from_the_future(routed: Routed) -> bool:
 def time_of(routed: Routed) -> Millis:
     """A signal's place in its sender's story, which decides what a close may close."""
     return routed.appended_at if is_from_the_future(routed) else routed.signal.created_at
+
+
+def may_be_among(routed: Routed, forgotten: Places) -> bool:
+    """It was created early enough to be a repost of one of the signals up to those places."""
+    return any(routed.signal.created_at <= appended_at + FUTURE_MS for appended_at, _ in forgotten.values())
+
+
+def queue_of(routed: Routed) -> str:
+    """An account's opens wait together, and its other signals by symbol."""
+    action = routed.signal.action
+    return action if action is Action.OPEN else f"{action} {routed.symbol_key}"
 
 
 @dataclass(slots=True)
@@ -49,6 +64,8 @@ class Ticket:
     refusals: list[tuple[Intent, Reject]] = field(default_factory=list)  # Entries that were worth another attempt.
     done: bool = False  # A close or a move has been carried out.
     stop_price: Decimal | None = None  # Where a move left the stop.
+    overtaking: bool = False  # It came ahead of the pipeline, which has yet to bring it.
+    abandoned: bool = False  # It was still active when its account was given up.
 
     @property
     def id(self) -> str:
@@ -124,9 +141,8 @@ class Book:
     active: dict[str, None] = field(default_factory=dict)  # The tickets that may still need work, oldest first.
     lot_of_order: dict[str, str] = field(default_factory=dict)
     forget_at: list[tuple[Millis, str]] = field(default_factory=list)  # A heap.
-    forgotten: dict[int, tuple[Millis, int]] = field(
-        default_factory=dict
-    )  # Time and offset, by partition of `signals`.
+    forgotten: Places = field(default_factory=dict)  # The newest signals that were forgotten with age.
+    crowded_out: Places = field(default_factory=dict)  # The newest that were forgotten early, in a flood.
     claims: dict[str, Claims] = field(default_factory=dict)
     watermarks: dict[str, tuple[Millis, int]] = field(default_factory=dict)
     holdings: dict[str, Holding] = field(default_factory=dict)
@@ -145,6 +161,29 @@ class Book:
     time: Millis = 0  # Of the last event.
     early_stop_refused_at: Millis | None = None
     oversold: dict[str, str] = field(default_factory=dict)  # By symbol: what to tell a person, until they resume.
+    finished: dict[str, str] = field(default_factory=dict)  # Packed `Finished` signals, oldest first.
+    own_halt: Restricted | None = None  # One that was for this account alone.
+    abandoned: bool = False
+    control_births: list[Millis] = field(default_factory=list)  # Of each `control` topic obeyed, the present one last.
+    topic_faults: list[tuple[Millis, TopicFault]] = field(default_factory=list)
+
+    # Two indexes of `active`, so that hundreds of waiting signals do not slow every step.
+    queues: dict[str, dict[str, None]] = field(default_factory=dict, compare=False)  # Waiting signals, by `queue_of`.
+    active_lots: list[Lot] | None = field(default=None, compare=False)  # None: to be worked out again.
+
+    def remembers(self, signal_id: str) -> bool:
+        return signal_id in self.tickets or signal_id in self.finished
+
+    def has_obeyed(self, born: Millis | None, offset: int) -> bool:
+        """The command at this offset of the `control` that was born then. Those of an earlier one are over."""
+        if born is None or self.control_births[-1:] in ([], [born]):
+            return self.commanded >= offset
+        return born in self.control_births
+
+    @property
+    def may_lack_an_intent(self) -> bool:
+        """Its journal has a record that could not be read."""
+        return any(fault.holds and fault.topic == Topic.EVENTS for _, fault in self.topic_faults)
 
     @property
     def needs_its_venue(self) -> bool:
@@ -158,13 +197,31 @@ class Book:
 
     def lots(self, symbol: str | None = None, side: Side | None = None) -> list[Lot]:
         """The lots that are open, or have an order that is unsettled or watched, oldest first."""
+        if self.active_lots is None:
+            self.active_lots = [lot for signal_id in self.active if (lot := self.tickets[signal_id].lot)]
         return [
             lot
-            for signal_id in self.active
-            if (lot := self.tickets[signal_id].lot)
-            and (symbol is None or lot.market.key == symbol)
-            and (side is None or lot.side is side)
+            for lot in self.active_lots
+            if (symbol is None or lot.market.key == symbol) and (side is None or lot.side is side)
         ]
+
+    def set_active(self, ticket: Ticket, is_active: bool) -> None:
+        if is_active:
+            self.active[ticket.id] = None
+        else:
+            self.active.pop(ticket.id, None)
+        if ticket.lot:
+            self.active_lots = None
+        name = queue_of(ticket.routed)
+        if is_active and ticket.waiting:
+            self.queues.setdefault(name, {})[ticket.id] = None
+        elif ticket.id in (queue := self.queues.get(name, {})):
+            del queue[ticket.id]
+            if not queue:
+                del self.queues[name]
+
+    def set_lot(self, ticket: Ticket, lot: Lot | None) -> None:
+        ticket.lot, self.active_lots = lot, None
 
     def lot(self, signal_id: str) -> Lot:
         lot = self.tickets[signal_id].lot

@@ -10,6 +10,7 @@ from onceward_schemas.signal import Action, Level
 from onceward_services.book import checks
 from onceward_services.book.early import stands_early
 from onceward_services.book.entry import entry_for, price_of
+from onceward_services.book.limits import is_crowded
 from onceward_services.book.lot import Lot, stop_at
 from onceward_services.book.order import ZERO, State
 from onceward_services.book.receive import lots_before, nothing_to_close
@@ -26,12 +27,17 @@ _LIVE = (State.SENT, State.ACKED, State.OPEN)
 def plan_waiting(steps: Plan, book: Book, *, at_home: bool) -> None:
     """Decides at most one signal, since each decision changes what the limits allow the next."""
     held: dict[str, Wait] = {}  # On one symbol, no signal overtakes another.
+    held_moves: set[tuple[str, object, str | None]] = set()  # A move that is like one that waits would wait too.
     for ticket in book.active_tickets():
         if ticket.awaits_another_attempt:
             held.setdefault(ticket.symbol, Wait(Reason.UNKNOWN_ORDER, f"Signal {ticket.id} was being tried again."))
-        if not ticket.waiting:
+        signal = ticket.signal
+        move = (ticket.symbol, signal.side, signal.lot) if signal.action is Action.MOVE_STOP else None
+        if not ticket.waiting or move in held_moves:
             continue
         try:
+            if steps.sight.key_fault and ticket.signal.action is Action.OPEN:
+                raise Deny(Reason.BAD_KEY, "The account's key cannot be used. The alert `no_key` says why.")
             if not at_home:
                 raise Wait(
                     Reason.RESYNCING, "The account's open lots had not been found since its key or venue changed."
@@ -47,6 +53,7 @@ def plan_waiting(steps: Plan, book: Book, *, at_home: bool) -> None:
                 return
             wait.__traceback__ = None  # It holds this frame, which would keep the whole plan for the collector.
             held.setdefault(ticket.symbol, wait)
+            held_moves.update([move] if move else [])
 
 
 def _expiry(sight: Sight, ticket: Ticket) -> Millis:
@@ -222,6 +229,8 @@ def _move(steps: Plan, book: Book, ticket: Ticket) -> list[Event]:
         raise Deny(Reason.SUPERSEDED, "A newer signal has already moved this stop.")
     if not book.holdings[ticket.symbol].listed:
         raise Wait(Reason.MARKET_CLOSED, f"{signal.symbol} was not listed.")
+    if any(is_crowded(book, lot, Action.MOVE_STOP) for lot in lots):
+        raise Wait(Reason.RATE_LIMIT, "Earlier moves of this stop were still under way.")
     if not any(lot.bare for lot in lots) and steps.turn_of(lots[0].id) is None:
         raise Wait(Reason.RATE_LIMIT, "An earlier signal was waiting for its turn to move a stop.")
     price = price_of(steps, lots[0].market)

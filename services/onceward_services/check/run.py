@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from random import Random
 
 from onceward_infra.errors import Refusal
-from onceward_infra.secrets import check_credentials, credentials
+from onceward_infra.secrets import credentials, read_keyring
 from onceward_infra.settings import Account, Settings
 from onceward_services.check.capacity import Capacity, capacity
 from onceward_services.check.vetting import Finding, Vetting, vet
@@ -25,7 +25,8 @@ async def check(settings: Settings, only: str | None) -> AsyncIterator[Vetting |
     accounts = [account for account in settings.accounts.values() if only in (None, account.name)]
     faults = {account.name: fault for account in accounts if (fault := _fault_in_config(account))}
     usable = settings.model_copy(update={"accounts": {a.name: a for a in accounts if a.name not in faults}})
-    check_credentials(usable)
+    for shared_key in read_keyring(usable).faults.values():
+        raise Refusal(shared_key)
     async with new_session() as session, Tasks() as tasks:
         venues = Venues(usable, session, tasks, Bans(), lambda _: None, wall_ms, Random())
         venues.share, places = 1, asyncio.Semaphore(AT_ONCE)

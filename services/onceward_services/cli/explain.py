@@ -10,7 +10,7 @@ from onceward_services.cli.operating import (
     clock,
     count,
     on_kafka,
-    one_account,
+    one_account_on_record,
     print_json,
     read_as,
     some,
@@ -28,7 +28,7 @@ def command(
 ) -> None:
     """A signal for a large group is summed up; --account tells one account's story."""
     settings = load_settings(config)
-    wanted, only = str(read_as("id", signal_id, "SIGNAL_ID")), one_account(settings, account)
+    wanted, only = str(read_as("id", signal_id, "SIGNAL_ID")), one_account_on_record(settings, account)
     stories = on_kafka(settings, lambda log: read_stories(log, settings, wanted, only))
     if not stories:
         raise Refusal(

@@ -5,7 +5,7 @@ import getpass
 import socket
 from collections.abc import Awaitable, Callable, Sequence
 from datetime import datetime
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, TypeVar
 
 import typer
 
@@ -18,7 +18,7 @@ from onceward_schemas.control import Command
 from onceward_schemas.message import Part, to_json
 from onceward_schemas.parsing import READERS
 from onceward_services.cli.terminal import printable, say
-from onceward_services.reports.commands import Receipt, account_named, issue
+from onceward_services.reports.commands import Receipt, account_named, account_on_record, issue
 from onceward_services.reports.reading import now_ms
 from onceward_services.reports.wording import describe_answer
 
@@ -34,7 +34,13 @@ AllOption = Annotated[bool, typer.Option("--all", help="Every account.")]
 NoteOption = Annotated[str | None, typer.Option("--note", metavar="TEXT", help="Why. It is kept in the journal.")]
 SignalId = Annotated[str, typer.Argument(metavar="SIGNAL_ID", help="The signal's id.")]
 
-DONE = {"halt": "Halted", "resume": "Resumed", "flatten": "Halted and flattened", "resolve": "Resolved on"}
+DONE = {
+    "halt": "Halted",
+    "resume": "Resumed",
+    "flatten": "Halted and flattened",
+    "resolve": "Resolved on",
+    "abandon": "Abandoned",
+}
 
 
 def on_kafka(settings: Settings, work: Callable[[Log], Awaitable[T]]) -> T:
@@ -51,6 +57,13 @@ def one_account(settings: Settings, given: list[str] | None) -> str | None:
     if len(names) > 1:
         raise Refusal("Give --account once.")
     return names.pop() if names else None
+
+
+def one_account_on_record(settings: Settings, given: list[str] | None) -> str | None:
+    """For a command that tells of the past, so the account may have left the config."""
+    if given and len(given) == 1 and given[0] not in settings.accounts:
+        return on_kafka(settings, lambda log: account_on_record(log, settings, given[0]))
+    return one_account(settings, given)
 
 
 def read_as(field: str, text: str, name: str) -> object:
@@ -84,7 +97,7 @@ def clock(at: datetime) -> str:
     return f"{at:%Y-%m-%d %H:%M:%S} UTC"
 
 
-def new_command(verb: Literal["halt", "resume", "flatten", "resolve"], note: str | None, **fields: object) -> Command:
+def new_command(verb: str, note: str | None, **fields: object) -> Command:
     try:
         user = getpass.getuser()
     except (KeyError, OSError):  # a container's user may have no name
@@ -102,19 +115,22 @@ def scope(accounts: list[str] | None, venues: list[str] | None, everything: bool
 
 def give(settings: Settings, command: Command, as_json: bool) -> None:
     receipt = on_kafka(settings, lambda log: issue(log, settings, command))
-    (print_json if as_json else _print_receipt)(receipt)
+    (print_json if as_json else print_receipt)(receipt)
     if command.verb == "flatten" and (receipt.pending or receipt.not_flat):
         raise typer.Exit(NOT_FLAT)
 
 
-def _print_receipt(receipt: Receipt) -> None:
+def print_receipt(receipt: Receipt) -> None:
     verb, closing = receipt.command.verb, set(receipt.not_flat)
-    if done := [account for account in receipt.obeyed if account not in closing]:
+    if done := [account for account in receipt.obeyed if account not in closing | set(receipt.still_halted)]:
         say(f"{DONE[verb]} {some(done)}.", "green")
     if receipt.result:
         say(f"{receipt.result.signal_id}: {describe_answer(receipt.result)}")
     if closing:
         say(f"Halted, and still closing: {some(receipt.not_flat)}. It goes on; see `onceward status`.", "yellow")
+    if receipt.still_halted:
+        halted = ", ".join(receipt.still_halted)
+        say(f"Still halted, each by a halt of its own: {halted}. Resume one with --account NAME.", "yellow")
     if receipt.pending:
         waiting = some(receipt.pending)
         say(f"The {verb} is recorded, but not yet obeyed for {waiting}. It will be when placement runs.", "yellow")

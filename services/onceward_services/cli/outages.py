@@ -5,7 +5,16 @@ from typing import Annotated
 import typer
 
 from onceward_infra.config import load_settings
-from onceward_services.cli.operating import AccountOption, clock, count, length, on_kafka, one_account, print_json, some
+from onceward_services.cli.operating import (
+    AccountOption,
+    clock,
+    count,
+    length,
+    on_kafka,
+    one_account_on_record,
+    print_json,
+    some,
+)
 from onceward_services.cli.terminal import DEFAULT_CONFIG, AsJson, Config, say
 from onceward_services.reports.outages import AccountOutage, OutageView
 from onceward_services.reports.reading import read_outages
@@ -20,7 +29,7 @@ def command(
 ) -> None:
     """The oldest first, and those that go on at the end. Every restart and handover of placement is one."""
     settings = load_settings(config)
-    only = one_account(settings, account)
+    only = one_account_on_record(settings, account)
     outages = on_kafka(settings, lambda log: read_outages(log, settings, only))
     ended = [outage for outage in outages if outage.until]
     if not as_json and not outages:

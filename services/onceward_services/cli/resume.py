@@ -13,5 +13,5 @@ def command(
     as_json: AsJson = False,
     config: Config = DEFAULT_CONFIG,
 ) -> None:
-    """Read `onceward outages` first if the account is manage-only."""
+    """Read `onceward outages` first if the account is manage-only. A halt of one account needs --account."""
     give(load_settings(config), new_command("resume", note, **scope(account, venue, everything)), as_json)

@@ -30,8 +30,8 @@ PAGERS = ("reconciler", "gateway")
 """Not placement: its death is what most needs a page, and its loop has stops to place."""
 TICK_S = 0.25
 VETS = {
-    "placement": "onceward_services.runtime.instance:check_accounts",
-    "reconciler": "onceward_services.runtime.instance:check_accounts",
+    "placement": "onceward_services.runtime.instance:check_venues",
+    "reconciler": "onceward_services.runtime.instance:check_venues",
     "gateway": "onceward_services.gateway.ingress:Ingress",
 }
 """What raises if a service could not run on a new config."""
@@ -61,7 +61,7 @@ def command(
     gc.set_threshold(YOUNG_OBJECTS)
     # Those that route signals wait, so that placement knows a new account before its first signal.
     vet, after_s = VETS.get(name), 0 if name in ("placement", "reconciler") else ROUTE_AFTER_S
-    reloads = ConfigWatch(config, settings, resolve_name(vet) if vet else lambda _: None, after_s).start()
+    reloads = ConfigWatch(name, config, settings, resolve_name(vet) if vet else lambda _: None, after_s).start()
     try:
         with monitoring(name, settings.http):
             if iscoroutinefunction(run):

@@ -40,6 +40,7 @@ def print_status(status: StatusView, most: int | None = MOST_ROWS) -> None:
         ("Positions without a stop", "red", _lots(accounts, bare=True)),
         ("Unknown orders (see `onceward explain` and `onceward resolve`)", "red", _unknown_orders(accounts)),
         ("Alerts", "red", _alerts(accounts)),
+        ("A change to the config is refused, and the old one stays", "red", _refused_configs(status)),
         ("Bans", "yellow", _bans(status)),
         ("Not trading", "yellow", _not_trading(accounts)),
         ("Commands not yet obeyed", "yellow", _pending(status)),
@@ -115,6 +116,13 @@ def _alerts(accounts: Iterable[AccountView]) -> Iterator[Row]:
                 causes.setdefault((alert.code, alert.subject), (alert.detail, []))[1].append(account.account)
     for (code, subject), (detail, names) in causes.items():
         yield code, some(names), subject, detail
+
+
+def _refused_configs(status: StatusView) -> Iterator[Row]:
+    services = defaultdict(list)
+    for refused in status.refused_configs:
+        services[refused.detail].append(refused.service)
+    return ((f"By {', '.join(names)}", detail) for detail, names in services.items())
 
 
 def _bans(status: StatusView) -> Iterator[Row]:

@@ -3,12 +3,14 @@
 from http import HTTPStatus
 from pathlib import Path
 
+import orjson
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from onceward_services.gateway.access import Guard
+from onceward_services.gateway.refusals import Refusals
 from onceward_services.gateway.relay import Relay
-from onceward_services.gateway.replies import Declined
+from onceward_services.gateway.replies import Declined, reply
 
 PAGE = Path(__file__).with_name("page")
 TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
@@ -25,11 +27,18 @@ HEADERS = {
 }
 
 
-def dashboard_routes(guard: Guard, relay: Relay) -> list[web.RouteDef]:
+def dashboard_routes(guard: Guard, relay: Relay, refusals: Refusals) -> list[web.RouteDef]:
+    async def overview(request: web.Request) -> web.Response:
+        answer = await relay.forward(request)
+        if answer.status != HTTPStatus.OK or not isinstance(answer.body, bytes):
+            return answer
+        return reply(orjson.loads(answer.body) | {"refusals": refusals.view()})
+
     files = {f"/{file.name}": _file(file) for file in PAGE.iterdir() if file.suffix in TYPES}
     files["/"] = files.pop("/index.html")
     return [
         *(web.get(path, _guarded(guard, handler)) for path, handler in files.items()),
+        web.get("/api/overview", _guarded(guard, overview)),
         web.get("/api/{view}", _guarded(guard, relay.forward)),
         web.post("/api/commands", _guarded(guard, relay.forward)),
     ]

@@ -22,16 +22,19 @@ from onceward_schemas.result import Reason
 from onceward_schemas.signal import Signal
 from onceward_schemas.values import shown
 from onceward_services.client import Client, Sent
+from onceward_services.gateway.refusals import Refusals
 from onceward_services.gateway.replies import Declined, body_of, reply
 from onceward_services.gateway.tokens import Token, bearer
 from onceward_services.gateway.tradingview import signal_fields, split_token
-from onceward_streams.intake import accounts_of
+from onceward_streams.intake import accounts_of, allowed_to
 
 logger = logging.getLogger(__name__)
 
 APPEND_WITHIN_S = 2
 """TradingView hangs up after 3 s, and sends an alert again only if it was told of a failure."""
 MAX_WAITING = 1024
+SOURCE = web.RequestKey("source", str)
+"""The name of the source whose token a request has shown."""
 _STATUSES = {
     Reason.EMPTY: HTTPStatus.BAD_REQUEST,
     Reason.NOT_JSON: HTTPStatus.BAD_REQUEST,
@@ -42,13 +45,19 @@ _STATUSES = {
 class Sender(NamedTuple):
     name: str
     token: Token
-    accounts: frozenset[str]
+
+
+class Accepted(NamedTuple):
+    sent: Sent
+    skipped: list[str]
+    """The members of its group that the source may not trade."""
 
 
 class Ingress:
     def __init__(self, settings: Settings) -> None:
         self.client: Client | None = None
         """Set once Kafka has been reached."""
+        self.refusals = Refusals()
         self._waiting = 0
         self.reconfigure(settings)
 
@@ -60,48 +69,51 @@ class Ingress:
 
     def routes(self) -> list[web.RouteDef]:
         routes = {"/signals": self._signal, "/tradingview/{source}": self._alert}
-        return [web.post(path, _traced(path, accept)) for path, accept in routes.items()]
+        return [web.post(path, _traced(path, accept, self.refusals)) for path, accept in routes.items()]
 
-    async def _signal(self, request: web.Request) -> Sent:
+    async def _signal(self, request: web.Request) -> Accepted:
         senders = [sender for sender in self._senders.values() if sender.token.matches(bearer(request))]
         if not senders:
             raise _unauthorized("Send a source's token in the header `Authorization: Bearer TOKEN`.")
+        request[SOURCE] = senders[0].name
         body = await body_of(request)
         _check_for_token(senders[0], read_json(body))
         return await self._publish(senders[0], body)
 
-    async def _alert(self, request: web.Request) -> Sent:
+    async def _alert(self, request: web.Request) -> Accepted:
         token, alert = split_token(read_json(await body_of(request)))
         sender = self._senders.get(request.match_info["source"].casefold())
         if sender is None or not sender.token.matches(token):
             raise _unauthorized('The alert must be a JSON object with "token": the token of the source in the URL.')
+        request[SOURCE] = sender.name
         _check_for_token(sender, alert)
         fields = signal_fields(sender.name, alert)
         signal_from(fields)  # before encoding, which would hide a key that was given twice
         return await self._publish(sender, json.dumps(fields, default=str).encode())
 
-    async def _publish(self, sender: Sender, value: bytes) -> Sent:
+    async def _publish(self, sender: Sender, value: bytes) -> Accepted:
         signal = parse_signal(value)
         trace.get_current_span().set_attributes({"onceward.source": sender.name, tracing.SIGNAL_ID: signal.id})
-        self._check_allowed(sender, signal)
+        skipped = self._not_allowed(sender, signal)
         if self.client and self._waiting < MAX_WAITING:
             self._waiting += 1
             try:
                 with suppress(LogError, TimeoutError):
                     async with asyncio.timeout(APPEND_WITHIN_S):
-                        return await self.client.publish(value)
+                        return Accepted(await self.client.publish_for(sender.name, value), skipped)
             finally:
                 self._waiting -= 1
         detail = "Kafka has not confirmed the signal, but may have it. Send the same again: it trades at most once."
         raise Declined(HTTPStatus.SERVICE_UNAVAILABLE, "unavailable", detail)
 
-    def _check_allowed(self, sender: Sender, signal: Signal) -> None:
-        """A name that does not exist gets the same answer, so that one source cannot list the others' accounts."""
+    def _not_allowed(self, sender: Sender, signal: Signal) -> list[str]:
+        """Declines if that is all. A name that does not exist gets the same answer, so none can be guessed."""
         with suppress(Invalid):
-            if sender.accounts.issuperset(accounts_of(self.settings, signal)):
-                return
-        what = f"account {shown(signal.account)}" if signal.account else f"every account of group {shown(signal.group)}"
-        detail = f"The source {sender.name} may not trade {what}. See sources.{sender.name}.accounts in the config."
+            accounts = accounts_of(self.settings, signal)
+            if allowed := set(allowed_to(self.settings, sender.name, accounts)):
+                return [account for account in accounts if account not in allowed]
+        what = f"account {shown(signal.account)}" if signal.account else f"any account of group {shown(signal.group)}"
+        detail = f"The source {sender.name} may not trade {what}. See sources.{sender.name}.accounts, or its groups."
         raise Declined(HTTPStatus.FORBIDDEN, "forbidden", detail)
 
 
@@ -111,31 +123,48 @@ def _senders(settings: Settings) -> Iterator[Sender]:
         secret = read_token(f"sources.{name}", source.token_env, source.token_file)
         if holders.setdefault(secret, name) != name:
             raise Refusal(f"The sources {holders[secret]} and {name} have the same token. Give each its own.")
-        yield Sender(name, Token(secret), frozenset(source.accounts))
+        yield Sender(name, Token(secret))
 
 
-def _traced(route: str, accept: Callable[[web.Request], Awaitable[Sent]]) -> Handler:
+def _traced(route: str, accept: Callable[[web.Request], Awaitable[Accepted]], refusals: Refusals) -> Handler:
     async def handle(request: web.Request) -> web.Response:
         attributes = {"http.request.method": "POST", "http.route": route, "url.scheme": request.scheme}
-        parent = request.headers.get("traceparent", "")
+        parent = tracing.with_tracestate(request.headers.get("traceparent"), request.headers.get("tracestate")) or ""
         with tracing.span(f"POST {route}", parent=parent, kind=trace.SpanKind.SERVER, attributes=attributes) as span:
             try:
-                sent = await accept(request)
-                receipt = {"signal_id": sent.signal.id, "trace_id": sent.trace_id}
-                response = reply(receipt | {"partition": sent.partition, "offset": sent.offset}, HTTPStatus.ACCEPTED)
+                response = _accept(await accept(request), request.get(SOURCE), refusals)
             except Invalid as invalid:
                 status = _STATUSES.get(invalid.reason, HTTPStatus.UNPROCESSABLE_ENTITY)
-                response = _refuse(route, Declined(status, invalid.reason, invalid.detail))
+                response = _refuse(
+                    route, Declined(status, invalid.reason, invalid.detail), request.get(SOURCE), refusals
+                )
             except Declined as declined:
-                response = _refuse(route, declined)
+                response = _refuse(route, declined, request.get(SOURCE), refusals)
             span.set_attribute("http.response.status_code", response.status)
             return response
 
     return handle
 
 
-def _refuse(route: str, declined: Declined) -> web.Response:
-    """The cause is logged too, since TradingView shows its user only the status."""
+def _accept(accepted: Accepted, source: str | None, refusals: Refusals) -> web.Response:
+    sent, skipped = accepted
+    receipt = {
+        "signal_id": sent.signal.id,
+        "trace_id": sent.trace_id,
+        "partition": sent.partition,
+        "offset": sent.offset,
+    }
+    if not skipped:
+        return reply(receipt, HTTPStatus.ACCEPTED)
+    detail = f"The source may not trade {len(skipped)} of group {shown(sent.signal.group)}, such as {skipped[0]}."
+    logger.warning("Skipped members of a group", extra={"signal_id": sent.signal.id, "detail": detail})
+    refusals.add(source, "members_skipped", detail)
+    return reply(receipt | {"skipped": skipped}, HTTPStatus.ACCEPTED)
+
+
+def _refuse(route: str, declined: Declined, source: str | None, refusals: Refusals) -> web.Response:
+    """The cause is logged and counted too, since TradingView shows its user only the status."""
+    refusals.add(source, str(declined.reason), declined.detail)
     logger.warning("Refused a signal", extra={"route": route, "reason": declined.reason, "detail": declined.detail})
     trace.get_current_span().set_attribute(tracing.REASON, str(declined.reason))
     if declined.status >= HTTPStatus.INTERNAL_SERVER_ERROR:

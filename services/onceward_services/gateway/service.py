@@ -4,7 +4,8 @@ import asyncio
 import logging
 import os
 from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, closing
+from functools import partial
 
 from aiohttp import web
 from aiohttp.http_exceptions import HttpProcessingError
@@ -15,6 +16,7 @@ from onceward_infra.reloads import Reloads
 from onceward_infra.settings import Settings
 from onceward_services.client import Client
 from onceward_services.gateway.access import Guard
+from onceward_services.gateway.connections import Connections
 from onceward_services.gateway.dashboard import dashboard_routes
 from onceward_services.gateway.ingress import APPEND_WITHIN_S, Ingress
 from onceward_services.gateway.presence import MARK_HEADER, address_of, mark_of, take_seat
@@ -35,7 +37,7 @@ async def run_gateway(
         # In this order, so that the requests in hand are answered before their connection to Kafka closes.
         async with AsyncExitStack() as needed, Tasks() as tasks:
             relay = await needed.enter_async_context(Relay(settings, seat))
-            app.add_routes([*ingress.routes(), *dashboard_routes(guard, relay)])
+            app.add_routes([*ingress.routes(), *dashboard_routes(guard, relay, ingress.refusals)])
             tasks.spawn(relay.keep_running())
 
             def reconfigure(new: Settings) -> None:
@@ -62,6 +64,8 @@ async def _listening(settings: Settings, app: web.Application) -> AsyncIterator[
     async def add_mark(_: web.Request, response: web.StreamResponse) -> None:
         response.headers[MARK_HEADER] = mark
 
+    connections = Connections()
+    app.middlewares.append(connections.note_request)
     app.on_response_prepare.append(add_mark)
     runner = web.AppRunner(
         app, access_log=None, logger=logger, auto_decompress=False, shutdown_timeout=APPEND_WITHIN_S + 0.5
@@ -69,13 +73,17 @@ async def _listening(settings: Settings, app: web.Application) -> AsyncIterator[
     await runner.setup()
     try:
         try:
-            await web.TCPSite(runner, host, port).start()
+            assert runner.server is not None
+            server = await asyncio.get_running_loop().create_server(
+                partial(connections.admit, runner.server), host, port
+            )
         except OSError as error:
             cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
             raise Refusal(
                 f"The gateway cannot listen on {host}, port {port}: {cause}. "
                 "Change http.host or http.port; port 0 picks a free one."
             ) from None
-        yield address_of(host, runner.addresses[0][1])
+        with closing(server):
+            yield address_of(host, server.sockets[0].getsockname()[1])
     finally:
         await runner.cleanup()

@@ -5,20 +5,19 @@ A checkpoint is only a cache: any writer's is the fold of the journal up to its 
 
 import base64
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import orjson
 from pydantic import TypeAdapter, ValidationError
 
-from onceward_infra.errors import Refusal
-from onceward_infra.log import Log, Outgoing, Topic
+from onceward_infra.errors import lost_journal
+from onceward_infra.log import Log, Outgoing, Record, Topic
 from onceward_schemas.checkpoint import Checkpoint, CheckpointChunk
-from onceward_schemas.message import NewerFormat
-from onceward_services.journal.fold import Fold, too_new
+from onceward_schemas.event import TopicFault
+from onceward_services.journal.fold import Fold
 from onceward_services.journal.migration import from_format_1
 from onceward_services.journal.saving import restore, save
 
+UNREADABLE = (ValueError, KeyError, TypeError, AttributeError, zlib.error)
 CHUNK = 500_000
 _CHECKPOINT = TypeAdapter(Checkpoint)
 
@@ -33,39 +32,46 @@ def dump(fold: Fold) -> list[Outgoing]:
 
 
 async def load(log: Log, partition: int) -> Fold:
-    """The partition as it stands: its newest whole checkpoint, and the journal after that."""
-    fold = await _newest(log, partition) or Fold()
+    """The partition as it stands: its newest checkpoint that can be read, and the journal after that."""
+    skipped: list[TopicFault] = []
+    fold = await _newest(log, partition, skipped) or Fold()
+    fold.partition, fold.faults = partition, skipped[:1]
     start, end = await log.bounds(Topic.EVENTS, partition)
     if not start <= fold.offset <= end:
-        raise Refusal(
-            f"Partition {partition} of the journal is needed from offset {fold.offset}, but has only {start} to {end}. "
-            'Without it an order could be sent twice. See "Lost offsets" in docs/operations.md.'
+        needed = (
+            f"Partition {partition} of the journal is needed from offset {fold.offset}, but has only {start} to {end}."
         )
+        raise lost_journal(" ".join([*(fault.detail for fault in skipped[:1]), needed]))
     await fold.catch_up(log, partition, end)
     return fold
 
 
-async def _newest(log: Log, partition: int) -> Fold | None:
-    """Reads backwards, past any that a crash cut short or that two writers interleaved."""
+async def _newest(log: Log, partition: int, skipped: list[TopicFault]) -> Fold | None:
+    """Reads backwards, past any that a crash cut short, that two writers interleaved, or that cannot be read."""
     start, end = await log.bounds(Topic.CHECKPOINTS, partition)
     while end > start:
-        [last] = await _chunks(log, partition, end - 1, end)
-        if last.index == last.count - 1 and end - last.count >= start:
-            chunks = [*await _chunks(log, partition, end - last.count, end - 1), last]
-            if [(c.v, c.offset, c.index) for c in chunks] == [(last.v, last.offset, n) for n in range(last.count)]:
-                with _reading(partition, end - 1):
+        for last in await _records(log, partition, end - 1, end):  # A transaction's marker takes an offset too.
+            try:
+                if chunks := await _ending_with(log, partition, start, last):
                     return restore(_decode(chunks))
+            except UNREADABLE as error:
+                skipped.append(_fault(partition, last, error))
         end -= 1
     return None
 
 
-async def _chunks(log: Log, partition: int, start: int, end: int) -> list[CheckpointChunk]:
-    chunks = []
-    async for batch in log.read(Topic.CHECKPOINTS, partition, start, end):
-        for record in batch:
-            with _reading(partition, record.offset):
-                chunks.append(CheckpointChunk.decode(record.value))
-    return chunks
+async def _ending_with(log: Log, partition: int, start: int, record: Record) -> list[CheckpointChunk]:
+    last = CheckpointChunk.decode(record.value)
+    if last.index != last.count - 1 or not start <= record.offset - last.index <= record.offset:
+        return []
+    earlier = await _records(log, partition, record.offset - last.index, record.offset)
+    chunks = [*(CheckpointChunk.decode(each.value) for each in earlier), last]
+    is_whole = [(c.v, c.offset, c.index) for c in chunks] == [(last.v, last.offset, n) for n in range(last.count)]
+    return chunks if is_whole else []
+
+
+async def _records(log: Log, partition: int, start: int, end: int) -> list[Record]:
+    return [record async for batch in log.read(Topic.CHECKPOINTS, partition, start, end) for record in batch]
 
 
 def _decode(chunks: list[CheckpointChunk]) -> Checkpoint:
@@ -76,20 +82,13 @@ def _decode(chunks: list[CheckpointChunk]) -> Checkpoint:
     return _CHECKPOINT.validate_json(text, extra="forbid")
 
 
-@contextmanager
-def _reading(partition: int, offset: int) -> Iterator[None]:
-    """Turns whatever is wrong with a checkpoint into a refusal that says where it is."""
-    what = f"The checkpoint at offset {offset} of partition {partition}"
-    try:
-        yield
-    except NewerFormat as newer:
-        raise too_new(what, newer) from None
-    except (ValueError, KeyError, TypeError, AttributeError, zlib.error) as error:
-        advice = 'See "A checkpoint that cannot be read" in docs/upgrading.md.'
-        raise Refusal(f"{what} cannot be read ({_fault(error)}). {advice}") from None
+def _fault(partition: int, record: Record, error: Exception) -> TopicFault:
+    where = f"The checkpoint at offset {record.offset} of partition {partition}"
+    detail = f"{where} cannot be read ({_cause(error)}), and is skipped."
+    return TopicFault(topic=Topic.CHECKPOINTS, partition=partition, offset=record.offset, detail=detail)
 
 
-def _fault(error: Exception) -> str:
+def _cause(error: Exception) -> str:
     if isinstance(error, ValidationError):
         first = error.errors()[0]
         return f"{'.'.join(map(str, first['loc']))}: {first['msg']}"

@@ -1,13 +1,16 @@
 """One partition of the journal, folded into its accounts' books. Every reader uses this one fold."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 
-from onceward_infra.errors import Refusal
 from onceward_infra.log import Log, Record, Topic
-from onceward_schemas.event import Event, Heartbeat, JournalRecord, Owner
-from onceward_schemas.message import Millis, NewerFormat
-from onceward_services.book.apply import age, apply
+from onceward_schemas.event import Event, Heartbeat, JournalRecord, Owner, TopicFault
+from onceward_schemas.message import Millis
+from onceward_services.book.apply import apply
+from onceward_services.book.memory import age, compact
 from onceward_services.book.state import Book
+from onceward_services.book.steering import is_alike
+from onceward_services.journal.unreadable import set_aside
 
 
 @dataclass(slots=True)
@@ -20,38 +23,55 @@ class Fold:
     books: dict[str, Book] = field(default_factory=dict)
     # By account and signal: the offset of a change whose result may not have reached `results`.
     unpublished: dict[str, dict[str, int]] = field(default_factory=dict)
+    partition: int = field(default=0, compare=False)
+    # The records that could not be read, until the owner has told the books. No checkpoint is written meanwhile.
+    faults: list[TopicFault] = field(default_factory=list)
 
     def book(self, account: str) -> Book:
         return self.books.get(account) or self.books.setdefault(account, Book(account))
 
     def take(self, raw: Record) -> JournalRecord | None:
         """A record counts only if its epoch is that of the last `owner` mark before it. Returns it if it does."""
-        record = decode(raw)
         self.offset = raw.offset + 1
+        try:
+            return self._take(JournalRecord.decode(raw.value), raw.offset)
+        except Exception as error:  # Whatever is wrong with it would be wrong again after every restart.
+            self.set_aside(raw, error)
+            return None
+
+    def set_aside(self, raw: Record, error: Exception) -> None:
+        fault = set_aside(Topic.EVENTS, self.partition, raw, error)
+        self.faults = [*(known for known in self.faults if not is_alike(known, fault)), fault]
+
+    def _take(self, record: JournalRecord, offset: int) -> JournalRecord | None:
         if isinstance(record.mark, Owner):
-            self.epoch, self.owner = raw.offset, record.mark.instance
+            self.epoch, self.owner = offset, record.mark.instance
         elif record.epoch != self.epoch:
             return None
         elif record.mark:
             self.beat(record.mark, record.at)
         for event in record.events:
             assert record.account is not None
-            self.apply(record.account, event, record.at, raw.offset)
+            self.apply(record.account, event, record.at, offset)
         return record
 
     def apply(self, account: str, event: Event, at: Millis, offset: int) -> list[str]:
+        if isinstance(event, TopicFault):
+            self.faults = [fault for fault in self.faults if not _is_covered(fault, by=event)]
         touched = apply(self.book(account), event, at)
         if touched:
             self.unpublished.setdefault(account, {}).update(dict.fromkeys(touched, offset))
         return touched
 
     def beat(self, heartbeat: Heartbeat, at: Millis) -> None:
-        self.heard_at, self.left_cleanly = at, heartbeat.leaving
+        self.heard_at, self.left_cleanly, changed = at, heartbeat.leaving, list(self.unpublished)
         self.unpublished = {
             account: still
             for account, changes in self.unpublished.items()
             if (still := {signal_id: offset for signal_id, offset in changes.items() if offset >= heartbeat.published})
         }
+        for account in changed:
+            compact(self.books[account], keep=self.unpublished.get(account, ()))
         if heartbeat.venue_time is None:
             return
         for book in self.books.values():
@@ -63,20 +83,13 @@ class Fold:
                 self.take(record)
 
 
-def decode(raw: Record) -> JournalRecord:
-    try:
+def _is_covered(fault: TopicFault, *, by: TopicFault) -> bool:
+    """By its place alone, since another release may word it otherwise."""
+    return is_alike(fault, by) and (fault.offset or 0) <= (by.offset or 0)
+
+
+def readable(raw: Record) -> JournalRecord | None:
+    """For those who only tell the journal's story. The fold reports what cannot be read."""
+    with suppress(ValueError):
         return JournalRecord.decode(raw.value)
-    except NewerFormat as newer:
-        raise too_new(f"The journal's record at offset {raw.offset}", newer) from None
-    except (ValueError, TypeError):
-        raise Refusal(
-            f"The journal's record at offset {raw.offset} is not one that this release can read. "
-            "Run the newest release that has written to this cluster, and let nothing else write to `events`."
-        ) from None
-
-
-def too_new(what: str, newer: NewerFormat) -> Refusal:
-    return Refusal(
-        f"{what} was written by a newer release: {newer}. "
-        "Run the newest release that has written to this cluster. See docs/upgrading.md."
-    )
+    return None

@@ -20,15 +20,25 @@ _NEW_IN_LOT: Json = {
     "tightened": None,
     "oversold_told": "0",
 }
-_NEW_IN_SIGNAL: Json = {}
+_NEW_IN_SIGNAL: Json = {"overtaking": False, "abandoned": False}
 _NEW_IN_SYMBOL: Json = {"foreign_stops": 0, "liquidation_prices": {}}
-_NEW_IN_ACCOUNT: Json = {"time": 0, "early_stop_refused_at": None, "oversold": {}}
+_NEW_IN_ACCOUNT: Json = {
+    "time": 0,
+    "early_stop_refused_at": None,
+    "oversold": {},
+    "finished": {},
+    "crowded_out": {},
+    "own_halt": None,
+    "abandoned": False,
+    "control_births": [],
+    "topic_faults": [],
+}
 
 
 def from_format_1(fold: Json) -> Json:
     """Takes its argument apart. Raises `KeyError` for a missing field."""
     accounts = [_account(book) for book in fold.pop("books").values()]
-    return fold | {"accounts": accounts}
+    return fold | {"accounts": accounts, "meta": {}}
 
 
 def _account(book: Json) -> Json:

@@ -20,7 +20,8 @@ class Convert(NamedTuple):
 class Pairing:
     """Each saved field holds the attribute of the same name, as it is, unless it is listed here under its saved name.
 
-    `rebuilt` names the attributes that are not saved, because they follow from the others.
+    `rebuilt` names the attributes that are not saved, because they follow from the others. `added` names the last
+    saved fields, which hold no attribute and are given to `save`.
     """
 
     def __init__(
@@ -31,8 +32,9 @@ class Pairing:
         renamed: Mapping[str, str] | None = None,
         converted: Mapping[str, Converter] | None = None,
         rebuilt: Mapping[str, Callable[[Any], Any]] | None = None,
+        added: tuple[str, ...] = (),
     ) -> None:
-        names = [field.name for field in fields(saved)]
+        names = [field.name for field in fields(saved) if field.name not in added]
         self._live, self._saved, self._rebuilt = live, saved, rebuilt or {}
         self._attributes = [(renamed or {}).get(name, name) for name in names]
         self._converters = [(names.index(name), converter) for name, converter in (converted or {}).items()]
@@ -43,11 +45,11 @@ class Pairing:
         names = {field.name for field in fields(self._live)} ^ {*self._attributes, *self._rebuilt}
         return [f"{self._live.__name__}.{name}" for name in sorted(names)]
 
-    def save(self, value: Any) -> Any:
+    def save(self, value: Any, **added: Any) -> Any:
         values = list(self._read_live(value))
         for place, converter in self._converters:
             values[place] = converter.save(values[place])
-        return self._saved(*values)
+        return self._saved(*values, **added)
 
     def restore(self, saved: Any) -> Any:
         values = list(self._read_saved(saved))

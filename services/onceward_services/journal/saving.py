@@ -6,18 +6,29 @@ older checkpoint. To rename one, list it here as `renamed`: the saved name never
 
 import heapq
 from operator import attrgetter
+from typing import Any
 
 from onceward_schemas import checkpoint as saved
+from onceward_schemas.finished import Finished
 from onceward_schemas.message import Millis
+from onceward_schemas.order import Routed
 from onceward_services.book.lot import Bare, Lot, Tries
 from onceward_services.book.order import Order, State
+from onceward_services.book.sharing import shared
 from onceward_services.book.state import Book, Holding, Outage, Ticket
 from onceward_services.journal.fold import Fold
 from onceward_services.journal.pairing import Convert, Pairing, each_value, listed, optional
 
 
 def _lot_of_order(book: Book) -> dict[str, str]:
-    return {order.id: lot.id for ticket in book.tickets.values() if (lot := ticket.lot) for order in lot.orders()}
+    lots = (ticket.lot for ticket in book.tickets.values() if ticket.lot and not ticket.abandoned)
+    return {order.id: lot.id for lot in lots for order in lot.orders()}
+
+
+def _queues(book: Book) -> dict[str, dict[str, None]]:
+    for ticket in book.active_tickets():
+        book.set_active(ticket, True)
+    return book.queues
 
 
 def _save_lot(lot: Lot) -> saved.SavedLot:
@@ -75,22 +86,42 @@ _ACCOUNT = Pairing(
         "active": Convert(list, dict.fromkeys),
         "remembered_until": Convert(_times_by_signal, _heap),
     },
-    rebuilt={"lot_of_order": _lot_of_order},
+    rebuilt={"lot_of_order": _lot_of_order, "queues": _queues, "active_lots": lambda _: None},
 )
 _FOLD = Pairing(
     Fold,
     saved.Checkpoint,
     renamed={"accounts": "books"},
     converted={"accounts": listed(_ACCOUNT, key=attrgetter("account"))},
+    rebuilt={"partition": lambda _: 0, "faults": lambda _: []},  # Whoever loads it knows these.
+    added=("meta",),
 )
 
 
 def save(fold: Fold) -> saved.Checkpoint:
     """It shares lists and dicts with the books, so encode it before they change."""
-    checkpoint: saved.Checkpoint = _FOLD.save(fold)
+    checkpoint: saved.Checkpoint = _FOLD.save(fold, meta={})
+    for signal in _signals(checkpoint):
+        if meta := signal.routed.signal.meta:
+            checkpoint.meta[signal.routed.digest] = meta
+            signal.routed = _with_meta(signal.routed, {})
     return checkpoint
 
 
 def restore(checkpoint: saved.Checkpoint) -> Fold:
+    for signal in _signals(checkpoint):
+        meta = checkpoint.meta.get(signal.routed.digest)
+        signal.routed = shared(_with_meta(signal.routed, meta) if meta else signal.routed)
+    for account in checkpoint.accounts:
+        for packed in account.finished.values():
+            Finished.unpack(packed)  # So that a damaged one is refused now.
     fold: Fold = _FOLD.restore(checkpoint)
     return fold
+
+
+def _signals(checkpoint: saved.Checkpoint) -> list[saved.SavedSignal]:
+    return [signal for account in checkpoint.accounts for signal in account.signals]
+
+
+def _with_meta(routed: Routed, meta: dict[str, Any]) -> Routed:
+    return routed.model_copy(update={"signal": routed.signal.model_copy(update={"meta": meta})})

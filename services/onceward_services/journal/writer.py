@@ -9,11 +9,12 @@
 
 from typing import Self
 
+from onceward_infra.errors import lost_journal
 from onceward_infra.log import Log, Outgoing, Topic
 from onceward_schemas.event import Event, Heartbeat, JournalRecord, Owner
 from onceward_schemas.message import Millis
 from onceward_services.journal import checkpoints
-from onceward_services.journal.fold import Fold, decode
+from onceward_services.journal.fold import Fold
 
 
 class Fenced(Exception):
@@ -70,9 +71,15 @@ class Journal:
     async def _check_offsets(self, offsets: list[int]) -> None:
         if offsets[-1] == self.fold.offset + len(offsets) - 1:
             return
+        if offsets[0] < self.fold.offset:
+            raise lost_journal(f"Partition {self._partition} of the journal has been cut short, or made again.")
         async for gap in self._log.read(Topic.EVENTS, self._partition, self.fold.offset, offsets[-1]):
             for raw in gap:
-                record = decode(raw)
+                try:
+                    record = JournalRecord.decode(raw.value)
+                except ValueError as error:
+                    self.fold.set_aside(raw, error)
+                    continue
                 # Our own epoch at another offset is a record written twice, which others would fold twice.
                 if isinstance(record.mark, Owner) or (record.epoch == self.epoch and raw.offset not in offsets):
                     raise Fenced

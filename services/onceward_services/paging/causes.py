@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from onceward_schemas.event import AlertCode
 
-BANNED, NO_PLACEMENT, NO_KAFKA = "banned", "no_placement", "no_kafka"
+BANNED, NO_PLACEMENT, NO_KAFKA, CONFIG_REFUSED = "banned", "no_placement", "no_kafka", "config_refused"
 
 CLEAR_AFTER_S = 10
 """So that a cause which comes and goes is one incident."""
@@ -33,6 +33,12 @@ TITLES: dict[str, str] = {
     AlertCode.OVERSOLD: "More was sold than a lot held",
     AlertCode.WRONG_ACCOUNT: "Open lots cannot be found under the new key or venue",
     AlertCode.LIQUIDATION_FIRST: "A position would be liquidated before its stop",
+    AlertCode.UNREADABLE_RECORD: "A record in Kafka cannot be read",
+    AlertCode.TOPIC_REPLACED: "A topic was deleted and made again",
+    AlertCode.NO_KEY: "A key cannot be used",
+    AlertCode.INTERNAL_ERROR: "Deciding for an account has failed",
+    AlertCode.NOT_CONFIGURED: "An account with open lots is not in the config",
+    CONFIG_REFUSED: "A change to the config is refused",
     BANNED: "The venue has told us to stop sending",
     NO_PLACEMENT: "Placement is not running",
     NO_KAFKA: "Kafka does not answer",

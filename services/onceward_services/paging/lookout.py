@@ -7,12 +7,14 @@ from onceward_infra.log import Log
 from onceward_infra.settings import Settings
 from onceward_schemas.event import Alert, AlertCode, JournalRecord
 from onceward_services.journal import checkpoints
-from onceward_services.paging.causes import BANNED, NO_PLACEMENT, Cause, Trouble
+from onceward_services.paging.causes import BANNED, CONFIG_REFUSED, NO_PLACEMENT, Cause, Trouble
 from onceward_services.reports.reading import Skimmer, now_ms
 from onceward_services.runtime.control import ControlFeed
 
 AFTER_BAN_MS = 30_000
 """For so long after a ban, an account that has yet to be read again is put down to it."""
+
+OF_NO_VENUE = (AlertCode.NO_RECONCILER, AlertCode.UNREADABLE_RECORD, AlertCode.TOPIC_REPLACED)
 
 Key = tuple[str, AlertCode, str]
 
@@ -38,13 +40,15 @@ class Lookout:
             async for record in skimmer.read(_may_matter):
                 self._take(partition, record)
         alerts, self._fired = self._fired | self._firing, {}
-        return [*self._of_bans(), *self._of_alerts(alerts), *self._of_silence(placement_was_down)]
+        refusals = self._control.refused_configs.items()
+        configs = (Trouble(Cause(CONFIG_REFUSED), notice.refusal or "", subject=name) for name, notice in refusals)
+        return [*configs, *self._of_bans(), *self._of_alerts(alerts), *self._of_silence(placement_was_down)]
 
     async def _load(self, partition: int) -> Skimmer:
         """Only what still fires is taken from history."""
         fold = await checkpoints.load(self._log, partition)
         for book in fold.books.values():
-            if book.account in self.settings.accounts:  # or nobody would ever end its alerts
+            if book.account in self.settings.accounts or book.needs_its_venue:  # Or nobody would end its alerts.
                 self._firing |= {(book.account, alert.code, alert.subject): alert for alert in book.alerts.values()}
         self._skimmers[partition] = Skimmer(self._log, partition, fold.offset, fold.epoch)
         self._listening_since = time.monotonic()
@@ -76,7 +80,7 @@ class Lookout:
             account = self.settings.accounts.get(name)
             if code is AlertCode.UNREACHABLE and account and banned & {(account.endpoint, n) for n in (None, name)}:
                 continue
-            venue = account.venue if account and code is not AlertCode.NO_RECONCILER else ""
+            venue = account.venue if account and code not in OF_NO_VENUE else ""
             yield Trouble(Cause(code.value, venue), alert.detail, name, subject)
 
     def _of_silence(self, was_down: bool) -> Iterator[Trouble]:

@@ -5,8 +5,9 @@ from typing import Any
 
 from onceward_infra.tracing import trace_id_of
 from onceward_schemas.control import Command
-from onceward_schemas.event import Alert, Cancel, Cleared, Intent, Leg
+from onceward_schemas.event import Alert, Cancel, Cleared, Intent, Leg, Reject
 from onceward_schemas.message import Millis
+from onceward_schemas.result import Reason
 from onceward_services.book.state import Book
 from onceward_services.journal.fold import Fold
 from onceward_services.placement.outbox import Outbox
@@ -18,11 +19,22 @@ from onceward_services.venues.adapter import Sought
 logger = logging.getLogger(__name__)
 
 
+def withhold_entries(step: Round, fold: Fold) -> None:
+    """This very append has come upon a record that cannot be read. If that may be real, no entry leaves."""
+    if not (fault := next((fault for fault in fold.faults if fault.holds), None)):
+        return
+    for desk, order in list(step.to_send):
+        if isinstance(order, Cleared) or (isinstance(order, Intent) and order.leg is Leg.ENTRY):
+            step.to_send.remove((desk, order))
+            denial = Reject(client_id=order.client_id, reason=Reason.MANAGE_ONLY, detail=fault.detail)
+            desk.office.post(desk.account, denial)
+
+
 def send_all(step: Round, fold: Fold, tasks: Tasks) -> None:
     for desk, order in sorted(step.to_send, key=lambda sending: not _is_stop(sending[1])):
         book = fold.book(desk.account)
-        found = book.find(order.client_id)
-        assert found is not None
+        if (found := book.find(order.client_id)) is None:
+            continue  # The account has been abandoned in this same round.
         if isinstance(order, Cancel):
             tasks.spawn(send_cancel(desk, order, Sought.of(book, *found)))
         elif isinstance(order, Cleared):
@@ -39,8 +51,8 @@ def announce(step: Round, fold: Fold, outbox: Outbox) -> None:
     for account, signals in step.touched.items():
         for signal_id in signals:
             outbox.add_result(fold.book(account), signal_id)
-    for account, signal_id, traceparent in step.repeats:
-        outbox.add_result(fold.book(account), signal_id, asked_by=traceparent or "")
+    for routed, traceparent in step.repeats:
+        outbox.add_repeat(fold.book(routed.account), routed.signal, traceparent)
     for release in step.releases:
         outbox.add_release(release)
     for letter, traceparent in step.dead_letters:

@@ -1,6 +1,7 @@
 """One account's view of its venue: the readings that a plan asks for, taken in the background."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable, Container
 from contextlib import suppress
 from decimal import Decimal
@@ -26,6 +27,8 @@ from onceward_services.runtime.turns import Turns
 from onceward_services.venues.adapter import ReadFailed, Sought, T, Unlisted
 from onceward_services.venues.endpoint import Endpoint
 from onceward_services.venues.line import Line
+
+logger = logging.getLogger(__name__)
 
 GLANCE_S = 1.0
 AFTER_FAILURE_S = 0.5
@@ -118,6 +121,14 @@ class Desk:
     @property
     def home(self) -> Home:
         return self.line.home
+
+    @property
+    def key_fault(self) -> str | None:
+        return self.line.key_fault
+
+    @property
+    def has_key(self) -> bool:
+        return self.line.has_key
 
     @property
     def is_at_home(self) -> bool:
@@ -285,6 +296,9 @@ class Desk:
                 with span(f"read {want}", parent=self._waiting_trace()):
                     await readers[want](subject)
         except (ReadFailed, Unlisted):
+            await asyncio.sleep(AFTER_FAILURE_S)
+        except Exception:  # One account's odd reply, or fault of ours, is a failed read and no reason to stop the rest.
+            logger.exception("Cannot read", extra={"account": self.account})
             await asyncio.sleep(AFTER_FAILURE_S)
         finally:
             self._reading.discard((want, subject))

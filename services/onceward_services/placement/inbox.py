@@ -4,23 +4,31 @@ import asyncio
 from collections import deque
 
 from onceward_infra.log import Record, Topic
-from onceward_schemas.control import Command
 from onceward_schemas.correction import Alive, Correction
+from onceward_schemas.order import Routed
 from onceward_services.book.sight import ms
+from onceward_services.journal.unreadable import set_aside
+from onceward_services.placement.instructions import take_instruction
 from onceward_services.placement.round import Round
+from onceward_services.placement.signals import take_order, take_overdue_close
+from onceward_services.runtime.control import ControlFeed, Instruction
 from onceward_services.runtime.instance import World
 
 RECONCILER_S = 3.0
 """A reconciler says every second that it is alive. Entries wait once it has been silent for this long."""
 ROUND_ORDERS, ROUND_BYTES = 64, 500_000
-BACKLOG = 2_000
+BACKLOG, BACKLOG_BYTES = 2_000, 1_000_000
+"""Of signals that no round has taken. Beyond either, the rest waits in Kafka."""
 
 
 class Inbox:
     def __init__(self, world: World, partition: int, epoch: int, orders_at: int) -> None:
         self.orders_at = orders_at
         """The offset of the first signal that no round has taken."""
-        self.commands_taken = 0
+        self.overdue_closes: deque[tuple[Routed, str | None]] = deque()
+        """With their traces. They go before the signals that are queued."""
+        self._instructions: list[Instruction] = []
+        self._instructions_taken = self._bytes = 0
         self._world, self._partition, self._epoch = world, partition, epoch
         self._clock = asyncio.get_running_loop().time
         self._orders: deque[Record] = deque()
@@ -36,24 +44,28 @@ class Inbox:
 
     @property
     def has_orders(self) -> bool:
-        return bool(self._orders)
+        return bool(self._orders or self.overdue_closes)
 
     def deliver(self, topic: Topic, records: list[Record]) -> None:
         if topic is Topic.CORRECTIONS:
             self._corrections += records
         else:
             self._orders += records
-            if len(self._orders) > BACKLOG:
+            self._bytes += sum(len(record.value) for record in records)
+            if len(self._orders) > BACKLOG or self._bytes > BACKLOG_BYTES:
                 self._world.group.pause(topic, self._partition)
                 self._resume_at = records[-1].offset + 1
 
     def hand_corrections(self, step: Round) -> None:
         corrections, self._corrections = self._corrections, []
         for raw in corrections:
-            correction = Correction.decode(raw.value)
+            try:
+                correction = Correction.decode(raw.value)
+            except ValueError as error:
+                step.take_fault(set_aside(Topic.CORRECTIONS, self._partition, raw, error))
+                continue
             if not isinstance(correction.fact, Alive):
-                assert correction.account is not None
-                step.take_correction(correction.account, correction.fact, correction.home, raw)
+                step.take_correction(correction.account or "", correction.fact, correction.home, raw)
             elif correction.fact.offset > self._epoch:
                 self._alive_at = self._clock()
         if self.reconciled != self._was_reconciled:
@@ -63,17 +75,27 @@ class Inbox:
         if silent_s > self._world.settings.kafka.session_timeout_s + RECONCILER_S:
             step.miss_the_reconciler(ms(silent_s))
 
-    def hand_commands(self, step: Round, commands: list[tuple[int, Command]]) -> None:
-        for offset, command in commands[self.commands_taken :]:
-            step.take_command(offset, command)
-        self.commands_taken = len(commands)
+    def hand_instructions(self, step: Round, control: ControlFeed) -> None:
+        if control.instructions is not self._instructions:
+            self._instructions, self._instructions_taken = control.instructions, 0
+        for instruction in self._instructions[self._instructions_taken :]:
+            take_instruction(step, control.born, instruction)
+        self._instructions_taken = len(self._instructions)
+
+    def hand_instructions_again(self) -> None:
+        self._instructions_taken = 0
+
+    def hand_overdue_closes(self, step: Round) -> None:
+        for _ in range(min(ROUND_ORDERS, len(self.overdue_closes))):
+            take_overdue_close(step, *self.overdue_closes.popleft())
 
     def hand_orders(self, step: Round) -> None:
         count = size = 0
         while self._orders and count < ROUND_ORDERS and size < ROUND_BYTES:
             raw = self._orders.popleft()
-            step.take_order(raw)
+            take_order(step, raw)
             count, size, self.orders_at = count + 1, size + len(raw.value), raw.offset + 1
+        self._bytes -= size
         if not self._orders and self._resume_at is not None:
             self._world.group.start_at(Topic.ORDERS, self._partition, self._resume_at)
             self._resume_at = None

@@ -2,16 +2,19 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
 from onceward_infra import metrics
 from onceward_infra.log import Group, Log, LogError, Outgoing, Topic
+from onceward_schemas.finished import Finished
 from onceward_schemas.order import Keyed, Release
 from onceward_schemas.result import DeadLetter, Result
+from onceward_schemas.signal import Signal
 from onceward_services.book.apply import release_of
-from onceward_services.book.results import result_of
+from onceward_services.book.results import result_again, result_of
 from onceward_services.book.state import Book
 from onceward_services.runtime.tasks import insist
 from onceward_services.vitals import moments
@@ -19,6 +22,7 @@ from onceward_services.vitals import moments
 logger = logging.getLogger(__name__)
 
 COMMIT_EVERY_S = 1.0
+FULL_BYTES = 1_000_000
 REMEMBERED = 1_000
 """The last results, kept so as not to publish one again unchanged. That would do no harm."""
 
@@ -28,10 +32,12 @@ class _Parcel:
     releases: list[Outgoing] = field(default_factory=list)
     results: list[Outgoing] = field(default_factory=list)
     dead_letters: list[Outgoing] = field(default_factory=list)
+    size: int = 0
 
 
 class Outbox:
-    def __init__(self, log: Log, group: Group, partition: int) -> None:
+    def __init__(self, log: Log, group: Group, partition: int, has_room_again: Callable[[], None]) -> None:
+        self._has_room_again = has_room_again
         self.published = 0
         """Kafka has the results of every journal record before this offset."""
         self._log, self._group, self._partition = log, group, partition
@@ -42,8 +48,21 @@ class Outbox:
         self._committed: int | None = None
         self._woken, self._idle = asyncio.Event(), asyncio.Event()
 
-    def __len__(self) -> int:
-        return len(self._parcel.results) + len(self._parcel.dead_letters)
+    @property
+    def is_full(self) -> bool:
+        """No more signals are taken until Kafka has these results."""
+        return self._parcel.size > FULL_BYTES
+
+    def add_repeat(self, book: Book, signal: Signal, traceparent: str | None) -> None:
+        if packed := book.finished.get(signal.id):
+            self._add(result_again(book.account, signal, Finished.unpack(packed)), traceparent)
+        else:
+            self.add_result(book, signal.id, asked_by=traceparent or "")
+
+    def _add(self, result: Result, traceparent: str | None) -> None:
+        value = result.encode()
+        self._parcel.results.append(Outgoing(value, result.account, traceparent))
+        self._parcel.size += len(value)
 
     def add_result(self, book: Book, signal_id: str, *, asked_by: str | None = None) -> None:
         """Only if it has changed, or a repost has asked for it. That one's trace then goes in the header."""
@@ -58,7 +77,7 @@ class Outbox:
             return
         if release := release_of(ticket):
             self.add_release(release, ticket.traceparent)
-        self._parcel.results.append(Outgoing(result.encode(), book.account, asked_by or ticket.traceparent))
+        self._add(result, asked_by or ticket.traceparent)
         if said is None or gist[0] != said[0]:
             about = {
                 "account": book.account,
@@ -74,7 +93,8 @@ class Outbox:
 
     def add_dead_letter(self, letter: DeadLetter, traceparent: str | None) -> None:
         metrics.DEAD_LETTERS.add(1)
-        self._parcel.dead_letters.append(Outgoing(letter.encode(), None, traceparent))
+        self._parcel.dead_letters.append(Outgoing(value := letter.encode(), None, traceparent))
+        self._parcel.size += len(value)
 
     def seal(self, journal_offset: int, orders_offset: int | None) -> None:
         """Everything up to these offsets has now been added."""
@@ -87,6 +107,8 @@ class Outbox:
             await self._woken.wait()
             self._woken.clear()
             parcel, sealed, self._parcel = self._parcel, self._sealed, _Parcel()
+            if parcel.size > FULL_BYTES:
+                self._has_room_again()
             # The release goes first, so that a sender who reads the result and sends again is not called a duplicate.
             await self._append(Topic.KEYED, self._partition, parcel.releases)
             await self._append(Topic.RESULTS, self._partition, parcel.results)

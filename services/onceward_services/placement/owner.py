@@ -2,27 +2,30 @@
 
 import asyncio
 import logging
+import shlex
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from onceward_infra.errors import Refusal, lost_offset
+from onceward_infra.errors import lost_journal, lost_offset
 from onceward_infra.log import LogError, Record, Topic
-from onceward_schemas.event import Alert, AlertCode, Evidence, Heartbeat, Interrupted
+from onceward_schemas.event import Alert, AlertCode, Evidence, Heartbeat, Interrupted, TopicFault
 from onceward_schemas.message import Millis
+from onceward_schemas.order import Routed
 from onceward_schemas.result import Reason
 from onceward_services.book.lot import Lot
 from onceward_services.book.state import Book
 from onceward_services.journal import checkpoints
 from onceward_services.journal.fold import Fold
 from onceward_services.journal.writer import Fenced, Journal
-from onceward_services.placement.aftermath import announce, halts, send_all
+from onceward_services.placement.aftermath import announce, halts, send_all, withhold_entries
 from onceward_services.placement.desk import Desk
-from onceward_services.placement.inbox import BACKLOG, Inbox
+from onceward_services.placement.inbox import Inbox
 from onceward_services.placement.outbox import Outbox
 from onceward_services.placement.round import Round
 from onceward_services.placement.shutdown import CLOSE_DOWN_S, SUCCESSOR_S, cannot_be_left, has_successor, is_in_motion
+from onceward_services.placement.signals import is_overdue_close
 from onceward_services.runtime.agenda import Agenda, next_slot
 from onceward_services.runtime.instance import Instance
 from onceward_services.runtime.tasks import RETRY_S, insist
@@ -35,8 +38,10 @@ TICK_S = 0.5
 DRAIN_S = 1.2
 LINGER_S = 0.1
 """The longest that routine news waits for the replies that are about to follow it. No request ever does."""
+BEAT_EVERY_SIGNALS = 200
+"""In a flood. Readers of the journal boil down the finished signals at each heartbeat."""
 CHECKPOINT_EVERY = 300
-"""Records. Until a new owner or reconciler has folded those since the last, nobody looks after the accounts."""
+"""Records and signals. Until a new owner has folded those since the last, nobody looks after the accounts."""
 
 
 class PartitionOwner:
@@ -60,6 +65,8 @@ class PartitionOwner:
         self._leaving = self._has_left_the_group = self.closing_down = False
         self._left: tuple[Journal, Inbox, Outbox] | None = None
         self._to_resync: set[str] = set()
+        self._faults: list[TopicFault] = []
+        self._must_read_again = False
         self._clock_steps = [0] * len(instance.venues.endpoints)
 
     # What desks and the instance see.
@@ -114,7 +121,7 @@ class PartitionOwner:
                 self._to_resync.add(account)
             self.replan(account)
         if self._inbox:
-            self._inbox.commands_taken = 0  # A halt of all accounts holds for a new one too.
+            self._inbox.hand_instructions_again()  # A halt of all accounts holds for a new one too.
 
     def retire(self, *, leaving: bool) -> None:
         self._retire_at, self._leaving = self._clock() + DRAIN_S * leaving, leaving
@@ -124,6 +131,25 @@ class PartitionOwner:
         if self._inbox:
             self._inbox.deliver(topic, records)
             self._agenda.wake()
+
+    def awaits_close(self, routed: Routed) -> bool:
+        return self._inbox is not None and is_overdue_close(self.book(routed.account), routed)
+
+    def deliver_overdue_close(self, routed: Routed, traceparent: str | None) -> None:
+        if self._inbox:
+            self._inbox.overdue_closes.append((routed, traceparent))
+            self._agenda.wake()
+
+    def topic_replaced(self, topic: str) -> None:
+        detail = f"The topic `{topic}` was deleted and made again. What it held is lost."
+        self._faults.append(TopicFault(topic=topic, partition=self._partition, detail=detail))
+        self._must_read_again |= topic in (Topic.ORDERS, Topic.CORRECTIONS)
+        self._agenda.wake()
+
+    def lost(self, topic: Topic, offset: int) -> None:
+        """The next claim finds out whether records are gone, or the topic is new."""
+        self._must_read_again = True
+        self._agenda.wake()
 
     # Ownership.
 
@@ -150,12 +176,10 @@ class PartitionOwner:
 
     async def _own(self) -> None:
         world, partition = self._world, self._partition
+        self._must_read_again = False
         # Older corrections are not needed: the reconciler reads everything again when it sees the claim.
         corrections_from = (await world.log.bounds(Topic.CORRECTIONS, partition))[1]
-        first, _ = await world.log.bounds(Topic.ORDERS, partition)
-        committed = await world.group.committed(Topic.ORDERS, partition)
-        if (orders_from := first if committed is None else committed) < first:
-            raise lost_offset(Topic.ORDERS, partition, orders_from)
+        orders_from = await self._first_unanswered()
         journal = self.journal = await Journal.claim(world.log, partition, world.name, world.wall_ms())
         # In a shutdown it goes on, since the last owner has taken this claim for a successor.
         if self._retire_at is not None and not self._leaving:
@@ -165,8 +189,20 @@ class PartitionOwner:
         inbox = self._inbox = Inbox(world, partition, journal.epoch, orders_from)
         world.group.start_at(Topic.CORRECTIONS, partition, corrections_from)
         world.group.start_at(Topic.ORDERS, partition, orders_from)
-        outbox = Outbox(world.log, world.group, partition)
+        outbox = Outbox(world.log, world.group, partition, self._agenda.wake)
         await self._work_with_helpers(self._take_over(journal), journal, inbox, outbox)
+
+    async def _first_unanswered(self) -> int:
+        log, partition = self._world.log, self._partition
+        committed = await self._world.group.committed(Topic.ORDERS, partition)
+        first, end = await log.bounds(Topic.ORDERS, partition)
+        if committed and (await log.bounds(Topic.EVENTS, partition))[1] == 0:
+            raise lost_journal(f"Partition {partition} of the journal is empty, though signals have been answered.")
+        if committed is None or committed > end:  # The second is an offset of an earlier topic of this name.
+            return first
+        if committed < first:
+            raise lost_offset(Topic.ORDERS, partition, committed)
+        return committed
 
     async def close_down(self) -> None:
         """After the instance has left the group: until another takes over, finish what cannot be left as it is."""
@@ -202,24 +238,28 @@ class PartitionOwner:
 
     async def _work(self, step: Round, journal: Journal, inbox: Inbox, outbox: Outbox) -> None:
         beat_every_s = min([10, *(max(0.5, desk.policy.manage_only_after_s / 30) for desk in self._desks.values())])
-        beat_at, saved_at = 0.0, max(0, journal.epoch - CHECKPOINT_EVERY)
+        beat_at, beat_after = 0.0, inbox.orders_at
+        saved_at = inbox.orders_at + max(0, journal.epoch - CHECKPOINT_EVERY)
         # Each partition at its own moment. Their checkpoints, all at once, would hold up every stop.
         phase = self._partition / self._world.settings.kafka.partitions
         while True:
             await self._play(step, journal, inbox, outbox)
             if self._is_done():
                 break
-            if self._clock() >= beat_at:
+            if self._must_read_again:
+                raise Fenced("a topic that it reads has changed under it")
+            if self._clock() >= beat_at or inbox.orders_at >= beat_after + BEAT_EVERY_SIGNALS:
                 clocks = [endpoint.clock for endpoint in self._instance.venues.endpoints.values()]
                 venue_time = min((clock.now() for clock in clocks if clock.measured), default=None)
                 beat = Heartbeat(published=outbox.published, venue_time=venue_time, leaving=self._has_left_the_group)
                 await journal.beat(beat, self._shared_ms())
-                beat_at = next_slot(self._clock(), beat_every_s, phase)
+                beat_at, beat_after = next_slot(self._clock(), beat_every_s, phase), inbox.orders_at
                 self._age()
                 self.ready.set()
                 # Each costs as much as the books are large, so larger books are saved less often.
-                if journal.fold.offset - saved_at >= max(CHECKPOINT_EVERY, self._tickets()):
-                    saved_at = journal.fold.offset
+                progress = journal.fold.offset + inbox.orders_at  # One record can hold many signals.
+                if progress - saved_at >= max(CHECKPOINT_EVERY, self._remembered()) and self._may_save(journal.fold):
+                    saved_at = progress
                     self.tasks.spawn(self._save(checkpoints.dump(journal.fold)))
             await self._agenda.wait()
             step = self._new_round(journal)
@@ -238,8 +278,12 @@ class PartitionOwner:
     def _lots(self) -> list[Lot]:
         return [lot for account in self._desks for lot in self.book(account).lots()]
 
-    def _tickets(self) -> int:
-        return sum(len(self.book(account).tickets) for account in self._desks)
+    def _remembered(self) -> int:
+        return sum(len(book.tickets) + len(book.finished) for book in map(self.book, self._desks))
+
+    def _may_save(self, fold: Fold) -> bool:
+        """No checkpoint passes a record that could not be read, so that a newer release still comes to it."""
+        return not fold.faults and not any(self.book(account).may_lack_an_intent for account in self._desks)
 
     def _age(self) -> None:
         for account, desk in list(self._desks.items()):
@@ -267,15 +311,12 @@ class PartitionOwner:
         clean = fold.left_cleanly
         detail = "Placement was shut down." if clean else "Placement stopped, lost Kafka, or handed the account over."
         for account, book in list(fold.books.items()):
-            if book.version and account in self._desks:
+            if book.version and account in self._desks and not book.abandoned:
                 since = step.now(account) - gap
                 outage = Interrupted(cause=Reason.OWNER_CHANGED, detail=detail, since=since, excused_ms=gap * clean)
                 step.record(account, [outage])
             elif book.needs_its_venue:
-                detail = f"The account {account!r} has open lots or orders, and is not in the config. Put it back."
-                if not self._instance.is_ready:
-                    raise Refusal(detail)
-                step.record(account, [Alert(code=AlertCode.UNREACHABLE, detail=detail)])
+                step.record(account, [_not_configured(account)])
         for account, changes in fold.unpublished.items():
             step.touch(account, changes)
         return step
@@ -293,6 +334,9 @@ class PartitionOwner:
         # 3. Make it durable, and learn that nobody else has claimed the partition.
         await journal.flush()
         del self._evidence[:evidence]
+        if journal.fold.faults:
+            withhold_entries(step, journal.fold)
+            self._agenda.wake()
         # 4. Only now send, stops first.
         send_all(step, journal.fold, self.tasks)
         # 5. Tell everyone else.
@@ -312,11 +356,23 @@ class PartitionOwner:
             self._clock_steps = steps
             step.plan_all()
         inbox.hand_corrections(step)
-        inbox.hand_commands(step, self._instance.control.commands)
-        if self.takes_entries and len(outbox) < BACKLOG:
+        inbox.hand_instructions(step, self._instance.control)
+        faults, self._faults, self.fold.faults = [*self._faults, *self.fold.faults], [], []
+        for fault in faults:
+            step.take_fault(fault)
+        if self.takes_entries:
+            inbox.hand_overdue_closes(step)
+        if self.takes_entries and not outbox.is_full:
             inbox.hand_orders(step)
             if inbox.has_orders:
                 self._agenda.wake()
         for account, delay_ms in step.plan(self._agenda.take()):
             self._agenda.add_in(account, delay_ms)
         return evidence
+
+
+def _not_configured(account: str) -> Alert:
+    remedy = f"Put it back, or give it up with: onceward abandon --account {shlex.quote(account)}"
+    return Alert(
+        code=AlertCode.NOT_CONFIGURED, detail=f"It has open lots or orders, and is not in the config. {remedy}"
+    )

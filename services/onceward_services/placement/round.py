@@ -2,18 +2,18 @@
 
 import logging
 from collections.abc import Iterable
-from datetime import UTC, datetime
+from functools import partial
 
 from opentelemetry.trace import SpanKind
 
 from onceward_infra import tracing
 from onceward_infra.log import Record, Topic
 from onceward_infra.tracing import mark_failed, messaging, span, trace_id_of, traceparent
-from onceward_schemas.control import Command
 from onceward_schemas.correction import Sightings, Survey, Unreachable
 from onceward_schemas.event import (
     Ack,
     Alert,
+    AlertCode,
     Cancel,
     Cleared,
     ClockStepped,
@@ -29,18 +29,19 @@ from onceward_schemas.event import (
     Refused,
     Reject,
     StopMoved,
+    TopicFault,
     Unknown,
 )
-from onceward_schemas.message import Millis, to_json
-from onceward_schemas.order import Order, Release, Routed
-from onceward_schemas.redaction import redact
+from onceward_schemas.message import Millis
+from onceward_schemas.order import Release, Routed
 from onceward_schemas.result import DeadLetter, Reason, Status
+from onceward_services.book.alerts import TOPIC_FAULT_MS
 from onceward_services.book.plan import plan
 from onceward_services.book.questions import resting_entries
-from onceward_services.book.receive import is_forgotten, may_be_forgotten, obey, receive
 from onceward_services.book.review import is_news, review
 from onceward_services.book.sight import Want
 from onceward_services.book.state import STEP_MS, Book
+from onceward_services.book.steering import is_alike
 from onceward_services.journal.writer import Journal
 from onceward_services.placement.desk import Desk
 from onceward_services.vitals import moments
@@ -48,21 +49,22 @@ from onceward_services.vitals import moments
 logger = logging.getLogger(__name__)
 
 MOST_STEPS = 100
+AFTER_A_FAULT_MS = 1_000
 
 
 class Round:
     def __init__(self, journal: Journal, desks: dict[str, Desk], partition: int, prefix: str, wall_ms: Millis) -> None:
         self.touched: dict[str, dict[str, None]] = {}
         """By account, the signals whose result may have changed."""
-        self.repeats: list[tuple[str, str, str | None]] = []
-        """The account, id and trace of each repost, which is answered with the current result."""
+        self.repeats: list[tuple[Routed, str | None]] = []
+        """Each repost, with its trace. It is answered with the current result."""
         self.to_send: list[tuple[Desk, Intent | Cleared | Cancel]] = []
         self.alerts: list[tuple[str, Alert]] = []
         self.unsupported: list[tuple[Desk, Reject]] = []
         self.dead_letters: list[tuple[DeadLetter, str | None]] = []
         self.releases: list[Release] = []
-        self._journal, self._desks, self._partition, self._prefix = journal, desks, partition, prefix
-        self._wall_ms = wall_ms
+        self._journal, self.desks, self.partition, self.prefix = journal, desks, partition, prefix
+        self.wall_ms = wall_ms
         self._to_plan: dict[str, None] = {}
         self._recorded: set[str] = set()
         self._is_routine = True
@@ -70,87 +72,70 @@ class Round:
     @property
     def can_linger(self) -> bool:
         """It holds only routine news, and a reply is due for an account that the news is about."""
-        desks = (self._desks.get(account) for account in self._recorded)
+        desks = (self.desks.get(account) for account in self._recorded)
         return self._is_routine and any(desk and desk.is_busy for desk in desks)
+
+    def book(self, account: str) -> Book:
+        return self._journal.fold.book(account)
+
+    def has_book(self, account: str) -> bool:
+        return account in self._journal.fold.books
 
     def now(self, account: str) -> Millis:
         """One time for all that an account does until it has been planned, which therefore makes one record."""
-        desk = self._desks.get(account)
+        desk = self.desks.get(account)
         if account not in self._to_plan:
             self._to_plan[account] = None
             if desk:
                 self._keep_time(desk)
-        return desk.now if desk else self._wall_ms
+        return desk.now if desk else self.wall_ms
 
     def _keep_time(self, desk: Desk) -> None:
-        book = self._journal.fold.book(desk.account)
+        book = self.book(desk.account)
         if (step_ms := desk.read_the_clock(book.time)) is not None and book.version:
             self.record(desk.account, [ClockStepped(by_ms=step_ms)])
 
     def record(self, account: str, events: Iterable[Event]) -> list[str]:
         now, changed = self.now(account), []
         for event in events:
-            with moments.applying(self._journal.fold.book(account), event, now):
+            with moments.applying(self.book(account), event, now):
                 changed += self._journal.record(account, event, now)
             self._recorded.add(account)
             self._is_routine &= isinstance(event, Received | Ack | Found)
             if isinstance(event, Cleared | Cancel) or (isinstance(event, Intent) and not event.is_held):
-                self.to_send.append((self._desks[account], event))
-                self._desks[account].line.book_write()
+                self.to_send.append((self.desks[account], event))
+                self.desks[account].line.book_write()
             elif isinstance(event, Alert):
                 self.alerts.append((account, event))
-            elif isinstance(event, Reject) and event.reason is Reason.UNSUPPORTED and account in self._desks:
-                self.unsupported.append((self._desks[account], event))
+            elif isinstance(event, Reject) and event.reason is Reason.UNSUPPORTED and account in self.desks:
+                self.unsupported.append((self.desks[account], event))
         self.touch(account, changed)
         return changed
 
     def take_evidence(self, account: str, evidence: Evidence) -> None:
         """That another account has no such order says nothing about ours."""
-        desk = self._desks.get(account)
+        desk = self.desks.get(account)
         if not isinstance(evidence, Missing) or (desk and desk.is_at_home):
             self.record(account, [evidence])
 
     def touch(self, account: str, signal_ids: Iterable[str]) -> None:
         self.touched.setdefault(account, {}).update(dict.fromkeys(signal_ids))
 
-    def take_order(self, raw: Record) -> None:
-        order = Order.decode(raw.value)
-        routed, account = order.routed, order.routed.account
-        book = self._journal.fold.book(account)
-        if is_forgotten(book, routed):
-            return
-        attributes = messaging("process", f"{self._prefix}.{Topic.ORDERS}", self._partition, raw.offset)
-        attributes |= {tracing.ACCOUNT: account, tracing.SIGNAL_ID: routed.signal.id}
-        with span("process orders", parent=raw.traceparent, kind=SpanKind.CONSUMER, attributes=attributes):
-            ticket = book.tickets.get(routed.signal.id)
-            if ticket is None and may_be_forgotten(book, routed):
-                detail = (
-                    f"It is older than what account {account!r} remembers. If it was sent before, that result stands."
-                )
-                self._set_aside(routed, Reason.TOO_OLD, detail, release=True)
-            elif ticket is None:
-                desk = self._desks.get(account)
-                self.record(account, receive(book, order, desk.policy, traceparent()) if desk else _unknown(routed))
-            elif ticket.routed.digest == routed.digest:
-                self.repeats.append((account, ticket.id, traceparent()))
-            else:
-                detail = f"Account {account!r} already has a signal with this id and other content. Use a new id."
-                is_elsewhere = (routed.symbol_key, routed.signal.side) != (ticket.symbol, ticket.signal.side)
-                self._set_aside(routed, Reason.ID_REUSED, detail, release=is_elsewhere)
-
-    def _set_aside(self, routed: Routed, reason: Reason, detail: str, *, release: bool) -> None:
-        """With `release`, dedup took it for a new signal, and must not hold the window for it."""
-        self.dead_letters.append((_dead_letter(routed, reason, detail, self._wall_ms), traceparent()))
-        if release and (side := routed.signal.side):
-            key, signal_id = routed.symbol_key, routed.signal.id
-            self.releases.append(Release(account=routed.account, symbol_key=key, side=side, signal_id=signal_id))
-
     def take_correction(
         self, account: str, fact: Sightings | Survey | Unreachable, home: Home | None, raw: Record
     ) -> None:
-        if (desk := self._desks.get(account)) is None:
+        if (desk := self.desks.get(account)) is None or self.book(account).abandoned:
             return
-        book, changed = self._journal.fold.book(account), []
+        try:
+            self._take_correction(desk, fact, home, raw)
+        except Exception as error:
+            self._fail(desk, error)
+
+    def _take_correction(
+        self, desk: Desk, fact: Sightings | Survey | Unreachable, home: Home | None, raw: Record
+    ) -> None:
+        account = desk.account
+        book, changed = self.book(account), []
         same_home = home in (None, desk.home)
         match fact:
             case Sightings() if desk.is_at_home:
@@ -187,7 +172,7 @@ class Round:
     def _trace_correction(self, desk: Desk, signal_id: str, own: str | None, raw: Record) -> None:
         """A look-up is already in the signal's trace. A survey has its own, so it is linked."""
         same = trace_id_of(raw.traceparent) == trace_id_of(own)
-        attributes = messaging("process", f"{self._prefix}.{Topic.CORRECTIONS}", self._partition, raw.offset)
+        attributes = messaging("process", f"{self.prefix}.{Topic.CORRECTIONS}", self.partition, raw.offset)
         attributes |= {tracing.ACCOUNT: desk.account, tracing.SIGNAL_ID: signal_id}
         links = [raw.traceparent] if raw.traceparent and not same else []
         parent = raw.traceparent if same else own
@@ -195,42 +180,48 @@ class Round:
             if cause := traceparent():
                 desk.causes[signal_id] = cause
 
-    def take_command(self, offset: int, command: Command) -> None:
-        for account, desk in self._desks.items():
-            book = self._journal.fold.book(account)
-            named = command.account in (None, account) and command.venue in (None, desk.line.account.venue)
-            if named and offset > book.commanded:
-                now = self.now(account)
-                self.record(account, obey(book, command, offset, now, desk.broker_behind_ms))
+    def take_fault(self, fault: TopicFault) -> None:
+        """It concerns every account of the partition."""
+        for account in self.desks:
+            self.tell_fault(account, fault)
+
+    def tell_fault(self, account: str, fault: TopicFault) -> None:
+        book, now = self.book(account), self.now(account)
+        is_known = any(is_alike(known, fault) and now < at + TOPIC_FAULT_MS for at, known in book.topic_faults)
+        # Those of the journal are always recorded, since only that tells a later reader that they were dealt with.
+        if fault.topic == Topic.EVENTS or not is_known:
+            self.record(account, [fault])
+        if fault.topic == Topic.EVENTS and fault.holds and not book.abandoned:
+            self.record(account, [Interrupted(cause=Reason.RESYNCING, detail=fault.detail, since=now)])
 
     def take_new_keys(self, accounts: Iterable[str]) -> None:
         """What the book knows was read with another key, or before the account last left the config."""
         for account in accounts:
-            if self._journal.fold.book(account).synced:
+            if self.book(account).synced:
                 since, detail = self.now(account), "The account's key or venue was changed."
                 self.record(account, [Interrupted(cause=Reason.RESYNCING, detail=detail, since=since)])
 
     def miss_the_reconciler(self, silent_ms: int) -> None:
-        for account in self._desks:
-            book = self._journal.fold.book(account)
-            if book.synced or (book.outage and book.outage.cause is Reason.OWNER_CHANGED):
+        for account in self.desks:
+            book = self.book(account)
+            if not book.abandoned and (book.synced or (book.outage and book.outage.cause is Reason.OWNER_CHANGED)):
                 detail, since = "No reconciler is running.", self.now(account) - silent_ms
                 self.record(account, [Interrupted(cause=Reason.NO_RECONCILER, detail=detail, since=since)])
 
     def plan_all(self) -> None:
-        for account in self._desks:
+        for account in self.desks:
             self.now(account)
 
     def plan(self, due: list[str]) -> list[tuple[str, int | None]]:
         """Plans these accounts, and those that have had news. Returns how soon to plan each again."""
-        accounts = [account for account in dict.fromkeys([*due, *self._to_plan]) if account in self._desks]
-        delays = [(account, self._plan(self._desks[account])) for account in accounts]
+        accounts = [account for account in dict.fromkeys([*due, *self._to_plan]) if account in self.desks]
+        delays = [(account, self._plan(self.desks[account])) for account in accounts]
         self._to_plan = {}
         return delays
 
     def _plan(self, desk: Desk) -> int | None:
         """Until there is nothing more to decide."""
-        account, book = desk.account, self._journal.fold.book(desk.account)
+        account, book = desk.account, self.book(desk.account)
         now = self.now(account)
         if book.synced and (outage := desk.line.outage()):
             self.record(account, [outage])
@@ -241,10 +232,9 @@ class Round:
             desk.line.endpoint.polls.count(account, *resting_entries(book))
             try:
                 steps = plan(book, desk, desk.at_rest)
-            except Exception:
-                # Planning changes nothing, so a fault in it need not stop the other accounts.
-                logger.exception("Cannot plan", extra={"account": account})
-                return 1_000
+            except Exception as error:
+                self._fail(desk, error)
+                return AFTER_A_FAULT_MS
             self.record(account, steps.events)
             has_entered, passes = any(map(_is_entry, steps.events)), passes + 1
             for event in steps.events:
@@ -260,6 +250,17 @@ class Round:
                 return None if steps.wake_at is None else steps.wake_at - now
         return 0
 
+    def _fail(self, desk: Desk, error: Exception) -> None:
+        """A fault in deciding for one account takes out that account alone. The next plan that works ends the alert."""
+        book = self.book(desk.account)
+        detail = f"Deciding for this account failed ({type(error).__name__}), so its stops are not looked after."
+        if not any(alert.code is AlertCode.INTERNAL_ERROR for alert in book.alerts.values()):
+            logger.exception("Cannot decide", extra={"account": desk.account})
+            self.record(desk.account, [Alert(code=AlertCode.INTERNAL_ERROR, detail=detail)])
+        opens = [ticket.id for ticket in book.active_tickets() if ticket.waiting and ticket.is_waiting_open]
+        denial = partial(Refused, status=Status.DENIED, reason=Reason.INTERNAL_ERROR, detail=detail)
+        self.record(desk.account, [denial(signal_id=signal_id) for signal_id in opens])
+
 
 def _is_entry(event: Event) -> bool:
     return isinstance(event, Intent) and event.leg is Leg.ENTRY
@@ -271,24 +272,3 @@ def _trace_silence(desk: Desk, intent: Intent, waited_ms: int) -> None:
     parent = desk.trace_of(intent.signal_id or intent.lot)
     with span(f"{intent.leg} unanswered", parent=parent, attributes=attributes, ago_ms=waited_ms) as current:
         mark_failed(current, Reason.TIMEOUT.value)
-
-
-def _unknown(routed: Routed) -> list[Event]:
-    """Intake knew the account and this instance does not. The signal is answered, not lost."""
-    detail = f"The placement service has no account {routed.account!r} in its config."
-    return [
-        Received(routed=routed, window_ms=0, expires_at=routed.appended_at),
-        Refused(signal_id=routed.signal.id, status=Status.DENIED, reason=Reason.UNKNOWN_ACCOUNT, detail=detail),
-    ]
-
-
-def _dead_letter(routed: Routed, reason: Reason, detail: str, at: Millis) -> DeadLetter:
-    return DeadLetter(
-        reason=reason,
-        detail=detail,
-        partition=routed.partition,
-        offset=routed.offset,
-        payload=redact(to_json(routed.signal.model_dump(exclude_defaults=True))),
-        signal_id=routed.signal.id,
-        at=datetime.fromtimestamp(at / 1000, UTC),
-    )

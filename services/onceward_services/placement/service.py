@@ -10,6 +10,8 @@ from onceward_infra.reloads import Reloads
 from onceward_infra.settings import Settings
 from onceward_schemas.correction import Correction, Sightings
 from onceward_schemas.event import Evidence
+from onceward_schemas.order import Routed
+from onceward_services.placement.express import Express
 from onceward_services.placement.owner import PartitionOwner
 from onceward_services.placement.pace import new_turns
 from onceward_services.placement.shutdown import CLOSE_DOWN_S, SUCCESSOR_S
@@ -23,6 +25,15 @@ class Placement(Instance[PartitionOwner]):
         super().__init__(world)
         self._turns_at = cache(new_turns)
         self._partition_of = cache(world.settings.partition_of)
+        self.express = Express(lambda: self.settings, self._offer_close)
+
+    def watch_kafka(self) -> None:
+        super().watch_kafka()
+        self.tasks.spawn(self.express.follow(self.world.log))
+
+    def _offer_close(self, routed: Routed, traceparent: str | None) -> None:
+        if (owner := self.workers.get(self._partition_of(routed.account))) and owner.awaits_close(routed):
+            owner.deliver_overdue_close(routed, traceparent)
 
     def new_worker(self, partition: int) -> PartitionOwner:
         return PartitionOwner(self, partition, self._turns_at, self._route)

@@ -11,7 +11,7 @@ from onceward_schemas.event import Owner
 from onceward_services.book.lot import Lot
 from onceward_services.book.order import State
 from onceward_services.book.resting import needs_us_running
-from onceward_services.journal.fold import decode
+from onceward_services.journal.fold import readable
 
 SUCCESSOR_S = 4.0
 """A handover takes about a second. If it takes longer than this, entries are cancelled that need not have been."""
@@ -39,7 +39,7 @@ async def has_successor(log: Log, partition: int, offset: int) -> bool:
         await asyncio.sleep(LOOK_EVERY_S)
         _, end = await log.bounds(Topic.EVENTS, partition)
         async for records in log.read(Topic.EVENTS, partition, offset, end):
-            if any(isinstance(decode(raw).mark, Owner) for raw in records):
+            if any(isinstance(record.mark, Owner) for raw in records if (record := readable(raw))):
                 return True
         offset = end
     return False

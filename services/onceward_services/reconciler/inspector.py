@@ -3,6 +3,8 @@
 The times kept here only space the reads out. Lose them, and the book says at once what is due.
 """
 
+import asyncio
+import logging
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Protocol
@@ -37,6 +39,8 @@ from onceward_services.venues.adapter import ReadFailed, Sought, Unlisted
 from onceward_services.venues.endpoint import Endpoint
 from onceward_services.venues.line import OUTAGE_AFTER, Line
 from onceward_services.venues.stream_clients import Update
+
+logger = logging.getLogger(__name__)
 
 FLAT_SHARE = 0.2
 """The part of an address's budget that sweeps of flat accounts may take."""
@@ -118,6 +122,8 @@ class Inspector:
         """Starts whatever is due. Returns how soon something else will be."""
         book, now = self._post.book(self._account), self._now()
         self._line.endpoint.polls.count(self._account, *resting_entries(book))
+        if book.abandoned:
+            return None
         times = (self._prompts.sort(book, now), *self._inspect_orders(book, now), self._inspect_account(book, now))
         return min((time - now for time in times if time), default=None)
 
@@ -211,7 +217,11 @@ class Inspector:
 
     def _run(self, read: Callable[[], Awaitable[None]]) -> None:
         async def run() -> None:
-            await read()
+            try:
+                await read()
+            except Exception as error:
+                await self.fail(error)
+                return
             book = self._post.book(self._account)
             outage = self._line.outage() or self._outage()
             if outage and (book.synced or not book.outage or book.outage.cause is not outage.cause):
@@ -219,6 +229,17 @@ class Inspector:
             self._post.revisit(self._account)
 
         self._post.tasks.spawn(run())
+
+    async def fail(self, error: Exception) -> None:
+        """A fault of ours in reading one account is an outage of that account alone. It is tried again."""
+        logger.error("Cannot read the account", exc_info=error, extra={"account": self._account})
+        detail = f"Reading this account failed inside the reconciler ({type(error).__name__})."
+        outage = Interrupted(cause=Reason.INTERNAL_ERROR, detail=detail, since=self._now())
+        await self._publish(Unreachable(basis=self._post.book(self._account).version, interrupted=outage))
+        await asyncio.sleep(URGENT_RETRY_MS / 1000)
+        self._sweeps.leave(self._account)
+        self._surveying, self._looking = False, set()
+        self._post.revisit(self._account)
 
     def _outage(self) -> Interrupted | None:
         if len(self._failures) < OUTAGE_AFTER:

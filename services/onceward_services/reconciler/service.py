@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
+from onceward_infra.errors import lost_offset
 from onceward_infra.log import LogError, Outgoing, Record, Topic
 from onceward_infra.reloads import Reloads
 from onceward_infra.settings import Settings
@@ -91,6 +92,12 @@ class Watcher:
     def control_changed(self) -> None:
         """Bans are looked at before each request."""
 
+    def topic_replaced(self, topic: str) -> None:
+        """Placement alerts on it."""
+
+    def lost(self, topic: Topic, offset: int) -> None:
+        raise lost_offset(topic, self._partition, offset)
+
     def retire(self, *, leaving: bool) -> None:
         self._retired = True
         for account, inspector in self._inspectors.items():
@@ -114,11 +121,17 @@ class Watcher:
                     self._inspectors.pop(account, None)
                     self._streams.close(account)
                 if inspector := self._inspectors.get(account):
-                    self._agenda.add_in(account, inspector.inspect())
-                    self._streams.want(account, _stream_priority(self.book(account)), inspector.prompt)
+                    self._inspect(account, inspector)
             await self._agenda.wait()
         alive.cancel()
         self._agenda.close()
+
+    def _inspect(self, account: str, inspector: Inspector) -> None:
+        try:
+            self._agenda.add_in(account, inspector.inspect())
+            self._streams.want(account, _stream_priority(self.book(account)), inspector.prompt)
+        except Exception as error:
+            self.tasks.spawn(inspector.fail(error))
 
     async def _say_alive(self) -> None:
         """All partitions at the same instant, which takes one request and wakes placement once."""

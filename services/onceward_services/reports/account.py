@@ -14,6 +14,8 @@ from onceward_services.book.lot import Lot
 from onceward_services.book.order import Order, State
 from onceward_services.book.state import FLAT, Book
 
+TAKES_OUT = (AlertCode.NO_KEY, AlertCode.INTERNAL_ERROR)
+
 
 class AccountState(StrEnum):
     """The most pressing first."""
@@ -158,6 +160,8 @@ def state_of(book: Book, stale: bool = False, ban: Ban | None = None) -> tuple[A
         return AccountState(restriction.reason.value), restriction.detail, resume_command(book.account)
     if stale:
         return AccountState.NO_OWNER, "Nothing is traded, and no stop is placed or repaired.", "onceward up"
+    if out := next((alert for alert in book.alerts.values() if alert.code in TAKES_OUT), None):
+        return AccountState.UNREACHABLE, out.detail, None
     if ban:
         return AccountState.UNREACHABLE, f"The venue has told us to stop sending. {ban.cause}", None
     if book.synced:

@@ -9,15 +9,16 @@ from onceward_infra.errors import Refusal
 from onceward_infra.log import Log, LogError, Outgoing, Topic
 from onceward_infra.settings import Settings
 from onceward_schemas.control import Command, Control
-from onceward_schemas.message import Part
+from onceward_schemas.message import Millis, Part
 from onceward_schemas.result import Result
 from onceward_schemas.values import shown
 from onceward_services.book.results import result_of
 from onceward_services.book.state import Book
+from onceward_services.journal import checkpoints
 from onceward_services.journal.fold import Fold
 from onceward_services.reports.reading import load_folds, partitions_of
 from onceward_services.reports.resolving import check_resolve
-from onceward_services.reports.status import is_for
+from onceward_services.runtime.control import birth_of
 
 WAIT_S = 5.0
 LOOK_EVERY_S = 0.1
@@ -33,12 +34,22 @@ class Receipt(Part):
     pending: tuple[str, ...]
     not_flat: tuple[str, ...] = ()
     """After `flatten`: the accounts that have obeyed, and still have a lot of ours."""
+    still_halted: tuple[str, ...] = ()
+    """After a `resume` of many: the accounts that have a halt of their own."""
     result: Result | None = None
     """After `resolve`: the signal's result."""
 
 
 def account_named(settings: Settings, name: str) -> str:
     return _one_of(settings.accounts, name, "No account in the config is named")
+
+
+async def account_on_record(log: Log, settings: Settings, name: str) -> str:
+    """In the config, or in the journal: it may have left."""
+    name = name.strip()
+    if name not in settings.accounts and name in (await checkpoints.load(log, settings.partition_of(name))).books:
+        return name
+    return account_named(settings, name)
 
 
 def venue_named(settings: Settings, name: str) -> str:
@@ -56,22 +67,26 @@ def _one_of(names: Collection[str], given: str, complaint: str) -> str:
 async def issue(log: Log, settings: Settings, command: Command, wait_s: float = WAIT_S) -> Receipt:
     """A `resolve` need not name its account if only one has something to settle. Raises `Refusal`."""
     command = await _checked(log, settings, command)
-    accounts = [name for name, account in settings.accounts.items() if is_for(command, account)]
+    accounts = [name for name, account in settings.accounts.items() if command.is_for(name, account.venue)]
+    if command.verb == "abandon" and command.account:
+        accounts = [command.account]  # It may have left the config.
     if not accounts:
         raise Refusal("The config has no accounts.")
     try:
-        [offset] = await log.append(Topic.CONTROL, 0, [Outgoing(Control(item=command).encode())])
+        [offset] = await log.append(Topic.CONTROL, 0, [Outgoing(Control.of(command).encode())])
     except LogError as error:
         raise Refusal(f"Kafka did not confirm, so it may or may not be recorded. Give it again. {error}.") from None
     receipt = Receipt(command=command, offset=offset, obeyed=(), pending=tuple(accounts))
     # It is recorded, and the caller must hear that even if the journal cannot be read.
     with suppress(LogError, Refusal):
         folds = await load_folds(log, {settings.partition_of(name) for name in accounts})
+        born = await birth_of(log)
         with suppress(TimeoutError):
             async with asyncio.timeout(wait_s):
-                while (
-                    receipt := _receipt(command, offset, _books(settings, folds, accounts))
-                ).pending or receipt.not_flat:
+                while True:
+                    receipt = _receipt(command, born, offset, _books(settings, folds, accounts))
+                    if not (receipt.pending or receipt.not_flat):
+                        break
                     await _read_on(log, folds)
     return receipt
 
@@ -79,6 +94,8 @@ async def issue(log: Log, settings: Settings, command: Command, wait_s: float = 
 async def _checked(log: Log, settings: Settings, command: Command) -> Command:
     if len(command.note or "") > MAX_NOTE:
         raise Refusal(f"A note can have at most {MAX_NOTE} characters.")
+    if command.verb == "abandon":
+        return command  # Its account was checked with the venue.
     account = None if command.account is None else account_named(settings, command.account)
     venue = None if command.venue is None else venue_named(settings, command.venue)
     if command.verb == "resolve":
@@ -97,14 +114,15 @@ async def _read_on(log: Log, folds: dict[int, Fold]) -> None:
         await fold.catch_up(log, partition, (await log.bounds(Topic.EVENTS, partition))[1])
 
 
-def _receipt(command: Command, offset: int, books: list[Book]) -> Receipt:
-    obeyed = [book for book in books if book.commanded >= offset]
+def _receipt(command: Command, born: Millis | None, offset: int, books: list[Book]) -> Receipt:
+    obeyed = [book for book in books if book.has_obeyed(born, offset)]
     ticket = obeyed[0].tickets.get(command.signal_id) if obeyed and command.signal_id else None
     return Receipt(
         command=command,
         offset=offset,
         obeyed=tuple(book.account for book in obeyed),
-        pending=tuple(book.account for book in books if book.commanded < offset),
+        pending=tuple(book.account for book in books if not book.has_obeyed(born, offset)),
+        still_halted=tuple(book.account for book in obeyed if command.verb == "resume" and book.own_halt),
         not_flat=tuple(book.account for book in obeyed if command.verb == "flatten" and _is_exposed(book)),
         result=result_of(obeyed[0], ticket) if ticket else None,
     )

@@ -2,18 +2,22 @@
 
 import time
 from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import suppress
+from typing import TypeVar
 
 from onceward_infra.log import Log, Topic
 from onceward_infra.settings import Settings
 from onceward_schemas.event import JournalRecord, OutageReport, Owner
-from onceward_schemas.message import Millis, to_json
+from onceward_schemas.message import Message, Millis, to_json
 from onceward_schemas.result import DeadLetter, Result
 from onceward_services.journal import checkpoints
-from onceward_services.journal.fold import Fold, decode
+from onceward_services.journal.fold import Fold, readable
 from onceward_services.reports.outages import OutageView, Spell, ongoing, outage_views
 from onceward_services.reports.status import StatusView, status_view
 from onceward_services.reports.story import Story, Teller
 from onceward_services.runtime.control import ControlFeed
+
+M = TypeVar("M", bound=Message)
 
 
 def now_ms() -> Millis:
@@ -39,7 +43,8 @@ class Skimmer:
                 self._offset = raw.offset + 1
                 if b'"kind":"owner"' not in raw.value and not wanted(raw.value):
                     continue
-                record = decode(raw)
+                if (record := readable(raw)) is None:
+                    continue
                 self._epoch = max(self._epoch, raw.offset if isinstance(record.mark, Owner) else record.epoch or 0)
                 if record.epoch == self._epoch:
                     yield record
@@ -57,7 +62,7 @@ async def read_status(log: Log, settings: Settings, account: str | None = None) 
     now, control = now_ms(), ControlFeed(log)
     await control.catch_up()
     folds = await load_folds(log, partitions_of(settings, account))
-    return status_view(settings, folds, control.bans, control.commands, now, account)
+    return status_view(settings, folds, control, now, account)
 
 
 async def read_outages(log: Log, settings: Settings, account: str | None = None) -> list[OutageView]:
@@ -73,10 +78,10 @@ async def read_outages(log: Log, settings: Settings, account: str | None = None)
 async def read_stories(log: Log, settings: Settings, signal_id: str, account: str | None = None) -> list[Story]:
     """One for each account that the signal reached, and one for what did not reach any."""
     quoted = to_json(signal_id)
-    letters = [DeadLetter.decode(value) async for value in _holding(log, Topic.DEAD_LETTERS, [0], quoted)]
+    letters = [letter async for letter in _holding(log, DeadLetter, Topic.DEAD_LETTERS, [0], quoted)]
     # Results first: they derive from the journal, so the events of each are there to be read afterwards.
     partitions = partitions_of(settings, account)
-    results = [Result.decode(value) async for value in _holding(log, Topic.RESULTS, partitions, quoted)]
+    results = [result async for result in _holding(log, Result, Topic.RESULTS, partitions, quoted)]
     teller = Teller(signal_id)
     for partition in partitions:
         await _tell(teller, Skimmer(log, partition))
@@ -95,9 +100,10 @@ async def _tell(teller: Teller, skimmer: Skimmer) -> None:
             clues.add(b'"account":' + to_json(record.account))
 
 
-async def _holding(log: Log, topic: Topic, partitions: Iterable[int], clue: bytes) -> AsyncIterator[bytes]:
+async def _holding(log: Log, kind: type[M], topic: Topic, partitions: Iterable[int], clue: bytes) -> AsyncIterator[M]:
     for partition in partitions:
         async for batch in log.read(topic, partition, *await log.bounds(topic, partition)):
             for record in batch:
                 if clue in record.value:
-                    yield record.value
+                    with suppress(ValueError):  # Not a message of onceward's.
+                        yield kind.decode(record.value)

@@ -25,16 +25,18 @@ LotEvent = (
     | TargetEvent
 )
 SymbolEvent = e.Doubted | e.Squared | e.Margined | e.Listed
-AccountEvent = (
-    e.Interrupted | e.Synced | e.ClockStepped | e.Vetted | e.OutageReport | e.Restricted | e.Commanded | e.Alert
-)
+SteeringEvent = e.Restricted | e.Commanded | e.ControlSeen | e.TopicFault
+AccountEvent = e.Interrupted | e.Synced | e.ClockStepped | e.Vetted | e.OutageReport | e.Alert | SteeringEvent
 
 
 def sentence(event: e.Event, order: str = "order") -> str:
     """`order` names the order that the event is about, such as "stop". Quantities are in the venue's contracts."""
     if isinstance(event, e.Received):
         repeat = f" It repeats signal {event.duplicate_of} within the dedup window." if event.duplicate_of else ""
-        return f"Received: {describe_signal(event.routed.signal)}.{repeat}"
+        overtook = " It has overtaken the signals that are queued ahead of it." if event.overtook else ""
+        return f"Received: {describe_signal(event.routed.signal)}.{repeat}{overtook}"
+    if isinstance(event, e.CaughtUp):
+        return "The signals that were queued ahead of it have arrived."
     if isinstance(event, e.Refused):
         return f"Nothing is sent for it. {event.detail}"
     if isinstance(event, e.Intent):
@@ -177,8 +179,10 @@ def _of_account(event: AccountEvent) -> str:
         case e.OutageReport():
             counts = f"Differences: {len(event.differences)}. Orders sent: {len(event.orders) + len(event.cancels)}."
             return f"The outage lasted {(event.until - event.since) / 1000:.1f} s. {counts}"
-        case e.Restricted():
+        case e.Restricted() | e.TopicFault():
             return event.detail
+        case e.ControlSeen():
+            return "Commands are read from the start of `control`."
         case e.Commanded():
             return f"Command: {describe_command(event.command)}."
         case e.Alert():

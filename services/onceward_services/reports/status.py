@@ -1,6 +1,6 @@
 """Every account, the bans in force, and how far all that can be trusted."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from datetime import datetime
 
 from onceward_infra.settings import Account, Settings
@@ -9,6 +9,7 @@ from onceward_schemas.message import Millis, Part
 from onceward_services.book.state import Book
 from onceward_services.journal.fold import Fold
 from onceward_services.reports.account import AccountView, account_view, moment, seconds
+from onceward_services.runtime.control import ControlFeed
 
 SILENT_MS = 15_000
 """An owner writes a heartbeat at least every ten seconds."""
@@ -40,10 +41,19 @@ class PendingCommand(Part):
     accounts: tuple[str, ...]
 
 
+class RefusedConfig(Part):
+    """The service runs on an older config than the file's."""
+
+    service: str
+    detail: str
+    since: datetime
+
+
 class StatusView(Part):
     at: datetime
     partitions: tuple[PartitionView, ...]
     bans: tuple[BanView, ...]
+    refused_configs: tuple[RefusedConfig, ...]
     pending_commands: tuple[PendingCommand, ...]
     accounts: tuple[AccountView, ...]
 
@@ -52,25 +62,22 @@ def is_live(fold: Fold, now: Millis) -> bool:
     return fold.heard_at is not None and not fold.left_cleanly and now < fold.heard_at + SILENT_MS
 
 
-def is_for(command: Command, account: Account) -> bool:
-    return command.account in (None, account.name) and command.venue in (None, account.venue)
-
-
 def status_view(
     settings: Settings,
     folds: Mapping[int, Fold],
-    bans: Iterable[Ban],
-    commands: Sequence[tuple[int, Command]],
+    control: ControlFeed,
     now: Millis,
     only: str | None = None,
 ) -> StatusView:
     """Of the accounts on these partitions, or of `only` one."""
-    in_force = sorted((ban for ban in bans if ban.until > now), key=lambda ban: -ban.until)
+    in_force = sorted((ban for ban in control.bans if ban.until > now), key=lambda ban: -ban.until)
     books = {name: book for name, book in _books(settings, folds).items() if only in (None, name)}
 
     def view(book: Book) -> AccountView:
         if (account := settings.accounts.get(book.account)) is None:
-            detail = "It has open lots and is not in this config, so they may be unattended. Put it back."
+            detail = (
+                "It has open lots and is not in this config, so they may be unattended. Put it back, or abandon it."
+            )
             return account_view(book, now, stale=True).model_copy(update={"detail": detail, "remedy": None})
         ban = next((ban for ban in in_force if _stops(ban, account, settings.instance.egress)), None)
         return account_view(book, now, stale=not is_live(folds[settings.partition_of(account.name)], now), ban=ban)
@@ -79,7 +86,11 @@ def status_view(
         at=moment(now),
         partitions=tuple(_partition(partition, fold, now) for partition, fold in folds.items()),
         bans=tuple(_ban(ban, now) for ban in in_force),
-        pending_commands=_pending(settings, books, commands),
+        refused_configs=tuple(
+            RefusedConfig(service=service, detail=notice.refusal or "", since=moment(notice.at))
+            for service, notice in control.refused_configs.items()
+        ),
+        pending_commands=_pending(settings, books, control),
         accounts=tuple(map(view, books.values())),
     )
 
@@ -111,12 +122,15 @@ def _ban(ban: Ban, now: Millis) -> BanView:
     return BanView(**scope, until=moment(ban.until), left_s=seconds(now, ban.until))
 
 
-def _pending(
-    settings: Settings, books: Mapping[str, Book], commands: Sequence[tuple[int, Command]]
-) -> tuple[PendingCommand, ...]:
-    accounts = [(settings.accounts[name], book.commanded) for name, book in books.items() if name in settings.accounts]
+def _pending(settings: Settings, books: Mapping[str, Book], control: ControlFeed) -> tuple[PendingCommand, ...]:
+    venues = {name: settings.accounts[name].venue for name in books if name in settings.accounts}
+
+    def late_for(offset: int, command: Command) -> tuple[str, ...]:
+        named = (name for name, venue in venues.items() if command.is_for(name, venue))
+        return tuple(name for name in named if not books[name].has_obeyed(control.born, offset))
+
     return tuple(
         PendingCommand(command=command, accounts=late)
-        for offset, command in commands
-        if (late := tuple(account.name for account, obeyed in accounts if offset > obeyed and is_for(command, account)))
+        for offset, command in control.commands
+        if (late := late_for(offset, command))
     )

@@ -71,7 +71,9 @@ class _Thread:
         match event:
             case e.Received():
                 return event.routed.signal.id == self.signal_id or None
-            case e.Refused():
+            case e.ControlSeen():
+                return None
+            case e.Refused() | e.CaughtUp():
                 return event.signal_id == self.signal_id or None
             case e.Commanded(command=command) if command.signal_id:
                 return command.signal_id == self.signal_id or None

@@ -5,15 +5,19 @@ import logging
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
+from onceward_infra import metrics
 from onceward_infra.config import load_settings
 from onceward_infra.errors import Refusal
 from onceward_infra.kafka.log import KafkaLog
-from onceward_infra.log import LogError
+from onceward_infra.log import LogError, Outgoing, Topic
 from onceward_infra.reloads import Reloads
 from onceward_infra.settings import Settings
+from onceward_schemas.control import ConfigNotice, Control
 from onceward_services.journal import checkpoints
+from onceward_services.runtime.control import ControlFeed
 
 logger = logging.getLogger(__name__)
 
@@ -25,18 +29,21 @@ FIXED = ("data_dir", "kafka", "http", "instance", "alerts")
 class ConfigWatch:
     """In a thread, since a large config takes longer to parse than a stop should wait."""
 
-    def __init__(self, path: Path, settings: Settings, vet: Callable[[Settings], object], after_s: float) -> None:
+    def __init__(
+        self, service: str, path: Path, settings: Settings, vet: Callable[[Settings], object], after_s: float
+    ) -> None:
         self.reloads = Reloads()
-        self._path, self._settings, self._vet, self._after_s = path, settings, vet, after_s
+        self._service, self._path, self._settings, self._vet, self._after_s = service, path, settings, vet, after_s
         self._named = settings  # The last that could be read: a refused config may be waiting for its key file.
         self._complaint = ""
+        self._reported: str | None = None  # What `control` says of this service. An earlier run may have left one.
 
     def start(self) -> Reloads:
         threading.Thread(target=self._watch, args=(self._stamps(),), name="config", daemon=True).start()
         return self.reloads
 
     def _watch(self, taken: object) -> None:
-        before, retry_at = taken, 0.0
+        before, retry_at, report_at = taken, 0.0, time.monotonic() + TRY_AGAIN_S
         while True:
             time.sleep(LOOK_EVERY_S)
             stamps = self._stamps()
@@ -45,6 +52,15 @@ class ConfigWatch:
                 before, retry_at = stamps, 0.0
             elif stamps != taken and time.monotonic() >= retry_at:
                 taken, retry_at = stamps if self._take() else taken, time.monotonic() + TRY_AGAIN_S
+            if self._complaint != self._reported and (self._complaint or time.monotonic() >= report_at):
+                self._report()
+
+    def _report(self) -> None:
+        """On `control`, for `status`, the dashboard and the pager."""
+        metrics.CONFIG_REFUSED.set(int(bool(self._complaint)))
+        with suppress(LogError, Refusal):
+            asyncio.run(report_refusal(self._settings, self._service, self._complaint or None))
+            self._reported = self._complaint
 
     def _stamps(self) -> list[tuple[Path, object]]:
         tables = (*self._named.accounts.values(), *self._named.sources.values())
@@ -77,6 +93,16 @@ def _stamp(file: Path) -> object:
     return status.st_ino, status.st_mtime_ns, status.st_size
 
 
+async def report_refusal(settings: Settings, service: str, refusal: str | None) -> None:
+    async with KafkaLog(settings) as log:
+        control = ControlFeed(log)
+        await control.catch_up()
+        known = control.refused_configs.get(service)
+        if refusal != (known and known.refusal):
+            notice = ConfigNotice(service=service, refusal=refusal, at=time.time_ns() // 1_000_000)
+            await log.append(Topic.CONTROL, 0, [Outgoing(Control.of(notice).encode())])
+
+
 async def check_leaving(old: Settings, new: Settings) -> None:
     """An account that is removed, or pointed at another venue, must have nothing left that needs looking after."""
     leaving = [
@@ -93,5 +119,6 @@ async def check_leaving(old: Settings, new: Settings) -> None:
                 if name in books and books[name].needs_its_venue:
                     raise Refusal(
                         f"The account {name!r} has open lots or orders. "
-                        f"Run `onceward flatten --account {name}`, and the config is then taken."
+                        f"Put it back and run `onceward flatten --account {name}`, or if its key no longer works "
+                        f"`onceward abandon --account {name}`. The config is then taken."
                     )

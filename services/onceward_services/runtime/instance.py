@@ -8,14 +8,15 @@ import socket
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import product
 from random import Random
 from typing import Any, Generic, Protocol, TypeVar
 
-from onceward_infra.errors import lost_offset
 from onceward_infra.kafka.group import KafkaGroup
 from onceward_infra.kafka.lag import LagProbe
 from onceward_infra.kafka.log import KafkaLog
 from onceward_infra.kafka.topics import ensure_topics
+from onceward_infra.kafka.watch import watch_topics
 from onceward_infra.log import Group, Log, Record, Topic
 from onceward_infra.reloads import Reloads
 from onceward_infra.secrets import check_credentials
@@ -61,6 +62,11 @@ class Worker(Protocol):
 
     def accounts_changed(self, rekeyed: set[str]) -> None: ...
 
+    def topic_replaced(self, topic: str) -> None: ...
+
+    def lost(self, topic: Topic, offset: int) -> None:
+        """The next offset to deliver is not in the topic."""
+
     def retire(self, *, leaving: bool) -> None:
         """`run` is to return soon: the partition has gone to another instance, or this one is shutting down."""
 
@@ -82,6 +88,7 @@ class Instance(Generic[W]):
         self._running: dict[int, asyncio.Task[None]] = {}
         self._joined = asyncio.Event()
         self._membership: asyncio.Task[None] | None = None
+        self._following: asyncio.Task[None] | None = None
         self._leaving = False
 
     def new_worker(self, partition: int) -> W:
@@ -102,7 +109,7 @@ class Instance(Generic[W]):
     async def _start(self, on_ready: Callable[[], None]) -> None:
         # Bans outlive restarts, so they are read before the first request.
         await insist(self.control.catch_up)
-        self.tasks.spawn(self.control.follow(self._control_changed))
+        self._follow_control()
         await self.venues.start()
         self._membership = self.tasks.spawn(self.world.group.run(self))
         await self._joined.wait()
@@ -145,7 +152,23 @@ class Instance(Generic[W]):
             worker.deliver(topic, records)
 
     def lost(self, topic: Topic, partition: int, offset: int) -> None:
-        raise lost_offset(topic, partition, offset)
+        if worker := self.workers.get(partition):
+            worker.lost(topic, offset)
+
+    def watch_kafka(self) -> None:
+        """Starts what needs more of Kafka than `Log` and `Group`."""
+        self.tasks.spawn(watch_topics(self.settings, self.topics_replaced))
+
+    def topics_replaced(self, topics: set[str]) -> None:
+        if Topic.CONTROL in topics and self._following:
+            self._following.cancel()
+            self.control.rewind()
+            self._follow_control()
+        for worker, topic in product(self.workers.values(), sorted(topics)):
+            worker.topic_replaced(topic)
+
+    def _follow_control(self) -> None:
+        self._following = self.tasks.spawn(self.control.follow(self._control_changed))
 
     def _control_changed(self) -> None:
         for worker in self.workers.values():
@@ -166,8 +189,7 @@ def _by_partition(settings: Settings) -> dict[int, list[str]]:
     return accounts
 
 
-def check_accounts(settings: Settings) -> None:
-    check_credentials(settings)
+def check_venues(settings: Settings) -> None:
     for account in settings.accounts.values():
         adapter_of(account)
 
@@ -182,7 +204,8 @@ async def serve(
     reloads: Reloads | None,
 ) -> None:
     """Run an instance on real Kafka and real HTTP."""
-    check_accounts(settings)
+    check_credentials(settings)
+    check_venues(settings)
     async with Tasks() as waiting:
         either = [waiting.spawn(ensure_topics(settings, wait=True)), waiting.spawn(stop.wait())]
         await waiting.until(asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED))
@@ -196,6 +219,7 @@ async def serve(
         instance = kind(World(settings, name, log, membership, session, wall_ms, Random(), has_sockets=True))
         gc.freeze()  # A full collection over ccxt's tables would hold up a stop for hundreds of milliseconds.
         gauges = Gauges(instance, owner=owner)
+        instance.watch_kafka()
         instance.tasks.spawn(gauges.run())
         instance.tasks.spawn(LagProbe(settings, group, gauges.positions).run())
         instance.tasks.spawn((reloads or Reloads()).follow(instance.reconfigure))

@@ -32,6 +32,9 @@ SHORT_BAN_MS = 2_500
 class Line:
     def __init__(self, account: Account, endpoint: Endpoint, wire: Wire, home: Home) -> None:
         self.account, self.endpoint, self.wire, self.home = account, endpoint, wire, home
+        self.has_key = True
+        self.key_fault: str | None = None
+        """Why the key that the config names cannot be used. One that was read earlier may still be in the wire."""
         self._orders = Budget(endpoint.key_limits)
         self._key_limits = endpoint.key_limits
         self._failures, self._failing_since, self._failure = 0, 0, ""
@@ -147,7 +150,9 @@ class _Caller:
             await asyncio.sleep(READ_AGAIN_S * line.endpoint.random.uniform(0.5, 1.5))
             ready = request()
         asked_at = line.now()
-        if asked_at < line.banned_until:
+        if not line.has_key:
+            detail = line.key_fault or ""
+        elif asked_at < line.banned_until:
             detail = "The venue has told us to stop sending."
         elif isinstance(reply := await line.exchange(ready, timeout_s), Silence):
             detail = reply.detail

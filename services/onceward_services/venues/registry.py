@@ -8,7 +8,7 @@ from random import Random
 from typing import Any
 
 from onceward_infra.ports import LOOPBACK, paper_port
-from onceward_infra.secrets import Credentials, credentials
+from onceward_infra.secrets import Credentials, read_keyring
 from onceward_infra.settings import Account, Settings
 from onceward_infra.tracing import span
 from onceward_schemas.control import Ban
@@ -85,23 +85,36 @@ class Venues:
 
     def configure(self, settings: Settings) -> set[str]:
         """Returns the accounts that are new, or have another key or venue. The line of a removed one stays usable."""
-        accounts = [(account, adapter_of(account), credentials(account)) for account in settings.accounts.values()]
+        kinds, keyring = (
+            {name: adapter_of(account) for name, account in settings.accounts.items()},
+            read_keyring(settings),
+        )
         rekeyed = set()
         for endpoint in self.endpoints.values():
             endpoint.accounts = 0
-        for account, kind, keys in accounts:
-            line = self.lines.get(account.name)
-            if line is None or line.endpoint.name != account.endpoint or self.keys[account.name] != keys:
-                wire = kind.wire.open(kind.exchange_id, base_url_of(account, settings), self._session, keys)
-                home = _home_of(account, keys)
-                endpoint = self._endpoint_of(account, kind, wire, home)
-                if line is None or line.endpoint is not endpoint:
-                    line = self.lines[account.name] = Line(account, endpoint, wire, home)
-                line.wire, line.home, self.keys[account.name] = wire, home, keys
-                rekeyed.add(account.name)
-            line.account = account
+        for name, account in settings.accounts.items():
+            line = self.lines.get(name)
+            is_at_hand = line is not None and line.endpoint.name == account.endpoint
+            # A key file that goes missing leaves the open lots with the key that was read from it.
+            keys = keyring.keys.get(name) or (
+                self.keys[name] if is_at_hand else Credentials("", "", testnet=account.testnet)
+            )
+            if line is None or not is_at_hand or self.keys[name] != keys:
+                line = self._connect(account, kinds[name], base_url_of(account, settings), keys)
+                rekeyed.add(name)
+            line.account, line.key_fault = account, keyring.faults.get(name)
             line.endpoint.accounts += 1
         return rekeyed
+
+    def _connect(self, account: Account, kind: type[Adapter], base_url: str | None, keys: Credentials) -> Line:
+        wire, home = kind.wire.open(kind.exchange_id, base_url, self._session, keys), _home_of(account, keys)
+        endpoint, line = self._endpoint_of(account, kind, wire, home), self.lines.get(account.name)
+        if line is None or line.endpoint is not endpoint:
+            line = self.lines[account.name] = Line(account, endpoint, wire, home)
+        line.wire, line.home, line.has_key, self.keys[account.name] = wire, home, bool(keys.key), keys
+        if line.has_key:
+            self._public[endpoint.name].wire = wire  # Some venues ask for a key even for their markets.
+        return line
 
     def _endpoint_of(self, account: Account, kind: type[Adapter], wire: Wire, home: Home) -> Endpoint:
         if (name := account.endpoint) not in self.endpoints:
@@ -109,31 +122,36 @@ class Venues:
             # Under no account's name, so that a ban on one key does not stop the clock.
             self._public[name] = Line(account.model_copy(update={"name": ""}), self.endpoints[name], wire, home)
             if self._started:
-                self._tasks.spawn(_keep_current(self._public[name], asyncio.Event()))
-        self._public[name].wire = wire  # Some venues ask for a key even for their markets, and the newest is valid.
+                self._tasks.spawn(self._keep_current(self._public[name], asyncio.Event()))
         return self.endpoints[name]
 
     async def start(self) -> None:
         """Returns once every venue has answered or failed to, or after a second. A venue that is down stops nobody."""
         self._started, tried = True, [asyncio.Event() for _ in self._public]
         for line, event in zip(self._public.values(), tried, strict=True):
-            self._tasks.spawn(_keep_current(line, event))
+            self._tasks.spawn(self._keep_current(line, event))
         with suppress(TimeoutError):
             async with asyncio.timeout(START_S):
                 for event in tried:
                     await event.wait()
 
+    async def _keep_current(self, line: Line, tried: asyncio.Event) -> None:
+        endpoint, rounds, failures = line.endpoint, 0, 0
+        while True:
+            try:
+                with span("refresh venue"):
+                    await endpoint.read_clock(line.at(Priority.RESOLVE))
+                    if rounds % MARKETS_EVERY == 0:
+                        await endpoint.read_markets(line.at(Priority.RESOLVE))
+                rounds, failures = rounds + 1, 0
+            except ReadFailed:
+                failures += 1
+                self._borrow_another_key(line)
+            tried.set()
+            await asyncio.sleep(min(failures, CLOCK_EVERY_S) or CLOCK_EVERY_S)
 
-async def _keep_current(line: Line, tried: asyncio.Event) -> None:
-    endpoint, rounds, failures = line.endpoint, 0, 0
-    while True:
-        try:
-            with span("refresh venue"):
-                await endpoint.read_clock(line.at(Priority.RESOLVE))
-                if rounds % MARKETS_EVERY == 0:
-                    await endpoint.read_markets(line.at(Priority.RESOLVE))
-            rounds, failures = rounds + 1, 0
-        except ReadFailed:
-            failures += 1
-        tried.set()
-        await asyncio.sleep(min(failures, CLOCK_EVERY_S) or CLOCK_EVERY_S)
+    def _borrow_another_key(self, public: Line) -> None:
+        """The last may have been revoked, which must not cost the other accounts their clock and markets."""
+        wires = [line.wire for line in self.lines.values() if line.endpoint is public.endpoint and line.has_key]
+        if wires:
+            public.wire = wires[wires.index(public.wire) - 1 if public.wire in wires else 0]

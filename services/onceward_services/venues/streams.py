@@ -101,7 +101,8 @@ class Streams:
     def _may_connect(self, stream: _Stream) -> bool:
         line, now = stream.line, stream.line.now()
         return (
-            not stream.closing
+            line.has_key
+            and not stream.closing
             and now >= line.banned_until
             and len(self._connected) < MOST_STREAMS * CEILING[stream.priority]
             and self._connections[line.endpoint.name].affords(1, stream.priority, now)

@@ -22,6 +22,9 @@ from onceward_schemas.message import Millis
 from onceward_schemas.result import Reason
 from onceward_services.venues.echoes import without_echoes
 
+MAX_REPLY_BYTES = 32 * 2**20
+"""Once decompressed. The longest true reply is a venue's list of markets."""
+
 
 class Request(NamedTuple):
     method: str
@@ -96,11 +99,30 @@ def _request(session: Any, method: str, url: URL, **options: Any) -> Any:
     return session.request(method, url, **options | {"allow_redirects": False, "timeout": None})
 
 
+class ReplyTooLarge(Exception):
+    pass
+
+
+class _BoundedResponse(aiohttp.ClientResponse):
+    async def read(self) -> bytes:
+        if self._body is None:
+            try:
+                await self.content.readexactly(MAX_REPLY_BYTES + 1)
+            except asyncio.IncompleteReadError as whole:
+                self._body = whole.partial
+            else:
+                self.close()
+                raise ReplyTooLarge
+        return self._body
+
+
 def new_session() -> aiohttp.ClientSession:
     """For all accounts. Connections are not limited, since a wait for one would come after the deadline was signed."""
     context = ssl.create_default_context(cafile=certifi.where())
     connector = aiohttp.TCPConnector(ssl=context, limit=0, keepalive_timeout=45)
-    return aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
+    return aiohttp.ClientSession(
+        connector=connector, cookie_jar=aiohttp.DummyCookieJar(), response_class=_BoundedResponse
+    )
 
 
 @cache
@@ -167,6 +189,8 @@ class Wire:
             return reply._replace(body=without_echoes(reply.body, self._secrets))
         except (TimeoutError, ccxt.RequestTimeout):
             return Silence(Reason.TIMEOUT, f"The venue did not answer within {timeout_s:g} s.")
+        except ReplyTooLarge:
+            return Silence(Reason.AMBIGUOUS_REPLY, f"The reply was cut off at {MAX_REPLY_BYTES // 2**20} MiB.")
         except Exception as error:
             # Only the type: ccxt's text holds the signed URL.
             return Silence(

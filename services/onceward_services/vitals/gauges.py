@@ -65,7 +65,8 @@ class Gauges:
         self._read_ages(books, lines)
         _read_venues(lines)
         if self._owner:
-            _count(list(books.values()))
+            left_out = (book for fold in folds.values() for book in fold.books.values() if book.account not in books)
+            _count([*books.values(), *(book for book in left_out if book.needs_its_venue)])
             self._read_heartbeats(folds)
 
     def _folds(self) -> dict[int, Fold]:
@@ -78,7 +79,7 @@ class Gauges:
                 now = lines[name].now()
                 bare += [now - lot.bare.since] if lot.bare else []
                 unknown += [now - order.sent_at for order in doubted_orders(lot) if order.state is not State.SENT]
-            if not book.synced:
+            if not (book.synced or book.abandoned):
                 # An account that has never been read has no outage to count from.
                 seen_at[name] = self._unverified_at.get(name, self._clock())
                 unverified.append(self._clock() - seen_at[name])

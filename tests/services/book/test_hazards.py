@@ -9,8 +9,9 @@ from onceward_schemas.correction import Survey, SymbolSurvey
 from onceward_schemas.event import Absent, Found, Heartbeat, Leg, Missing, Reject, Squared
 from onceward_schemas.result import Reason
 from onceward_schemas.venue import Fill, Position, Report
-from onceward_services.book.apply import MEMORY_MS, age, apply
+from onceward_services.book.apply import MEMORY_MS, apply
 from onceward_services.book.markets import Markets
+from onceward_services.book.memory import age
 from onceward_services.book.receive import is_forgotten, obey
 from onceward_services.book.results import result_of
 from onceward_services.book.review import review

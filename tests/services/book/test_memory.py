@@ -1,7 +1,8 @@
 from onceward_schemas.event import Found, Leg
 from onceward_schemas.venue import Report
-from onceward_services.book.apply import MEMORY_MS, age
+from onceward_services.book.apply import MEMORY_MS
 from onceward_services.book.markets import LISTING_MS, Markets
+from onceward_services.book.memory import age
 from onceward_services.book.plan import plan
 from onceward_services.book.receive import is_forgotten
 from onceward_services.book.sight import Want

@@ -147,9 +147,9 @@ def test_an_empty_or_huge_file_is_refused(onceward):
     assert_refused(onceward("validate", "huge.json"), "16 MiB")
 
 
-def test_up_checks_secrets_before_it_starts_anything(onceward, config):
+def test_up_starts_nothing_if_no_account_has_its_key(onceward, config):
     keys = 'api_key_env = "ONCEWARD_TEST_UNSET"\nsecret_env = "ONCEWARD_TEST_UNSET"\n'
-    config.write_text(config.read_text() + LIVE.format(port=free_port()) + keys)
+    config.write_text(config.read_text().partition("[accounts.")[0] + LIVE.format(port=free_port()) + keys)
     assert_refused(onceward("up"), "ONCEWARD_TEST_UNSET")
 
 

@@ -13,6 +13,7 @@ from onceward_infra.settings import Http, Settings, Source
 from onceward_services.gateway.access import Guard
 from onceward_services.gateway.dashboard import dashboard_routes
 from onceward_services.gateway.model.steering import command_from
+from onceward_services.gateway.refusals import Refusals
 from onceward_services.gateway.relay import Relay
 
 TOKEN = "the-token-of-the-dashboard"
@@ -28,9 +29,8 @@ async def dashboard(tmp_path, monkeypatch):
 
         async def start(version=aiohttp.HttpVersion11, **http):
             settings, app = Settings(http=Http(**http)), web.Application()
-            app.add_routes(
-                dashboard_routes(Guard(settings), await exits.enter_async_context(Relay(settings, tmp_path)))
-            )
+            relay = await exits.enter_async_context(Relay(settings, tmp_path))
+            app.add_routes(dashboard_routes(Guard(settings), relay, Refusals()))
             return await exits.enter_async_context(TestClient(TestServer(app), version=version))
 
         yield start

@@ -116,3 +116,14 @@ def test_every_outage_is_on_one_page_with_all_its_accounts(database):
     while pages[-1].older:
         pages.append(queries.outages(database, Settings(), AT, pages[-1].older))
     assert [[len(outage.accounts) for outage in page.rows] for page in pages] == [[3] * 20, [3] * 20, [3] * 5]
+
+
+def test_the_file_stays_within_its_bound_and_keeps_the_newest(database, monkeypatch):
+    monkeypatch.setattr(history, "MAX_BYTES", 1_000_000)
+    kept = History(database)
+    for number in range(500):
+        answer = Result(signal_id=f"s{number}", account="main", version=1, status="denied", at=moment(AT + number))
+        kept.take(Topic.RESULTS, 0, [Record(number, answer.model_copy(update={"meta": {"x": "x" * 10_000}}).encode())])
+    [(pages,)], [(size,)] = (database.execute(f"PRAGMA {name}").fetchall() for name in ("page_count", "page_size"))
+    ids = [signal_id for (signal_id,) in database.execute("SELECT signal_id FROM signals ORDER BY id")]
+    assert (pages * size < 1_100_000, ids[-1], 50 < len(ids) < 100) == (True, "s499", True)

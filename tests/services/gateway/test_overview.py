@@ -5,6 +5,7 @@ from onceward_schemas.event import Alert, Restricted
 from onceward_services.gateway.model import overview
 from onceward_services.journal.fold import Fold
 from onceward_services.reports.status import status_view
+from onceward_services.runtime.control import ControlFeed
 
 NOW = 1_798_709_400_000
 
@@ -18,7 +19,7 @@ def test_a_cause_is_one_row_and_accounts_are_paged():
         fold.apply(name, Alert(code="clock_skew", detail="The clock is off."), NOW, 0)
     for name in names[-60:]:
         fold.apply(name, Restricted(reason="manage_only", detail=f"{name} was out of reach."), NOW, 0)
-    status = status_view(settings, {0: fold}, [], [], NOW)
+    status = status_view(settings, {0: fold}, ControlFeed(log=None), NOW)
 
     shown = overview.overview(status)
     [alert], [stopped] = shown["alerts"]["rows"], shown["stopped"]["rows"]

@@ -1,6 +1,7 @@
 """What is stored comes back whole, or is refused."""
 
 import json
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
@@ -8,7 +9,6 @@ from typing import get_args
 import pytest
 from jsonschema import Draft7Validator
 
-from onceward_infra.errors import Refusal
 from onceward_infra.log import Outgoing, Topic
 from onceward_schemas.checkpoint import CheckpointChunk, OrderState, SavedBare
 from onceward_schemas.event import Heartbeat, Interrupted, Refiltered, Synced
@@ -105,17 +105,19 @@ def lot(checkpoint):
         (lambda saved: lot(saved)["entry"]["intent"].update(limit="99"), "lot.entry.intent.limit"),
     ],
 )
-async def test_a_missing_or_unknown_field_is_refused_by_name(log, change, named):
+async def test_a_checkpoint_with_a_missing_or_unknown_field_gives_way_to_the_one_before(log, fold, change, named):
     await log.rewrite_checkpoint(change)
-    with pytest.raises(Refusal, match=f"checkpoint at offset 1 of partition 0 cannot be read .*{named}"):
-        await checkpoints.load(log, 0)
+    loaded = await checkpoints.load(log, 0)
+    assert re.search(f"checkpoint at offset 1 of partition 0 cannot be read .*{named}", loaded.faults[0].detail)
+    assert loaded.books == fold.books
 
 
 @pytest.mark.parametrize("value", [b"", b"[]", CheckpointChunk(offset=0, index=0, count=1, data="AAAA").encode()])
-async def test_a_damaged_checkpoint_is_refused(log, value):
+async def test_a_damaged_checkpoint_gives_way_to_the_one_before(log, fold, value):
     await log.append(Topic.CHECKPOINTS, 0, [Outgoing(value)])
-    with pytest.raises(Refusal, match="checkpoint at offset 1 of partition 0 cannot be read"):
-        await checkpoints.load(log, 0)
+    loaded = await checkpoints.load(log, 0)
+    assert "checkpoint at offset 1 of partition 0 cannot be read" in loaded.faults[0].detail
+    assert loaded.books == fold.books
 
 
 async def test_chunks_of_two_formats_are_not_joined(log, fold):
@@ -125,10 +127,11 @@ async def test_chunks_of_two_formats_are_not_joined(log, fold):
 
 
 @pytest.mark.parametrize("topic", [Topic.EVENTS, Topic.CHECKPOINTS])
-async def test_a_newer_format_is_refused_as_such(log, topic):
+async def test_a_newer_format_is_named_as_such(log, topic):
     await log.append(topic, 0, [Outgoing(b'{"v":3,"epoch":0,"at":0,"offset":0,"index":0,"count":1,"data":""}')])
-    with pytest.raises(Refusal, match=r"newer release: it has format 3, and this release reads none newer than 2"):
-        await checkpoints.load(log, 0)
+    [fault] = (await checkpoints.load(log, 0)).faults
+    assert "it has format 3, and this release reads none newer than 2" in fault.detail
+    assert fault.holds == (topic is Topic.EVENTS)
 
 
 async def test_the_journal_is_written_in_format_2_but_for_owner_marks():

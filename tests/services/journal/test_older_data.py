@@ -1,6 +1,7 @@
 """Topics that revision 59b8302 wrote open whole, and today's services carry on from them. See `tests/fixtures`."""
 
 import asyncio
+import re
 import shutil
 from contextlib import closing
 from decimal import Decimal
@@ -130,7 +131,7 @@ async def test_the_migrated_checkpoint_is_what_the_journal_folds_to(partition):
     assert as_left(partition).topics[Topic.EVENTS][0].offset > 300
     migrated, folded = await from_the_checkpoint(partition), await from_the_journal(partition)
     for book in (*migrated.books.values(), *folded.books.values()):
-        book.time = 0  # Format 1 did not keep it, and the account's next event sets it.
+        book.time, book.own_halt = 0, None  # Format 1 kept neither. The changelog has the step for the second.
     assert migrated == folded
 
 
@@ -142,9 +143,14 @@ async def test_the_migrated_checkpoint_is_what_the_journal_folds_to(partition):
         (lambda book: book.update(lots={}), r"accounts\.\d+\.lots"),
     ],
 )
-async def test_a_checkpoint_with_other_fields_is_refused(change, named):
+async def test_a_checkpoint_with_other_fields_is_never_believed(change, named):
     log = as_left(0)
     await log.rewrite_checkpoint(lambda fold: change(fold["books"]["lots"]))
+    loaded = await checkpoints.load(log, 0)
+    assert re.search(named, loaded.faults[0].detail)
+    assert loaded.books == (await from_the_checkpoint(0)).books
+
+    del log.topics[Topic.CHECKPOINTS][:-1]
     with pytest.raises(Refusal, match=named):
         await checkpoints.load(log, 0)
 

@@ -6,7 +6,7 @@ from onceward_infra.log import Outgoing, Topic
 from onceward_infra.settings import Kafka
 from onceward_schemas import event as e
 from onceward_services.book.results import result_of
-from onceward_services.journal.fold import decode
+from onceward_services.journal.fold import readable
 from onceward_services.reports.reading import read_outages, read_stories
 from onceward_services.reports.story import Teller
 
@@ -14,7 +14,7 @@ from onceward_services.reports.story import Teller
 def story(script, signal_id):
     teller, book = Teller(signal_id), script.fold.book("a")
     for raw in script.records:
-        teller.take(decode(raw))
+        teller.take(readable(raw))
     result = result_of(book, book.tickets[signal_id])
     return teller.stories([result, result], [])[0]
 

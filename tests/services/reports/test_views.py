@@ -5,10 +5,15 @@ from onceward_services.cli.status import print_status
 from onceward_services.reports.outages import Spell, ongoing, outage_views
 from onceward_services.reports.restrictions import Change
 from onceward_services.reports.status import SILENT_MS, status_view
+from onceward_services.runtime.control import ControlFeed, Instruction
 
 
 def status(script, bans=(), commands=(), later_ms=0):
-    return status_view(script.settings, {0: script.fold}, bans, commands, script.now + later_ms)
+    control = ControlFeed(log=None)
+    control.instructions = [Instruction(offset, script.now, command) for offset, command in commands]
+    for ban in bans:
+        control.bans.add(ban)
+    return status_view(script.settings, {0: script.fold}, control, script.now + later_ms)
 
 
 def states(view):

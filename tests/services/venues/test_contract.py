@@ -171,3 +171,11 @@ async def test_equity_is_in_the_quote_currency(counter):
 async def test_a_key_that_can_withdraw_is_told(counter):
     await counter.paper.set_account("ann", can_withdraw=True)
     assert await counter.adapter.permissions() == (None if counter.venue.name == "oanda" else (True, True))
+
+
+async def test_a_reply_that_is_too_long_is_cut_off_and_leaves_the_order_unknown(counter, monkeypatch):
+    monkeypatch.setattr("onceward_services.venues.wire.MAX_REPLY_BYTES", 100_000)
+    await counter.fault("entry", reply=Canned(status=200, body=" " * 1_000_000))
+    outcome = await counter.place(counter.entry())
+    assert (outcome.kind, "cut off" in outcome.detail) == ("unknown", True)
+    assert await counter.adapter.price(counter.market)

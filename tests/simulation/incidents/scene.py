@@ -2,7 +2,7 @@
 
 from decimal import Decimal
 
-from onceward_infra.log import Topic
+from onceward_infra.log import Outgoing, Topic
 from onceward_infra.settings import Policy
 from onceward_schemas.result import Result
 from onceward_services.paper.commands import ManualOrder
@@ -118,6 +118,14 @@ class Scene:
 
     def command(self, verb, **fields):
         self.sim.command(verb, **fields)
+
+    def write(self, topic, value):
+        """A record that is not onceward's. Returns its offset."""
+        return self.sim.cluster.write(topic, 0, [Outgoing(value)])[0]
+
+    def book(self, account="a"):
+        [placement] = self.sim.running("placement")
+        return placement.instance.workers[self.sim.settings.partition_of(account)].book(account)
 
     # The market and the account's owner
 

@@ -86,7 +86,7 @@ class Api:
         """Shared by all who are watching."""
         if self._cached is None or time.monotonic() > self._cached[0] + STATUS_FOR_S:
             folds, control, (as_of, _) = self._follower.folds, self._follower.control, self._follower.as_of()
-            status = status_view(self._settings, folds, control.bans, control.commands, as_of)
+            status = status_view(self._settings, folds, control, as_of)
             self._cached = time.monotonic(), status
         return self._cached[1]
 

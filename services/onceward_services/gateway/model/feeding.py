@@ -86,14 +86,18 @@ class Follower:
                     if raw.offset > self.folds[partition].offset:
                         raise Refusal("Part of the journal is gone, so the dashboard's books are read again.")
                     self.folds[partition].take(raw)
-                elif b'"kind":"alive"' in raw.value and isinstance(fact := Correction.decode(raw.value).fact, Alive):
-                    self.reconciled[partition] = fact.offset
+                elif b'"kind":"alive"' in raw.value:
+                    self._take_sign_of_life(partition, raw)
+
+    def _take_sign_of_life(self, partition: int, raw: Record) -> None:
+        with suppress(ValueError):  # Placement alerts on it.
+            if isinstance(fact := Correction.decode(raw.value).fact, Alive):
+                self.reconciled[partition] = fact.offset
 
     async def _measure(self) -> None:
         asked_at, read = now_ms(), dict(self._history.positions)
         ends = await self._groups.ends(self._kept)
-        if self.as_of()[1]:  # The broker may have come back as another.
-            self._check(await birth_of(self._log) == self._birth)
+        self._check(await birth_of(self._log) == self._birth)
         self._check(all(read.get(place, 0) <= end for place, end in ends.items()))
         await asyncio.sleep(MEASURE_EVERY_S / 2)  # for the feeds to reach those ends
         self.backlog = sum(max(0, end - self._history.positions.get(place, 0)) for place, end in ends.items())

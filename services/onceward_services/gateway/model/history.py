@@ -11,13 +11,17 @@ from onceward_infra.log import Record, Topic
 from onceward_schemas.event import JournalRecord, OutageReport, Owner, Received
 from onceward_schemas.result import DeadLetter, Result
 from onceward_schemas.symbols import symbol_key
-from onceward_services.journal.fold import decode
+from onceward_services.journal.fold import readable
 
 logger = logging.getLogger(__name__)
 Answer = TypeVar("Answer", Result, DeadLetter)
 
 VERSION = 1
 """Raise it when the tables, or what goes into them, change."""
+
+MAX_BYTES = 4 * 2**30
+"""Beyond this the oldest rows go. `explain` still has them from the journal."""
+_SIZES = ("page_count", "freelist_count", "page_size")
 
 SCHEMA = """
 CREATE TABLE origin (mark TEXT);
@@ -77,7 +81,7 @@ def connect(path: Path, birth: str) -> sqlite3.Connection:
         database.executescript(f"PRAGMA journal_mode = WAL; BEGIN; {SCHEMA} COMMIT;")
         with database:
             database.execute("INSERT INTO origin VALUES (?)", [mark])
-    database.executescript("PRAGMA synchronous = NORMAL; PRAGMA cache_size = -65536;")
+    database.executescript("PRAGMA synchronous = NORMAL; PRAGMA cache_size = -4096;")
     return database
 
 
@@ -101,18 +105,35 @@ class History:
                     self._add_events(raw, record)
             elif topic is Topic.RESULTS:
                 for value, result in _readable(Result, records):
-                    self._add_result(value, result)
+                    with suppress(OverflowError):  # A number that is too large for SQLite is not one of ours.
+                        self._add_result(value, result)
             else:
                 for value, letter in _readable(DeadLetter, records):
                     self._add_dead_letter(value, letter)
             row = (topic.value, partition, records[-1].offset + 1, self._epochs.get(partition, 0))
             self._database.execute("REPLACE INTO positions VALUES (?, ?, ?, ?)", row)
         self.positions[topic, partition] = records[-1].offset + 1
+        if self._bytes_in_use() > MAX_BYTES:
+            self._drop_the_oldest()
+
+    def _bytes_in_use(self) -> int:
+        pages, free, size = (self._database.execute(f"PRAGMA {name}").fetchone()[0] for name in _SIZES)
+        return int((pages - free) * size)
+
+    def _drop_the_oldest(self) -> None:
+        """A hundredth of each table, in the order in which its rows came. New rows then take the freed pages."""
+        with self._database:
+            for table in ("results", "journal", "outages", "dead_letters"):
+                count = f"SELECT (max(rowid) - min(rowid)) / 100 + 1 FROM {table}"
+                oldest = f"SELECT rowid FROM {table} ORDER BY rowid LIMIT coalesce(({count}), 0)"
+                self._database.execute(f"DELETE FROM {table} WHERE rowid IN ({oldest})")
+            self._database.execute("DELETE FROM signals WHERE result < (SELECT min(id) FROM results)")
 
     def _counting(self, partition: int, records: Sequence[Record]) -> Iterator[tuple[Record, JournalRecord]]:
         """Those of the newest owner so far, which is the fold's rule."""
         for raw in records:
-            record = decode(raw)
+            if (record := readable(raw)) is None:
+                continue
             epoch = raw.offset if isinstance(record.mark, Owner) else record.epoch or 0
             self._epochs[partition] = max(epoch, self._epochs.get(partition, 0))
             if record.events and epoch == self._epochs[partition]:

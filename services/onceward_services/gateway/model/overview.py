@@ -38,6 +38,7 @@ def overview(status: StatusView) -> Row:
         "waiting": sum(len(account.waiting) for account in accounts),
         "bare": _first(_rows(bare[:MOST_ROWS]), len(bare)),
         "unknown": _first(_rows(unknown[:MOST_ROWS]), len(unknown)),
+        "configs": _first([refused.model_dump() for refused in status.refused_configs]),
         "bans": _first([ban.model_dump() for ban in status.bans]),
         "stopped": _first(_not_trading(accounts)),
         "alerts": _first(_alerts(accounts)),

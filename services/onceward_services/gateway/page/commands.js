@@ -61,12 +61,13 @@ async function give(command, form) {
   }
 }
 
-function outcomeOf({ command, obeyed, pending, not_flat, result }) {
-  const done = obeyed.filter((account) => !not_flat.includes(account));
+function outcomeOf({ command, obeyed, pending, not_flat, still_halted, result }) {
+  const done = obeyed.filter((account) => !not_flat.includes(account) && !still_halted.includes(account));
   const parts = [
     done.length && `${DONE[command.verb]} ${names(done)}.`,
     result && `The signal is ${words(result.status)}.`,
     not_flat.length && `Halted, and still closing: ${names(not_flat)}.`,
+    still_halted.length && `Still halted, each by a halt of its own: ${names(still_halted)}.`,
     pending.length && `The ${command.verb} is recorded, but not yet obeyed for ${names(pending)}.`,
   ];
   return [parts.filter(Boolean).join(" "), !pending.length && !not_flat.length];

@@ -3,10 +3,10 @@
 import { h } from "./dom.js";
 import { positionsTable } from "./lists.js";
 import { address, badge, button, card, heading, signalLink } from "./parts.js";
-import { count, countdown, decimal, length, names, number, seconds } from "./words.js";
+import { count, countdown, decimal, length, names, number, seconds, words } from "./words.js";
 
 export function overview(data) {
-  const sections = { bare, unknown, bans: ban, stopped, alerts: alert, pending };
+  const sections = { bare, unknown, configs: config, refusals: refusal, bans: ban, stopped, alerts: alert, pending };
   const items = Object.entries(sections).flatMap(([name, item]) => {
     const { rows, total } = data[name];
     const more = total > rows.length && h("li.more", `and ${number(total - rows.length)} more like these`);
@@ -62,6 +62,12 @@ const unknown = (order) =>
     `for ${length(order.age_s)}`,
     button("Resolve", { verb: "resolve", account: order.account, signal_id: order.signal_id }),
   );
+
+const config = (row, { now }) =>
+  item(badge("config refused", "bad"), `The ${row.service} service runs on the old config`, row.detail, `for ${length(Math.max(0, seconds(row.since, now)))}`);
+
+const refusal = (row) =>
+  item(badge("signals refused", "warn"), `${row.source ?? "An unknown sender"}: ${words(row.reason)}`, row.detail, count(row.count, "time"));
 
 const ban = (row, { now }) =>
   item(

@@ -58,7 +58,7 @@ async def _open_two_lots(script, position):
 
 
 async def lose_an_entry(script):
-    """It never arrives, and the price then passes its stop, beside the owner's position or a lot of ours."""
+    """It comes too late or never. The price then passes its stop, beside the owner's position or a lot of ours."""
     random, position = script.random, script.sender.position()
     if random.random() < 0.5:
         await script.start(READY_S)
@@ -66,7 +66,8 @@ async def lose_an_entry(script):
         await asyncio.sleep(SETTLE_S)
     else:
         await start_beside_the_owner(script, position)
-    script.venue.inject(Rule(operation="entry", executes=False, reply=script.venue.lost_reply()))
+    fate = random.choice([{"executes": False}, {"late_s": 10}])
+    script.venue.inject(Rule(operation="entry", reply=script.venue.lost_reply(), **fate))
     script.sender.open(position)
     await asyncio.sleep(random.uniform(0.5, 4))
     script.market.move_against(position, 6)
