@@ -57,18 +57,6 @@ channels:
           $ref: "#/components/schemas/headers"
         payload:
           $ref: "./json/keyed.json"
-  orders:
-    address: "{prefix}.orders"
-    description: "Internal. Signals with dedup's verdict, for placement."
-    parameters:
-      prefix:
-        $ref: "#/components/parameters/prefix"
-    messages:
-      Order:
-        headers:
-          $ref: "#/components/schemas/headers"
-        payload:
-          $ref: "./json/order.json"
   events:
     address: "{prefix}.events"
     description: "Internal. The journal, which only placement writes."
@@ -138,14 +126,6 @@ operations:
     action: "receive"
     channel:
       $ref: "#/channels/keyed"
-  send-orders:
-    action: "send"
-    channel:
-      $ref: "#/channels/orders"
-  receive-orders:
-    action: "receive"
-    channel:
-      $ref: "#/channels/orders"
   send-events:
     action: "send"
     channel:

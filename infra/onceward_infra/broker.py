@@ -1,6 +1,5 @@
 """Real Apache Kafka on loopback, as a child process that never outlives its parent."""
 
-import fcntl
 import os
 import re
 import shutil
@@ -13,6 +12,7 @@ from functools import cache
 from pathlib import Path
 from typing import Self
 
+from onceward_infra import locks
 from onceward_infra.errors import Refusal
 from onceward_infra.jars import kafka_jars
 from onceward_infra.ports import LOOPBACK, free_port, is_free
@@ -136,10 +136,8 @@ class Broker:
             raise Refusal(f"{self.port} is not a port. Choose one from 1 to 65535.")
         try:
             self.data_dir.mkdir(parents=True, exist_ok=True)
-            lock = self._held.enter_context((self.data_dir / "broker.lock").open("w"))
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise Refusal(f"Another broker is using {self.data_dir}. Stop it, or choose another folder.") from None
+            if not locks.lock(self._held.enter_context((self.data_dir / "broker.lock").open("w"))):
+                raise Refusal(f"Another broker is using {self.data_dir}. Stop it, or choose another folder.")
         except OSError as error:
             raise Refusal(f"Cannot keep the broker's data in {self.data_dir}: {error.strerror}.") from error
         if not is_free(self.port):

@@ -1,6 +1,5 @@
 """Apache Kafka's own jars, fetched once. `jars.lock` is what jgo resolves for the broker and slf4j-simple."""
 
-import fcntl
 import hashlib
 import os
 import shutil
@@ -11,6 +10,7 @@ from pathlib import Path
 from rich.console import Console
 from rich.progress import track
 
+from onceward_infra import locks
 from onceward_infra.errors import Refusal
 
 LOCK = Path(__file__).with_name("jars.lock")
@@ -26,7 +26,7 @@ def kafka_jars() -> Path:
     try:
         cache.mkdir(parents=True, exist_ok=True)
         with (cache / "download.lock").open("w") as turn:
-            fcntl.flock(turn, fcntl.LOCK_EX)
+            locks.lock(turn, wait=True)
             if not jars.is_dir():
                 _download(lock.splitlines(), cache / "download", jars)
     except OSError as error:

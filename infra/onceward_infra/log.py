@@ -1,22 +1,9 @@
 """What the services ask of Kafka. `kafka/` answers it with aiokafka, and the simulation with lists."""
 
 from collections.abc import AsyncIterator, Mapping, Sequence
-from enum import StrEnum
 from typing import NamedTuple, Protocol
 
-
-class Topic(StrEnum):
-    """A topic's name after the prefix."""
-
-    SIGNALS = "signals"
-    KEYED = "keyed"
-    ORDERS = "orders"
-    EVENTS = "events"
-    CORRECTIONS = "corrections"
-    CHECKPOINTS = "checkpoints"
-    RESULTS = "results"
-    DEAD_LETTERS = "dead-letters"
-    CONTROL = "control"
+from onceward_schemas.topics import Topic
 
 
 class Outgoing(NamedTuple):

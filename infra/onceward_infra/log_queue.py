@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from onceward_infra import metrics
 
-MAX_BYTES = 4 * 2**20
+MAX_QUEUED_BYTES = 4 * 2**20
 FLUSH_WITHIN_S = 1
 
 
@@ -28,7 +28,7 @@ class LogQueue(logging.Handler):
         except Exception as error:
             line = self._notice(f"A log line of {record.name} could not be formatted ({type(error).__name__})")
         with self._changed:
-            if self._bytes + len(line) > MAX_BYTES:
+            if self._bytes + len(line) > MAX_QUEUED_BYTES:
                 self._dropped += 1
                 metrics.DROPPED_LOG_LINES.add(1)
             else:

@@ -9,7 +9,7 @@ from onceward_infra.settings import Settings
 
 logger = logging.getLogger(__name__)
 
-LOOK_EVERY_S = 0.25
+APPLY_EVERY_S = 0.25
 
 
 class Reloads:
@@ -28,4 +28,4 @@ class Reloads:
                     logger.error("The new config is refused, and the old one stays: %s", refusal)
                 else:
                     logger.info("Applied the new config", extra={"accounts": len(latest.accounts)})
-            await asyncio.sleep(LOOK_EVERY_S)
+            await asyncio.sleep(APPLY_EVERY_S)

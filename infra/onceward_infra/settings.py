@@ -1,17 +1,15 @@
-"""The config file's contents. `config.py` reads them, and `docs/configuration.md` explains them."""
+"""The config file's contents. `config/` reads them, and docs/reference/configuration.md explains them."""
 
-from decimal import Decimal
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Literal
 
 from aiokafka.partitioner import murmur2
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
-from onceward_schemas.signal import Level
+from onceward_schemas.policy import Policy, Seconds, Section
 
-Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
-Positive = Annotated[Decimal, Field(gt=0)]
 Port = Annotated[int, Field(ge=0, le=65535)]
 
 SENT_AS_IT_IS = {"PLAIN": "password", "OAUTHBEARER": "token"}
@@ -21,10 +19,6 @@ SENT_AS_IT_IS = {"PLAIN": "password", "OAUTHBEARER": "token"}
 def partition_for(key: str, partitions: int) -> int:
     """The one that Java's producer would choose."""
     return int(murmur2(key.encode()) & 0x7FFFFFFF) % partitions
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
 
 
 class Kafka(Section):
@@ -63,35 +57,13 @@ class Http(Section):
     metrics_port: Port = 0
 
 
-class Instance(Section):
+class InstanceSettings(Section):
     egress: str = "default"
 
 
 class Alerts(Section):
     webhook_url_env: str | None = None
     webhook_url_file: Path | None = None
-
-
-class Policy(Section):
-    dedup_window_s: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 30
-    max_signal_age_s: Seconds = 60
-    request_timeout_s: Seconds = 10
-    send_window_s: Annotated[float, Field(gt=0, le=60)] = 5
-    absent_after_s: Seconds = 15
-    protect_within_s: Seconds = 10
-    sweep_every_s: Seconds = 15
-    manage_only_after_s: Seconds = 300
-    default_stop_loss: Level | None = None
-    on_unprotected: Literal["close", "alert"] = "close"
-    break_even: bool = False
-    size_multiplier: Positive = Decimal(1)
-    max_price_move_percent: Positive | None = None
-    allowed_symbols: tuple[str, ...] | None = None
-    max_order_notional: Positive | None = None
-    max_position_notional: Positive | None = None
-    max_open_lots: Annotated[int, Field(ge=1)] | None = None
-    max_entries_per_minute: Annotated[int, Field(ge=1)] | None = None
-    max_daily_loss: Positive | None = None
 
 
 class Account(Section):
@@ -133,11 +105,11 @@ class Settings(Section):
     data_dir: Path = Path(".onceward")
     kafka: Kafka = Kafka()
     http: Http = Http()
-    instance: Instance = Instance()
+    instance: InstanceSettings = InstanceSettings()
     alerts: Alerts = Alerts()
     policy: Policy = Policy()
-    accounts: dict[str, Account] = {}
-    sources: dict[str, Source] = {}
+    accounts: Mapping[str, Account] = Field(default_factory=dict)
+    sources: Mapping[str, Source] = Field(default_factory=dict)
 
     def partition_of(self, account: str) -> int:
         return partition_for(account, self.kafka.partitions)

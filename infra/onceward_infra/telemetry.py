@@ -17,6 +17,7 @@ from opentelemetry import trace
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
+from opentelemetry.semconv.attributes.service_attributes import SERVICE_INSTANCE_ID, SERVICE_NAME
 
 from onceward_infra.errors import Refusal
 from onceward_infra.log_queue import LogQueue
@@ -69,7 +70,7 @@ def briefly(flush: Callable[[], object]) -> None:
 
 def resource(service: str) -> Resource:
     instance = f"{socket.gethostname()}:{os.getpid()}"  # as in the journal's `owner` marks
-    return Resource.create({"service.name": f"onceward-{service}", "service.instance.id": instance})
+    return Resource.create({SERVICE_NAME: f"onceward-{service}", SERVICE_INSTANCE_ID: instance})
 
 
 def exports(kind: Literal["TRACES", "METRICS"]) -> bool:

@@ -1,9 +1,5 @@
-"""Spans, their attribute names, and the W3C `traceparent` that carries a trace through Kafka and the journal.
+"""Spans, and the names of their attributes: our own, and those of OpenTelemetry's semantic conventions."""
 
-Between two headers, a `tracestate` travels in the same string as its `traceparent`, after a space.
-"""
-
-import re
 import time
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
@@ -12,7 +8,22 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from opentelemetry import context, trace
-from opentelemetry.trace import Link, NonRecordingSpan, Span, SpanContext, SpanKind, StatusCode, TraceFlags, TraceState
+from opentelemetry.semconv._incubating.attributes.messaging_attributes import (
+    MESSAGING_DESTINATION_NAME,
+    MESSAGING_DESTINATION_PARTITION_ID,
+    MESSAGING_KAFKA_OFFSET,
+    MESSAGING_OPERATION_NAME,
+    MESSAGING_OPERATION_TYPE,
+    MESSAGING_SYSTEM,
+)
+from opentelemetry.semconv._incubating.attributes.url_attributes import URL_TEMPLATE
+from opentelemetry.semconv.attributes.error_attributes import ERROR_TYPE
+from opentelemetry.semconv.attributes.http_attributes import HTTP_REQUEST_METHOD
+from opentelemetry.semconv.attributes.server_attributes import SERVER_ADDRESS, SERVER_PORT
+from opentelemetry.semconv.attributes.url_attributes import URL_FULL
+from opentelemetry.trace import Link, Span, SpanKind, StatusCode
+
+from onceward_schemas.traces import context_of
 
 SIGNAL_ID = "onceward.signal_id"
 ACCOUNT = "onceward.account"
@@ -23,10 +34,7 @@ OUTCOME = "onceward.outcome"
 REASON = "onceward.reason"
 DIFFERENCES = "onceward.differences"
 
-MAX_TRACESTATE = 512
-"""Characters. The standard lets a longer one be dropped."""
 
-_TRACEPARENT = re.compile(r"(?!ff)[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-([0-9a-f]{2})(?:-.*)?")
 _tracer = trace.get_tracer("onceward")
 
 
@@ -50,9 +58,11 @@ class span:
         links: Sequence[str] = (),
         ago_ms: int = 0,
     ) -> None:
-        linked = [Link(remote) for link in links if (remote := _parse(link))]
+        remotes = (trace.get_current_span(context_of(link)).get_span_context() for link in links)
+        linked = [Link(remote) for remote in remotes if remote.is_valid]
         start_ns = time.time_ns() - ago_ms * 1_000_000 if ago_ms else None
-        self._span = _tracer.start_span(name, _context_of(parent), kind, attributes, linked, start_ns)
+        within = None if parent is None else context_of(parent)
+        self._span = _tracer.start_span(name, within, kind, attributes, linked, start_ns)
 
     def __enter__(self) -> Span:
         self._token = context.attach(trace.set_span_in_context(self._span))
@@ -65,48 +75,23 @@ class span:
         self._span.end()
 
 
-def traceparent() -> str | None:
-    """That of the current span."""
-    current = trace.get_current_span().get_span_context()
-    if not current.is_valid:
-        return None
-    parent = f"00-{current.trace_id:032x}-{current.span_id:016x}-{current.trace_flags:02x}"
-    return f"{parent} {current.trace_state.to_header()}" if current.trace_state else parent
-
-
-def with_tracestate(traceparent: str | None, tracestate: str | None) -> str | None:
-    if traceparent and tracestate and len(tracestate) <= MAX_TRACESTATE:
-        return f"{traceparent.strip()} {tracestate}"
-    return traceparent
-
-
-def w3c_headers(traceparent: str | None) -> dict[str, str]:
-    parts = (traceparent or "").strip().split(" ", 1)
-    return {name: value for name, value in zip(("traceparent", "tracestate"), parts, strict=False) if value}
-
-
-def trace_id_of(traceparent: str | None) -> str | None:
-    found = _match(traceparent)
-    return found[1] if found else None
-
-
 def mark_failed(span: Span, error_type: str) -> None:
-    span.set_attribute("error.type", error_type)
+    span.set_attribute(ERROR_TYPE, error_type)
     span.set_status(StatusCode.ERROR)
 
 
 def messaging(operation: str, topic: str, partition: int | None = None, offset: int | None = None) -> dict[str, Any]:
     """The semantic conventions' attributes for a `send`, `receive` or `process` on Kafka."""
     attributes: dict[str, Any] = {
-        "messaging.system": "kafka",
-        "messaging.operation.name": operation,
-        "messaging.operation.type": "send" if operation == "publish" else operation,
-        "messaging.destination.name": str(topic),
+        MESSAGING_SYSTEM: "kafka",
+        MESSAGING_OPERATION_NAME: operation,
+        MESSAGING_OPERATION_TYPE: "send" if operation == "publish" else operation,
+        MESSAGING_DESTINATION_NAME: str(topic),
     }
     if partition is not None:
-        attributes["messaging.destination.partition.id"] = str(partition)
+        attributes[MESSAGING_DESTINATION_PARTITION_ID] = str(partition)
     if offset is not None:
-        attributes["messaging.kafka.offset"] = offset
+        attributes[MESSAGING_KAFKA_OFFSET] = offset
     return attributes
 
 
@@ -115,29 +100,9 @@ def http_request(method: str, url: str) -> Mapping[str, Any]:
     """The semantic conventions' attributes for a request that we send. `url` must have no query."""
     parts = urlsplit(url)
     return {
-        "http.request.method": method,
-        "server.address": parts.hostname or "",
-        "server.port": parts.port or (443 if parts.scheme == "https" else 80),
-        "url.full": url,
-        "url.template": parts.path,
+        HTTP_REQUEST_METHOD: method,
+        SERVER_ADDRESS: parts.hostname or "",
+        SERVER_PORT: parts.port or (443 if parts.scheme == "https" else 80),
+        URL_FULL: url,
+        URL_TEMPLATE: parts.path,
     }
-
-
-@lru_cache(1024)
-def _context_of(parent: str | None) -> context.Context | None:
-    if parent is None:
-        return None
-    remote = _parse(parent)
-    return trace.set_span_in_context(NonRecordingSpan(remote), context.Context()) if remote else context.Context()
-
-
-def _parse(traceparent: str) -> SpanContext | None:
-    found = _match(traceparent)
-    if not found:
-        return None
-    state = TraceState.from_header([w3c_headers(traceparent).get("tracestate", "")])
-    return SpanContext(int(found[1], 16), int(found[2], 16), True, TraceFlags(int(found[3], 16)), state)
-
-
-def _match(traceparent: str | None) -> re.Match[str] | None:
-    return _TRACEPARENT.fullmatch(traceparent.strip().partition(" ")[0].lower()) if traceparent else None

@@ -13,8 +13,8 @@ from pydantic import ConfigDict
 
 from onceward_schemas import event as e
 from onceward_schemas.message import Message, Millis
-from onceward_schemas.order import Routed
 from onceward_schemas.result import Reason
+from onceward_schemas.routing import Routed
 from onceward_schemas.signal import Side
 from onceward_schemas.venue import Position
 from onceward_schemas.window import Claims

@@ -8,18 +8,18 @@ from pydantic import Field
 from onceward_schemas.event import Evidence, Home, Interrupted, Vetted
 from onceward_schemas.message import Message, Millis, Part
 from onceward_schemas.signal import Side
-from onceward_schemas.venue import Fill, Position, Report
+from onceward_schemas.venue import Fill, OrderReport, Position
 
 
-class Sightings(Part):
+class OrderEvidence(Part):
     """Evidence on single orders: a look-up, or a reply that reached a former owner of the account."""
 
     kind: Literal["sightings"] = "sightings"
     evidence: tuple[Annotated[Evidence, Field(discriminator="kind")], ...]
 
 
-class SymbolSurvey(Part):
-    orders: tuple[Report, ...] = ()
+class SymbolSnapshot(Part):
+    orders: tuple[OrderReport, ...] = ()
     """Every open order, whoever placed it, and those of ours that a look-up found."""
     missing: tuple[str, ...] = ()
     """Ours that are neither open nor known to a look-up."""
@@ -28,17 +28,17 @@ class SymbolSurvey(Part):
     listed: bool = True
 
 
-class Survey(Part):
+class AccountSnapshot(Part):
     """An account at one time. Every read in it was answered, in full."""
 
     kind: Literal["survey"] = "survey"
     basis: int
-    """The book's version before the first request. The survey is stale for a symbol that has changed since."""
+    """The book's version before the first request. The snapshot is stale for a symbol that has changed since."""
     wanted_at: Millis
     """When it was due, before any wait for our own rate budget."""
     asked_at: Millis
     """The earliest that the venue's clock can have shown at the first request."""
-    symbols: dict[str, SymbolSurvey]
+    symbols: dict[str, SymbolSnapshot]
     positions: dict[str, Position]
     liquidation_prices: dict[str, dict[Side, Decimal]] = Field(default_factory=dict)
     only_asked: bool = False
@@ -63,7 +63,7 @@ class Alive(Part):
     """How far it has read the journal."""
 
 
-Fact = Sightings | Survey | Unreachable | Alive
+Fact = OrderEvidence | AccountSnapshot | Unreachable | Alive
 
 
 class Correction(Message):

@@ -8,10 +8,10 @@ from pydantic import Field
 
 from onceward_schemas.control import Command
 from onceward_schemas.message import Message, Millis, Part
-from onceward_schemas.order import Routed
 from onceward_schemas.result import Reason, Status
+from onceward_schemas.routing import Routed
 from onceward_schemas.signal import Level, Side, Target
-from onceward_schemas.venue import Market, Position, Report, Traits
+from onceward_schemas.venue import Market, OrderReport, Position, Traits
 
 
 class Leg(StrEnum):
@@ -205,7 +205,7 @@ class Cancel(Part):
 
 class Ack(Part):
     kind: Literal["ack"] = "ack"
-    report: Report
+    report: OrderReport
     first_stop: Intent | None = None
     """The stop that was sent straight after this entry's fill."""
 
@@ -230,7 +230,7 @@ class Unknown(Part):
 
 class Found(Part):
     kind: Literal["found"] = "found"
-    report: Report
+    report: OrderReport
     asked_at: Millis
 
 

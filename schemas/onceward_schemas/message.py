@@ -10,6 +10,9 @@ Millis = int
 """Milliseconds since the Unix epoch."""
 
 
+DAY_MS = 86_400_000
+
+
 def plain(number: Decimal) -> str:
     """Write a decimal with no exponent and no trailing zeros."""
     text = format(number, "f")
@@ -53,3 +56,7 @@ class Message(Part):
             if isinstance(found, int) and found > known:
                 raise NewerFormat(found, known) from None
             raise
+
+
+def ms(seconds: float) -> int:
+    return round(seconds * 1000)

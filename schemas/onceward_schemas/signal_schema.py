@@ -5,85 +5,112 @@ enforces what a schema cannot say, such as the total of the targets' percents.
 """
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Annotated, Any
 
+from pydantic import ConfigDict, Field
+
+from onceward_schemas.message import Part
 from onceward_schemas.parsing import ACTION_FIELDS, COMMON_FIELDS, REQUIRED_FIELDS, SIDES, SIZES
 from onceward_schemas.signal import Action
 from onceward_schemas.values import MAX_SYMBOL_CHARS, MAX_TARGETS, MAX_TEXT_CHARS
 
 Schema = dict[str, Any]
 
-_DIGITS = r"\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?"
-_NUMBER = {"type": ["number", "string", "null"], "exclusiveMinimum": 0, "pattern": rf"^\s*{_DIGITS}\s*$"}
-_LEVEL = _NUMBER | {"pattern": rf"^\s*{_DIGITS}\s*(%|[Pp][Ii][Pp][Ss]?)?\s*$"}
-_ANY_PERCENT = _NUMBER | {"pattern": rf"^\s*{_DIGITS}\s*%?\s*$"}
-_PERCENT = _ANY_PERCENT | {"maximum": 100}
-_TEXT = {"type": ["string", "number", "null"], "pattern": r"\S", "maxLength": MAX_TEXT_CHARS}
-_TARGET = _LEVEL | {
-    "type": ["number", "string", "object"],
-    "properties": {"price": _LEVEL, "percent": _PERCENT},
-    "required": ["price"],
-    "additionalProperties": False,
-}
+
+def _one_of(words: Iterable[str]) -> str:
+    """As a pattern. JSON Schema's have no flag for ignoring case."""
+    choices = ("".join(f"[{c}{c.upper()}]" if c.isalpha() else c for c in word) for word in words)
+    return rf"^\s*({'|'.join(choices)})\s*$"
+
+
+_DIGITS = r"^\s*\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?\s*"
+_Positive = Annotated[float, Field(gt=0)]
+_PercentText = Annotated[str, Field(pattern=rf"{_DIGITS}%?\s*$")]
+_Number = _Positive | Annotated[str, Field(pattern=rf"{_DIGITS}$")]
+_Level = _Positive | Annotated[str, Field(pattern=rf"{_DIGITS}(%|[Pp][Ii][Pp][Ss]?)?\s*$")]
+_Percent = Annotated[float, Field(gt=0, le=100)] | _PercentText
+_Text = float | Annotated[str, Field(pattern=r"\S", max_length=MAX_TEXT_CHARS)]
+_Time = float | Annotated[str, Field(pattern=r"^\s*[0-9.]+\s*$|[0-9] ?([Zz]|UTC|GMT|[-+][0-9:]{2,5})\s*$")]
+_Flag = bool | Annotated[str, Field(pattern=_one_of(["true", "false"]))]
+
+
+class WrittenTarget(Part):
+    model_config = ConfigDict(extra="forbid", title="Target")
+
+    price: _Level
+    percent: _Percent | None = None
+
+
+_Target = _Level | WrittenTarget
+
+
+class WrittenSignal(Part):
+    """A request to open, close or protect a position. Null means absent. At most 64 KiB."""
+
+    model_config = ConfigDict(extra="forbid", title="Signal")
+
+    id: _Text | None = None
+    """The same id again repeats its result. Absent: a hash of the content."""
+    created_at: _Time
+    """ISO 8601 with a zone, or epoch seconds or milliseconds."""
+    account: _Text | None = None
+    """An account in the config."""
+    group: _Text | None = None
+    """Every account in this group."""
+    symbol: float | Annotated[str, Field(pattern=r"\S", max_length=MAX_SYMBOL_CHARS)]
+    """Such as BTC/USDT:USDT, BTCUSDT.P or EUR_USD."""
+    action: Annotated[str, Field(pattern=_one_of(Action))] | None = None
+    """open (the default), close or move_stop."""
+    side: Annotated[str, Field(pattern=_one_of(SIDES))] | None = None
+    """The position's side: long or short. On an open, also buy or sell."""
+    amount: _Number | None = None
+    """Size in the base asset, never in contracts."""
+    notional: _Number | None = None
+    """Size in the quote asset."""
+    equity_percent: _Positive | _PercentText | None = None
+    """Size as a percent of equity."""
+    risk_percent: _Percent | None = None
+    """Size at which the stop loses this percent of equity."""
+    percent: _Percent | None = None
+    """How much of the position a close takes. Default: 100."""
+    price: _Number | None = None
+    """The price of a limit entry. Absent: market."""
+    expires_in_s: _Number | None = None
+    """When to cancel what is left of a limit entry."""
+    signal_price: _Number | None = None
+    """The price that the sender saw."""
+    stop_loss: _Level | None = None
+    """A price, or a distance from the fill such as 2% or 25 pips."""
+    take_profit: _Target | Annotated[list[_Target], Field(max_length=MAX_TARGETS)] | None = None
+    """A price or a distance, or a list of them, each with its percent of the lot."""
+    break_even: _Flag | None = None
+    """Move the stop to the entry price once the first target has filled."""
+    lot: _Text | None = None
+    """For move_stop: the id of the signal that opened the lot."""
+    allow_repeat: _Flag | None = None
+    """A deliberate repeat, which skips the dedup window."""
+    meta: dict[str, Any] | None = None
+    """The sender's own data, echoed in results."""
 
 
 def signal_schema() -> Schema:
-    return {
-        "title": "Signal",
-        "description": "A request to open, close or protect a position. Null means absent. At most 64 KiB.",
-        "type": "object",
-        "properties": {name: {"description": meaning} | schema for name, (schema, meaning) in _fields().items()},
-        "additionalProperties": False,
-        "allOf": [{"oneOf": [_given("account"), _given("group")]}, {"oneOf": [_rules(action) for action in Action]}],
-    }
-
-
-def _fields() -> dict[str, tuple[Schema, str]]:
-    flag = _keyword(["true", "false"]) | {"type": ["boolean", "string", "null"]}
-    time = {"type": ["string", "number"], "pattern": r"^\s*[0-9.]+\s*$|[0-9] ?([Zz]|UTC|GMT|[-+][0-9:]{2,5})\s*$"}
-    targets = {"anyOf": [_TARGET, {"type": ["array", "null"], "items": _TARGET, "maxItems": MAX_TARGETS}]}
-    return {
-        "id": (_TEXT, "The same id again repeats its result. Absent: a hash of the content."),
-        "created_at": (time, "ISO 8601 with a zone, or epoch seconds or milliseconds."),
-        "account": (_TEXT, "An account in the config."),
-        "group": (_TEXT, "Every account in this group."),
-        "symbol": (_TEXT | {"maxLength": MAX_SYMBOL_CHARS}, "Such as BTC/USDT:USDT, BTCUSDT.P or EUR_USD."),
-        "action": (_keyword(Action), "open (the default), close or move_stop."),
-        "side": (_keyword(SIDES), "The position's side: long or short. On an open, also buy or sell."),
-        "amount": (_NUMBER, "Size in the base asset, never in contracts."),
-        "notional": (_NUMBER, "Size in the quote asset."),
-        "equity_percent": (_ANY_PERCENT, "Size as a percent of equity."),
-        "risk_percent": (_PERCENT, "Size at which the stop loses this percent of equity."),
-        "percent": (_PERCENT, "How much of the position a close takes. Default: 100."),
-        "price": (_NUMBER, "The price of a limit entry. Absent: market."),
-        "expires_in_s": (_NUMBER, "When to cancel what is left of a limit entry."),
-        "signal_price": (_NUMBER, "The price that the sender saw."),
-        "stop_loss": (_LEVEL, "A price, or a distance from the fill such as 2% or 25 pips."),
-        "take_profit": (targets, "A price or a distance, or a list of them, each with its percent of the lot."),
-        "break_even": (flag, "Move the stop to the entry price once the first target has filled."),
-        "lot": (_TEXT, "For move_stop: the id of the signal that opened the lot."),
-        "allow_repeat": (flag, "A deliberate repeat, which skips the dedup window."),
-        "meta": ({"type": ["object", "null"]}, "The sender's own data, echoed in results."),
-    }
+    """Each field's own schema, and the rules on which fields go together."""
+    rules = [{"oneOf": [_given("account"), _given("group")]}, {"oneOf": [_rules(action) for action in Action]}]
+    return WrittenSignal.model_json_schema() | {"allOf": rules}
 
 
 def _rules(action: Action) -> Schema:
     allowed = (*COMMON_FIELDS, *ACTION_FIELDS[action])
-    properties = {name: {"type": "null"} for name in _fields() if name not in allowed} | {"action": _keyword([action])}
+    properties = {name: {"type": "null"} for name in WrittenSignal.model_fields if name not in allowed}
+    properties["action"] = {"pattern": _one_of([action])}
     if action is Action.OPEN:
         sized: Schema = {"oneOf": [_given(size) for size in SIZES]}
         rules = [_given(*REQUIRED_FIELDS[action]), sized, {"if": _given("expires_in_s"), "then": _given("price")}]
     else:
         rules = [_given("action", *REQUIRED_FIELDS[action])]
-        properties["side"] = _keyword(["long", "short"])
+        properties["side"] = {"pattern": _one_of(["long", "short"])}
     return {"title": action.value, "properties": properties, "allOf": rules}
 
 
 def _given(*names: str) -> Schema:
     return {"required": list(names), "properties": {name: {"not": {"type": "null"}} for name in names}}
-
-
-def _keyword(words: Iterable[str]) -> Schema:
-    """JSON Schema's patterns have no flag for ignoring case."""
-    choices = ("".join(f"[{c}{c.upper()}]" if c.isalpha() else c for c in word) for word in words)
-    return {"type": ["string", "null"], "pattern": rf"^\s*({'|'.join(choices)})\s*$"}

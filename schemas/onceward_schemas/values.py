@@ -244,3 +244,8 @@ def _lossless(number: Decimal) -> int | float | str:
     if number.as_tuple().exponent == 0:
         return int(number) if -(2**63) <= number < 2**64 else str(number)
     return float(number) if _decimal(float(number)) == number else str(number)
+
+
+def printable(text: str) -> str:
+    """A sender's text must not move the cursor or start a line of its own."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

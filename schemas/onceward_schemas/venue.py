@@ -78,7 +78,7 @@ class Traits(Part):
     """No refusal is known to be definite, and an order that bears no client id is recognised by what it looks like."""
 
 
-class Report(Part):
+class OrderReport(Part):
     """One order, as the venue has it."""
 
     client_id: str

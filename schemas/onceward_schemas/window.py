@@ -9,7 +9,7 @@ from collections.abc import MutableMapping
 from itertools import islice
 
 from onceward_schemas.message import Millis, Part, plain
-from onceward_schemas.order import Release, Routed
+from onceward_schemas.routing import Release, Routed
 from onceward_schemas.signal import Action, Side
 
 KEEP_MS = 300_000

@@ -25,12 +25,14 @@ from onceward_infra.errors import Refusal
 from onceward_infra.kafka.clients import connection, topic_name
 from onceward_infra.kafka.log import KafkaLog
 from onceward_infra.kafka.topics import partition_count
-from onceward_infra.log import LogError, Outgoing, Topic
+from onceward_infra.log import LogError, Outgoing
 from onceward_infra.settings import Kafka, Settings, partition_for
+from onceward_schemas import traces
 from onceward_schemas.message import to_json
 from onceward_schemas.parsing import Invalid, parse_signal, signal_from
 from onceward_schemas.result import DeadLetter, Reason, Result, Status
 from onceward_schemas.signal import Signal
+from onceward_schemas.topics import Topic
 from onceward_streams.intake import accounts_of
 
 __all__ = ["Answer", "Client", "Invalid", "Sent", "is_settled", "stamped"]
@@ -223,17 +225,17 @@ class Client:
         inboxes = [self._inboxes.setdefault(checked.signal.id, _Inbox()) for checked in batch]
         firsts = [len(inbox.arrivals) for inbox in inboxes]
         with ExitStack() as spans:
-            traces = [self._start_span(spans, each.signal, partition) for each in batch]
+            parents = [self._start_span(spans, each.signal, partition) for each in batch]
             records = [
                 Outgoing(each.value, None, parent, source if each.signal.group else None)
-                for each, parent in zip(batch, traces, strict=True)
+                for each, parent in zip(batch, parents, strict=True)
             ]
             offsets = await append(records)
         return [
             Sent(
                 checked.signal,
                 checked.accounts,
-                tracing.trace_id_of(record.traceparent),
+                traces.trace_id_of(record.traceparent),
                 partition,
                 offset,
                 inbox,
@@ -251,7 +253,7 @@ class Client:
         if span.is_recording():
             spans.callback(span.end)
         with trace.use_span(span):
-            return tracing.traceparent() or f"00-{secrets.token_hex(16)}-{secrets.token_hex(8)}-01"
+            return traces.traceparent() or f"00-{secrets.token_hex(16)}-{secrets.token_hex(8)}-01"
 
     async def _count(self, topic: Topic) -> int:
         try:
@@ -266,4 +268,4 @@ class Client:
             for record in records:
                 with suppress(ValueError, KeyError):  # not a message of onceward's, or not for a signal of ours
                     answer = message.decode(record.value)
-                    self._inboxes[answer.signal_id or ""].add(answer, tracing.trace_id_of(record.traceparent))
+                    self._inboxes[answer.signal_id or ""].add(answer, traces.trace_id_of(record.traceparent))

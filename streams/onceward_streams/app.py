@@ -11,11 +11,12 @@ from onceward_infra import metrics, tracing
 from onceward_infra.kafka.clients import connection, source_in, topic_name, trace_headers, traceparent_in
 from onceward_infra.kafka.lag import Positions
 from onceward_infra.kafka.topic_settings import CHANGELOG
-from onceward_infra.log import Topic
 from onceward_infra.settings import Settings
-from onceward_schemas.order import Keyed, Order, Routed
+from onceward_schemas import traces
 from onceward_schemas.parsing import Invalid
 from onceward_schemas.result import DeadLetter, Reason, Status
+from onceward_schemas.routing import JudgedSignal, Keyed, Routed
+from onceward_schemas.topics import Topic
 from onceward_streams.dedup import decide, decide_at_once
 from onceward_streams.intake import Arrival, dead_letter, route
 from onceward_streams.output import Output
@@ -32,7 +33,7 @@ log = logging.getLogger(__name__)
 Deliveries = list[asyncio.Future[Any]]
 
 
-class Sent(NamedTuple):
+class Unacked(NamedTuple):
     event: Any
     deliveries: Deliveries
 
@@ -60,7 +61,7 @@ class Pipeline:
 
     def _intake(self, arrival: Arrival) -> list[Output]:
         try:
-            outputs = route(self._settings, arrival, tracing.trace_id_of(tracing.traceparent()))
+            outputs = route(self._settings, arrival, traces.trace_id_of(traces.traceparent()))
         except Exception as error:
             # `route` is pure, so this record would fail again after every restart, and hold up all behind it.
             detail = f"The record could not be read ({type(error).__name__})."
@@ -79,7 +80,7 @@ class Pipeline:
 
     def _add_agent(self, name: str, source: Topic, handle: Callable[[Any], Awaitable[Deliveries]]) -> None:
         async def agent(stream: Any) -> None:
-            unacked: asyncio.Queue[Sent] = asyncio.Queue(MAX_UNACKED)
+            unacked: asyncio.Queue[Unacked] = asyncio.Queue(MAX_UNACKED)
             try:
                 async with asyncio.TaskGroup() as tasks:
                     tasks.create_task(_ack_in_order(unacked))
@@ -87,7 +88,7 @@ class Pipeline:
                         self.app.check_next(event.message)
                         deliveries = await handle(event.message)
                         self.app.note_handled(event.message)
-                        await unacked.put(Sent(event, deliveries))
+                        await unacked.put(Unacked(event, deliveries))
             except ExceptionGroup as errors:
                 self.failure = errors.exceptions[0]
                 await asyncio.Future()  # Faust would restart an agent that ended, and carry on past this record.
@@ -99,7 +100,7 @@ class Pipeline:
         with _processing(Topic.SIGNALS, message) as span:
             outputs = self._intake(_arrival(message))
             _describe(span, outputs)
-            headers, deliveries = trace_headers(tracing.traceparent()), []
+            headers, deliveries = trace_headers(traces.traceparent()), []
             for output in outputs:
                 await self._shortcut.keep_order(message.partition, output)
                 deliveries.append(await self._send(output, headers))
@@ -111,7 +112,7 @@ class Pipeline:
             return []  # A release. Thousands can come at once, and their spans would crowd out those of signals.
         with _processing(Topic.KEYED, message) as span:
             _describe(span, outputs)
-            headers = trace_headers(tracing.traceparent())
+            headers = trace_headers(traces.traceparent())
             return [await self._send(output, headers) for output in outputs]
 
     async def _send(self, output: Output, headers: list[tuple[str, bytes]]) -> asyncio.Future[Any]:
@@ -137,7 +138,7 @@ def _processing(source: Topic, message: Any) -> tracing.span:
     return tracing.span(f"process {source}", parent=parent, kind=SpanKind.CONSUMER, attributes=attributes)
 
 
-async def _ack_in_order(unacked: asyncio.Queue[Sent]) -> None:
+async def _ack_in_order(unacked: asyncio.Queue[Unacked]) -> None:
     while True:
         event, deliveries = await unacked.get()
         for delivery in deliveries:
@@ -152,7 +153,7 @@ def _describe(span: Span, outputs: list[Output]) -> None:
                 {tracing.SIGNAL_ID: signal.id, tracing.SYMBOL: signal.symbol, tracing.OUTCOME: "routed"}
             )
             log.debug("signal routed", extra={"signal_id": signal.id, "accounts": len(outputs)})
-        case Order(routed=routed, duplicate_of=first):
+        case JudgedSignal(routed=routed, duplicate_of=first):
             outcome = "accepted" if first is None else "duplicate"
             span.set_attributes(
                 {tracing.SIGNAL_ID: routed.signal.id, tracing.ACCOUNT: routed.account, tracing.OUTCOME: outcome}

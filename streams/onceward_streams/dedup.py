@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, MutableMapping
 
-from onceward_infra.log import Topic
 from onceward_infra.settings import Settings
-from onceward_schemas.order import Keyed, Order, Release, Routed
+from onceward_schemas.routing import JudgedSignal, Keyed, Release, Routed
+from onceward_schemas.topics import Topic
 from onceward_schemas.window import Claims, judge, release
 from onceward_streams.output import Output
 
@@ -17,7 +17,7 @@ def decide(settings: Settings, claims_by_key: MutableMapping[str, Claims], item:
     # An account that has left the config is still forwarded, so that placement answers its signal.
     account = settings.accounts.get(item.account)
     policy = account.policy if account else settings.policy
-    order = Order(routed=item, duplicate_of=judge(claims_by_key, item, round(policy.dedup_window_s * 1000)))
+    order = JudgedSignal(routed=item, duplicate_of=judge(claims_by_key, item, round(policy.dedup_window_s * 1000)))
     return [Output(Topic.ORDERS, settings.partition_of(item.account), item.account, order)]
 
 
@@ -31,6 +31,6 @@ def decide_at_once(
     match routed:
         case [Output(message=Keyed(item=item)) as output] if output.partition == partition:
             match decided := decide(settings, claims_of(item.account), item):
-                case [Output(message=Order(duplicate_of=None))]:
+                case [Output(message=JudgedSignal(duplicate_of=None))]:
                     return decided
     return routed

@@ -3,14 +3,14 @@
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from onceward_infra.log import Topic
 from onceward_infra.settings import Settings
 from onceward_schemas.message import Millis
-from onceward_schemas.order import Keyed, Routed
 from onceward_schemas.parsing import Invalid, digest, parse_signal, redact
 from onceward_schemas.result import DeadLetter, Reason, Result, Status
+from onceward_schemas.routing import Keyed, Routed
 from onceward_schemas.signal import Signal
 from onceward_schemas.symbols import symbol_key
+from onceward_schemas.topics import Topic
 from onceward_schemas.values import shown
 from onceward_streams.output import Output
 

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from onceward_infra.log import Topic
 from onceward_schemas.message import Message
+from onceward_schemas.topics import Topic
 
 
 class Output(NamedTuple):

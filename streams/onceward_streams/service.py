@@ -15,10 +15,10 @@ from onceward_infra.kafka.lag import LagProbe
 from onceward_infra.kafka.topic_settings import CHANGELOG
 from onceward_infra.kafka.topics import ensure_topics
 from onceward_infra.kafka.watch import watch_topics
-from onceward_infra.log import Topic
 from onceward_infra.reloads import Reloads
 from onceward_infra.settings import Settings
 from onceward_infra.telemetry import start_telemetry, stop_telemetry
+from onceward_schemas.topics import Topic
 from onceward_streams.app import Pipeline
 from onceward_streams.overrides import check_faust_is_compiled
 

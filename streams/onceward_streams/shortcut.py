@@ -4,8 +4,8 @@ import asyncio
 from typing import Any
 
 from onceward_infra.kafka.clients import topic_name
-from onceward_infra.log import Topic
 from onceward_infra.settings import Settings
+from onceward_schemas.topics import Topic
 from onceward_streams.output import Output
 from onceward_streams.overrides import App
 

@@ -13,19 +13,18 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from onceward_infra.broker import Broker
 from onceward_infra.kafka.log import KafkaLog
-from onceward_infra.log import Record, Topic
-from onceward_infra.ports import free_port
+from onceward_infra.log import Record
 from onceward_schemas.message import to_json
+from onceward_schemas.topics import Topic
 from onceward_services.client import Client
 from onceward_services.gateway.model import overview, queries
 from onceward_services.gateway.model.history import History, connect
 from onceward_services.gateway.model.timeline import timeline
 from onceward_services.journal import checkpoints
-from onceward_services.local.stack import PIPELINE, Stack
-from onceward_services.reports.reading import now_ms
-from onceward_services.reports.status import status_view
+from onceward_services.operations.views.reading import now_ms
+from onceward_services.operations.views.status import status_view
+from tests.bench.stack import own_broker, running
 
 ACCOUNTS = 1_000
 SIGNALS = int(sys.argv[1]) if len(sys.argv) > 1 else 1_000_000
@@ -41,23 +40,19 @@ FROM numbers;
 """
 
 
-async def trade_one(folder):
-    broker = Broker(free_port(), folder / "broker")
-    broker.start()
-    try:
-        with Stack(folder, broker.address, {"main": {}}, kafka={"partitions": 1}) as stack:
-            await stack.start("paper")
-            await stack.start(*PIPELINE)
-            async with Client.from_config(stack.settings) as client, KafkaLog(stack.settings) as log:
-                entry = {"symbol": "BTCUSDT", "side": "long", "amount": "0.05", "stop_loss": "2%"}
-                await (await client.publish(id="seed-signal", account="main", **entry)).result()
-                topics = {}
-                for topic in (Topic.EVENTS, Topic.RESULTS):
-                    batches = log.read(topic, 0, *await log.bounds(topic, 0))
-                    topics[topic] = [record async for batch in batches for record in batch]
-                return stack.settings, topics, await checkpoints.load(log, 0)
-    finally:
-        broker.kill()
+async def trade_one(broker):
+    async with (
+        running(broker, {"main": {}}, partitions=1) as (stack, _),
+        Client.from_config(stack.settings) as client,
+        KafkaLog(stack.settings) as log,
+    ):
+        entry = {"symbol": "BTCUSDT", "side": "long", "amount": "0.05", "stop_loss": "2%"}
+        await (await client.publish(id="seed-signal", account="main", **entry)).result()
+        topics = {}
+        for topic in (Topic.EVENTS, Topic.RESULTS):
+            batches = log.read(topic, 0, *await log.bounds(topic, 0))
+            topics[topic] = [record async for batch in batches for record in batch]
+        return stack.settings, topics, await checkpoints.load(log, 0)
 
 
 def fill(database, result):
@@ -95,7 +90,7 @@ def measure(title, work):
 
 def measure_history(database):
     def search(*given, before=None, **named):
-        return lambda: queries.signals(database, queries.Search(*given, **named), before)._asdict()
+        return lambda: queries.signals(database, queries.SignalQuery(*given, **named), before)._asdict()
 
     measure("Newest signals", search())
     measure("The oldest page", search(before=60))
@@ -126,7 +121,8 @@ def measure_books(settings, fold):
 
 def main():
     with TemporaryDirectory() as folder:
-        settings, topics, fold = asyncio.run(trade_one(Path(folder)))
+        with own_broker() as broker:
+            settings, topics, fold = asyncio.run(trade_one(broker))
         result = topics[Topic.RESULTS][-1].value
         with closing(connect(Path(folder) / "history.sqlite3", "bench")) as database:
             fill(database, result)

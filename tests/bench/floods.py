@@ -8,23 +8,19 @@ Real Kafka, every service and the paper venue. Except in `meta`, all accounts sh
 import argparse
 import asyncio
 import time
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import asynccontextmanager
 from itertools import count
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import psutil
 
-from onceward_infra.broker import Broker
 from onceward_infra.kafka.log import KafkaLog
-from onceward_infra.log import Outgoing, Topic
-from onceward_infra.ports import free_port
+from onceward_infra.log import Outgoing
 from onceward_schemas.message import to_json
+from onceward_schemas.topics import Topic
 from onceward_services.client import Client, stamped
-from onceward_services.local.stack import PIPELINE, Stack
-from onceward_services.paper.client import PaperClient
 from onceward_services.paper.faults import Canned, Rule
-from onceward_services.paper.limits import Limits
+from onceward_services.tools.local.stack import PIPELINE
+from tests.bench.stack import own_broker, running
 
 SERVICES = (*PIPELINE, "gateway")
 LONG = {"symbol": "SOLUSDT", "side": "long", "amount": "1", "stop_loss": "95"}
@@ -90,14 +86,11 @@ class Site:
 
 @asynccontextmanager
 async def site_with(broker, accounts, partitions=1):
-    async with AsyncExitStack() as exits:
-        folder = Path(exits.enter_context(TemporaryDirectory()))
-        stack = exits.enter_context(Stack(folder, broker.address, accounts, kafka={"partitions": partitions}))
-        await stack.start("paper")
-        paper = await exits.enter_async_context(PaperClient(stack.paper_url))
-        await paper.set_limits(Limits.lifted())
-        await stack.start(*SERVICES)
-        yield Site(stack, paper, await exits.enter_async_context(KafkaLog(stack.settings)))
+    async with (
+        running(broker, accounts, partitions=partitions, services=SERVICES) as (stack, paper),
+        KafkaLog(stack.settings) as log,
+    ):
+        yield Site(stack, paper, log)
 
 
 def say_cost(first, last):
@@ -187,14 +180,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", default=list(PARTS), help=", ".join(PARTS))
     parts = [PARTS[name] for name in parser.parse_args().parts]
-    with TemporaryDirectory() as folder:
-        broker = Broker(free_port(), Path(folder))
-        broker.start()
-        try:
-            for part in parts:
-                asyncio.run(part(broker))
-        finally:
-            broker.kill()
+    with own_broker() as broker:
+        for part in parts:
+            asyncio.run(part(broker))
 
 
 if __name__ == "__main__":

@@ -11,14 +11,11 @@ import statistics
 import sys
 import time
 from contextlib import AsyncExitStack
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
-from onceward_infra.broker import Broker
-from onceward_infra.ports import free_port
-from onceward_services.local.stack import PIPELINE, Stack
 from onceward_services.paper.faults import Rule
-from tests.e2e.conftest import connect, start
+from onceward_services.tools.local.stack import PIPELINE
+from tests.bench.stack import own_broker, running
+from tests.e2e.conftest import connect
 from tests.e2e.console import Load, accounts_on_each_partition, owners, status, stop_sending
 
 PARTITIONS, INSTANCES, BAN_S = 12, 3, 3
@@ -56,14 +53,17 @@ async def until_another_trades(rig, load, end):
     return (max(traded_at[amount] for amount in amounts) - ended_at) / 1000
 
 
-async def measure(stack, rounds):
+async def measure(broker, rounds):
     measures = {
         "Last request after an address ban": last_request_after_a_ban,
         "Trading again after SIGKILL": lambda rig, load: until_another_trades(rig, load, lambda child: child.kill()),
         "Trading again after SIGTERM": lambda rig, load: until_another_trades(rig, load, lambda c: c.terminate()),
     }
-    await start(stack, (*PIPELINE, *["placement"] * (INSTANCES - 1)))
-    async with AsyncExitStack() as exits:
+    services = (*PIPELINE, *["placement"] * (INSTANCES - 1))
+    async with (
+        running(broker, ACCOUNTS, partitions=PARTITIONS, services=services) as (stack, _),
+        AsyncExitStack() as exits,
+    ):
         rig = await connect(stack, exits)
         for title, one_round in measures.items():
             seconds = []
@@ -81,14 +81,8 @@ async def measure(stack, rounds):
 
 
 def main(rounds=5):
-    with TemporaryDirectory() as folder:
-        broker = Broker(free_port(), Path(folder, "broker"))
-        broker.start()
-        try:
-            with Stack(Path(folder), broker.address, ACCOUNTS, kafka={"partitions": PARTITIONS}) as stack:
-                asyncio.run(measure(stack, rounds))
-        finally:
-            broker.kill()
+    with own_broker() as broker:
+        asyncio.run(measure(broker, rounds))
 
 
 if __name__ == "__main__":

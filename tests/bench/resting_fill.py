@@ -1,20 +1,16 @@
 """How long a resting entry's fill goes without its stop where none goes early, with the stream up.
 
-python tests/bench/resting_fill.py
+python -m tests.bench.resting_fill
 """
 
 import asyncio
 import os
 import random
 import statistics
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
-from onceward_infra.broker import Broker
-from onceward_infra.ports import free_port
 from onceward_services.client import Client
-from onceward_services.local.stack import PIPELINE, Stack
-from onceward_services.paper.client import PaperClient
+from onceward_services.paper.limits import Limits
+from tests.bench.stack import own_broker, running
 
 RUNS = 20
 POLL_S = 2
@@ -31,22 +27,18 @@ async def bare_seconds(client, paper, account):
     return span.seconds
 
 
-async def measure(stack):
-    await stack.start("paper", *PIPELINE)
-    async with Client.from_config(stack.settings) as client, PaperClient(stack.paper_url) as paper:
-        return [await bare_seconds(client, paper, account) for account in stack.settings.accounts]
+async def measure(broker):
+    accounts = {f"run{number}": {"venue": "binanceusdm"} for number in range(RUNS)}
+    async with (
+        running(broker, accounts, partitions=12, limits=Limits()) as (stack, paper),
+        Client.from_config(stack.settings) as client,
+    ):
+        return [await bare_seconds(client, paper, account) for account in accounts]
 
 
 def main():
-    with TemporaryDirectory() as folder:
-        broker = Broker(free_port(), Path(folder, "broker"))
-        broker.start()
-        try:
-            accounts = {f"run{number}": {"venue": "binanceusdm"} for number in range(RUNS)}
-            with Stack(Path(folder), broker.address, accounts, kafka={"partitions": 12}) as stack:
-                seconds = asyncio.run(measure(stack))
-        finally:
-            broker.kill()
+    with own_broker() as broker:
+        seconds = asyncio.run(measure(broker))
     print("Milliseconds from the fill to the stop:", *(f"{1000 * each:.0f}" for each in seconds))
     print(f"Median {1000 * statistics.median(seconds):.0f}, worst {1000 * max(seconds):.0f}")
     print(f"Load average {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores")

@@ -1,21 +1,15 @@
 """How long a market entry's fill goes without its stop on USD-M, under default settings, by the venue's ledger.
 
-python tests/bench/stop_first.py
+python -m tests.bench.stop_first
 """
 
 import asyncio
 import os
 import statistics
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
-from onceward_infra.broker import Broker
-from onceward_infra.ports import free_port
 from onceward_services.client import Client
-from onceward_services.local.stack import PIPELINE, Stack
-from onceward_services.paper.client import PaperClient
 from onceward_services.paper.faults import Canned, Rule
-from onceward_services.paper.limits import Limits
+from tests.bench.stack import own_broker, running
 
 RUNS = 20
 CASES = {
@@ -44,29 +38,19 @@ async def bare_ms(client, paper, account, reply, from_flat):
     return sum(span.end_ms - span.start_ms for span in ledger.bare_spans() if span.end_ms > ledger.fills[-1].time_ms)
 
 
-async def measure(stack):
-    await stack.start("paper")
-    async with PaperClient(stack.paper_url) as paper:
-        await paper.set_limits(Limits.lifted())  # The runs' accounts share one address.
-        await stack.start(*PIPELINE)
-        accounts = iter(stack.settings.accounts)
-        async with Client.from_config(stack.settings) as client:
-            return {
-                name: [await bare_ms(client, paper, next(accounts), *case) for _ in range(RUNS)]
-                for name, case in CASES.items()
-            }
+async def measure(broker):
+    accounts = {f"run{number}": {} for number in range(RUNS * len(CASES))}
+    async with running(broker, accounts, partitions=12) as (stack, paper), Client.from_config(stack.settings) as client:
+        unused = iter(accounts)
+        return {
+            name: [await bare_ms(client, paper, next(unused), *case) for _ in range(RUNS)]
+            for name, case in CASES.items()
+        }
 
 
 def main():
-    with TemporaryDirectory() as folder:
-        broker = Broker(free_port(), Path(folder, "broker"))
-        broker.start()
-        try:
-            accounts = {f"run{number}": {} for number in range(RUNS * len(CASES))}
-            with Stack(Path(folder), broker.address, accounts, kafka={"partitions": 12}) as stack:
-                measured = asyncio.run(measure(stack))
-        finally:
-            broker.kill()
+    with own_broker() as broker:
+        measured = asyncio.run(measure(broker))
     print(f"Milliseconds from the fill to the stop, in {RUNS} runs each. With 0, the stop was there first.")
     for name, times in measured.items():
         print(f"{name}: median {statistics.median(times):.0f}, worst {max(times)}")

@@ -1,6 +1,6 @@
 """What 200 open order streams add to a process's memory, with the paper venue in another process. Linux only.
 
-python tests/bench/stream_memory.py
+python -m tests.bench.stream_memory
 """
 
 import asyncio
@@ -9,15 +9,15 @@ from pathlib import Path
 from random import Random
 from tempfile import TemporaryDirectory
 
-from onceward_services.book.sight import Priority
-from onceward_services.local.stack import Stack
+from onceward_infra.tasks import Tasks
+from onceward_services.book.model.priority import Priority
+from onceward_services.journal.bans import Bans
 from onceward_services.paper.client import PaperClient
 from onceward_services.runtime.instance import wall_ms
-from onceward_services.runtime.tasks import Tasks
-from onceward_services.venues.bans import Bans
+from onceward_services.tools.local.stack import Stack
 from onceward_services.venues.registry import Venues
 from onceward_services.venues.streams import Streams
-from onceward_services.venues.wire import new_session
+from onceward_services.venues.transport.wire import new_http_client
 
 ACCOUNTS = 200
 
@@ -28,14 +28,14 @@ def resident_mib():
 
 async def measure(stack):
     await stack.start("paper")
-    async with new_session() as session, Tasks() as tasks, PaperClient(stack.paper_url) as paper:
+    async with new_http_client() as session, Tasks() as tasks, PaperClient(stack.paper_url) as paper:
         venues = Venues(stack.settings, session, tasks, Bans(), print, wall_ms, Random())
         venues.share = 1
         streams = Streams(stack.settings, venues, session, tasks, enabled=True)
         before = resident_mib()
-        for account in venues.lines:
+        for account in venues.sessions:
             streams.want(account, Priority.ENTER, print)
-        for account in venues.lines:
+        for account in venues.sessions:
             await paper.wait_for(account, lambda ledger: ledger.streams)
         print(f"{before:.0f} MiB before, and {resident_mib() - before:.1f} MiB more with {ACCOUNTS} streams")
 

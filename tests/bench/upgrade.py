@@ -1,6 +1,6 @@
 """Whether today's code carries on from what an older revision left in Kafka, judged by the venue's ledger.
 
-    python tests/bench/upgrade.py [REVISION] [--overlap]
+    python -m tests.bench.upgrade [REVISION] [--overlap]
 
 The older services are put into the states of `build_states` and killed. With `--overlap` they are left running beside
 today's instead, and must stop by themselves. The exit status is 1 if any check fails.
@@ -22,16 +22,16 @@ import aiohttp
 from aiokafka import TopicPartition
 from aiokafka.admin import RecordsToDelete
 
-from onceward_infra.broker import Broker
 from onceward_infra.errors import Refusal
 from onceward_infra.kafka.clients import new_admin, topic_name
 from onceward_infra.kafka.link import Link
 from onceward_infra.kafka.log import KafkaLog
-from onceward_infra.log import Outgoing, Topic
-from onceward_infra.ports import free_port
+from onceward_infra.log import Outgoing
+from onceward_schemas.topics import Topic
 from onceward_services.client import Client, stamped
-from onceward_services.local.stack import PIPELINE, Stack
 from onceward_services.paper.client import PaperClient
+from onceward_services.tools.local.stack import PIPELINE, Stack
+from tests.bench.stack import own_broker
 
 ROOT = Path(__file__).parents[2]
 PACKAGES = ("schemas", "infra", "streams", "services")
@@ -151,16 +151,11 @@ def older_stack(revision, folder):
     source.mkdir()
     archive = subprocess.run(["git", "archive", revision, *PACKAGES], cwd=ROOT, check=True, stdout=subprocess.PIPE)
     subprocess.run(["tar", "-x", "-C", source], input=archive.stdout, check=True)
-    broker = Broker(free_port(), folder / "broker")
-    broker.start()
-    try:
-        accounts = {name: {"venue": venue} for name, venue in VENUES.items()}
-        kafka = {"partitions": PARTITIONS, "topic_prefix": "onceward"}
-        with Releases(folder, broker.address, accounts, policy=POLICY, kafka=kafka) as stack:
-            stack.source = source
-            yield stack
-    finally:
-        broker.kill()
+    accounts = {name: {"venue": venue} for name, venue in VENUES.items()}
+    kafka = {"partitions": PARTITIONS, "topic_prefix": "onceward"}
+    with own_broker() as broker, Releases(folder, broker.address, accounts, policy=POLICY, kafka=kafka) as stack:
+        stack.source = source
+        yield stack
 
 
 @asynccontextmanager

@@ -10,7 +10,7 @@ import yaml
 
 from onceward_infra.config import load_settings
 from onceward_services.cli.main import SERVICES
-from onceward_services.paging.causes import TITLES
+from onceward_services.operations.paging.causes import TITLES
 
 ROOT = Path(__file__).parents[2]
 INFRA = ROOT / "infra"

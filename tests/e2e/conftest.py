@@ -22,12 +22,12 @@ import pytest
 
 from onceward_infra.kafka.log import KafkaLog
 from onceward_infra.kafka.topics import SINGLE_PARTITION, ensure_topics
-from onceward_infra.log import Topic
 from onceward_schemas.result import DeadLetter, Result
+from onceward_schemas.topics import Topic
 from onceward_services.client import Client, stamped
-from onceward_services.local.stack import PIPELINE, Stack, ready
 from onceward_services.paper.client import PaperClient
 from onceward_services.paper.limits import Limits
+from onceward_services.tools.local.stack import PIPELINE, Stack, ready
 
 PATIENCE_S = 60
 ENTRY = {"symbol": "BTC/USDT:USDT", "side": "long", "amount": "0.05", "stop_loss": "58000", "take_profit": "64000"}

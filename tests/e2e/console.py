@@ -13,8 +13,8 @@ from onceward_infra.log import LogError
 from onceward_infra.settings import Kafka, Settings
 from onceward_schemas.result import Status
 from onceward_services.client import is_settled
+from onceward_services.operations.views.reading import read_outages, read_status
 from onceward_services.paper.faults import Canned
-from onceward_services.reports.reading import read_outages, read_status
 from tests.e2e.scenario import PATIENCE_S, SOL, Trader
 
 _AMOUNTS = (Decimal(number) / 100 for number in count(100))

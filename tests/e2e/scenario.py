@@ -9,8 +9,8 @@ from functools import cache
 
 import pytest
 
-from onceward_infra.log import Topic
 from onceward_schemas.event import Alert, JournalRecord
+from onceward_schemas.topics import Topic
 from onceward_services.client import stamped
 from onceward_services.paper.faults import Rule
 

@@ -5,8 +5,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from onceward_services.local.stack import PIPELINE
 from onceward_services.paper.faults import Ban
+from onceward_services.tools.local.stack import PIPELINE
 from tests.e2e.console import onceward, owners, state, status, stop_sending
 from tests.e2e.scenario import WATCHFUL, Trader, together, writes
 

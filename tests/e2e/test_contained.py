@@ -13,17 +13,18 @@ from aiokafka import AIOKafkaProducer
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 
 from onceward_infra.kafka.clients import topic_name
-from onceward_infra.kafka.topic_settings import TOPICS
-from onceward_infra.log import Outgoing, Topic
+from onceward_infra.kafka.topic_settings import ALL_TOPICS
+from onceward_infra.log import Outgoing
 from onceward_schemas.control import Command, Control
 from onceward_schemas.message import to_json
+from onceward_schemas.topics import Topic
 from onceward_services.client import Client
 from onceward_services.gateway.presence import find_gateway
-from onceward_services.local.child import Child
-from onceward_services.local.stack import PIPELINE, ready
-from onceward_services.paging.lookout import Lookout
+from onceward_services.operations.paging.monitor import AlertMonitor
+from onceward_services.operations.views.reading import now_ms
 from onceward_services.paper.faults import Canned
-from onceward_services.reports.reading import now_ms
+from onceward_services.tools.local.child import Child
+from onceward_services.tools.local.stack import PIPELINE, ready
 from tests.e2e.console import onceward, status
 from tests.e2e.scenario import WATCHFUL, Trader, together
 
@@ -58,7 +59,7 @@ async def test_junk_a_tombstone_a_signal_and_a_newer_version_on_every_topic(priv
     stray = trader.signal(account="nobody")
     values = [b"\xff\x00junk", None, to_json(stray), to_json({"v": 99, "signal_id": first.signal.id})]
     async with AIOKafkaProducer(bootstrap_servers=broker.address) as producer:
-        for topic in TOPICS:
+        for topic in ALL_TOPICS:
             for number, value in enumerate(values):
                 await producer.send_and_wait(topic_name(settings, topic), value, key=b"key%d" % number, partition=0)
 
@@ -160,7 +161,7 @@ async def a_refused_config_shows_until_the_account_is_abandoned(rig, leaves):
     tables = stack.config.read_text().replace('"leaves", ', "").split("\n\n")
     stack.config.write_text("\n\n".join(table for table in tables if "leaves" not in table))
     await status(rig, lambda view: {refused.service for refused in view.refused_configs} == set(SERVICES))
-    troubles = await Lookout(stack.settings, rig.log, 60).look(placement_was_down=False)
+    troubles = await AlertMonitor(stack.settings, rig.log, 60).look(placement_was_down=False)
     assert "config_refused" in {trouble.cause.code for trouble in troubles}
     assert "onceward_config_refused 1" in await metrics_of(stack.running("placement")[0])
     assert "onceward abandon --account leaves" in (await onceward(rig, "status")).out

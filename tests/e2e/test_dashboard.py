@@ -9,10 +9,11 @@ import aiohttp
 import pytest
 from playwright.async_api import async_playwright, expect
 
-from onceward_infra.log import Outgoing, Topic
+from onceward_infra.log import Outgoing
+from onceward_schemas.topics import Topic
 from onceward_services.gateway.presence import find_gateway, home_of
-from onceward_services.local.stack import PIPELINE
 from onceward_services.paper.faults import Ban
+from onceward_services.tools.local.stack import PIPELINE
 from tests.e2e.scenario import Trader
 
 MARKUP = "<script>document.title='taken'</script><img src=x> & #/?"

@@ -11,9 +11,9 @@ from urllib.parse import urlsplit
 from urllib.request import urlopen
 
 from onceward_infra.ports import is_free
-from onceward_services.demo.claims import protected
-from onceward_services.demo.story import Exchange
-from onceward_services.local.collector import Collector
+from onceward_services.tools.demo.claims import protected
+from onceward_services.tools.demo.story import Exchange
+from onceward_services.tools.local.collector import Collector
 
 
 def test_the_demo_holds_keeps_running_and_leaves_nothing_behind(tmp_path):

@@ -12,9 +12,9 @@ import jsonschema
 import yaml
 
 from onceward_infra.broker import Broker
-from onceward_infra.log import Topic
 from onceward_infra.ports import free_port
 from onceward_schemas.message import to_json
+from onceward_schemas.topics import Topic
 from onceward_services.gateway.presence import find_gateway
 from onceward_services.gateway.tradingview import POSITION_FIELDS
 

@@ -8,7 +8,7 @@ import aiohttp
 import pytest
 
 from onceward_infra.ports import LOOPBACK, free_port, is_free
-from onceward_services.local.stack import PIPELINE
+from onceward_services.tools.local.stack import PIPELINE
 from tests.e2e.scenario import Trader
 
 BINARY = os.environ.get("ONCEWARD_JAEGER")

@@ -21,7 +21,7 @@ from onceward_infra.kafka.oauth import token_provider
 from onceward_infra.kafka.topics import ensure_topics
 from onceward_infra.ports import LOOPBACK, free_port
 from onceward_infra.settings import Kafka, Settings
-from onceward_services.local.stack import PIPELINE
+from onceward_services.tools.local.stack import PIPELINE
 from tests.e2e.console import onceward
 from tests.e2e.scenario import Trader
 from tests.e2e.test_contained import view

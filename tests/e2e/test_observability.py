@@ -15,14 +15,15 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from onceward_infra.kafka.clients import topic_name
 from onceward_infra.kafka.topic_settings import CHANGELOG
-from onceward_infra.log import Outgoing, Topic
+from onceward_infra.log import Outgoing
 from onceward_infra.ports import LOOPBACK, free_port
+from onceward_schemas.topics import Topic
 from onceward_services.gateway.presence import find_gateway
-from onceward_services.local.stack import PIPELINE, Stack
 from onceward_services.paper.faults import Ban, Canned, Rule
+from onceward_services.tools.local.stack import PIPELINE, Stack
 from tests.e2e.conftest import connect, start
 from tests.e2e.scenario import together
-from tests.services.paging.chat import chat_server
+from tests.services.operations.paging.chat import chat_server
 
 INFRA = Path(__file__).parents[2] / "infra"
 SERVICES = (*PIPELINE, "gateway")

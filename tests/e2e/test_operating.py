@@ -3,11 +3,12 @@
 import asyncio
 from decimal import Decimal
 
-from onceward_infra.log import Outgoing, Topic
+from onceward_infra.log import Outgoing
 from onceward_schemas.message import to_json
+from onceward_schemas.topics import Topic
 from onceward_services.cli.operating import new_command
+from onceward_services.operations.commands.issuing import issue
 from onceward_services.paper.faults import Canned, NotFound
-from onceward_services.reports.commands import issue
 from tests.e2e.console import onceward, outage, running, state
 from tests.e2e.scenario import PATIENCE_S, SOL, WATCHFUL, scenario, sent_together
 

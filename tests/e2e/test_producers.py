@@ -9,8 +9,8 @@ import pytest
 from confluent_kafka import Producer
 
 from onceward_infra.kafka.clients import topic_name
-from onceward_infra.log import Topic
 from onceward_schemas.message import to_json
+from onceward_schemas.topics import Topic
 from tests.e2e.scenario import Trader, scenario, sent_together
 
 SERVICES = {"onceward-dedup", "onceward-placement", "onceward-reconciler"}

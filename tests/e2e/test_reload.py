@@ -1,7 +1,7 @@
 """Accounts are added, removed and given new keys while the services run."""
 
 from onceward_services.client import Client
-from onceward_services.local.stack import PIPELINE
+from onceward_services.tools.local.stack import PIPELINE
 from tests.e2e.scenario import Trader
 
 SERVICES = (*PIPELINE, "gateway")

@@ -5,8 +5,8 @@ import asyncio
 from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
 from confluent_kafka.admin import AdminClient
 
-from onceward_infra.log import Topic
-from onceward_services.local.stack import PIPELINE
+from onceward_schemas.topics import Topic
+from onceward_services.tools.local.stack import PIPELINE
 from tests.e2e.scenario import WATCHFUL, Trader, sent_together, together, writes
 
 # With no dedup window and signals that stay fresh, only the journal stands between a replay and a second order.

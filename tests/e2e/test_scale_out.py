@@ -10,13 +10,14 @@ from aiokafka.admin import AIOKafkaAdminClient, NewPartitions, RecordsToDelete
 from onceward_infra.broker import Broker
 from onceward_infra.errors import Refusal
 from onceward_infra.kafka.clients import connection, topic_name
-from onceward_infra.log import Outgoing, Topic
+from onceward_infra.log import Outgoing
 from onceward_infra.ports import free_port
 from onceward_schemas.checkpoint import CheckpointChunk
 from onceward_schemas.event import Heartbeat, JournalRecord
-from onceward_services.local.stack import PIPELINE
+from onceward_schemas.topics import Topic
 from onceward_services.paper.faults import Canned
 from onceward_services.placement.owner import CHECKPOINT_EVERY
+from onceward_services.tools.local.stack import PIPELINE
 from tests.e2e.console import Load, accounts_on_each_partition, onceward, owner_of, owners
 from tests.e2e.scenario import Trader
 

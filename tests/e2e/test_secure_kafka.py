@@ -18,7 +18,7 @@ from onceward_infra.kafka.topics import ensure_topics
 from onceward_infra.ports import LOOPBACK, free_port
 from onceward_infra.settings import Kafka, Settings
 from onceward_services.client import Client
-from onceward_services.local.stack import Stack
+from onceward_services.tools.local.stack import Stack
 
 USER, PASSWORD, WRONG = "trader", "right-horse-battery", "wrong-horse-battery"
 PEM = serialization.Encoding.PEM

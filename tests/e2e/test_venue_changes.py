@@ -3,10 +3,11 @@
 import time
 from decimal import Decimal
 
-from onceward_infra.log import Outgoing, Topic
+from onceward_infra.log import Outgoing
 from onceward_schemas.control import Command, Control
-from onceward_services.local.stack import PIPELINE
+from onceward_schemas.topics import Topic
 from onceward_services.paper.faults import Ban, Maintenance
+from onceward_services.tools.local.stack import PIPELINE
 from tests.e2e.scenario import SOL, WATCHFUL, Trader, scenario, together, writes
 
 ACCOUNTS = {

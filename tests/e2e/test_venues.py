@@ -8,8 +8,8 @@ from decimal import Decimal
 import pytest
 
 from onceward_schemas.control import Command
+from onceward_services.operations.commands.issuing import issue
 from onceward_services.paper.faults import Canned, Lag
-from onceward_services.reports.commands import issue
 from onceward_services.runtime.instance import wall_ms
 from onceward_services.venues.registry import ADAPTERS
 from tests.e2e.scenario import SOON_ABSENT, Trader, together

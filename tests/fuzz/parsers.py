@@ -11,14 +11,15 @@ from tempfile import TemporaryDirectory
 
 from onceward_infra.config import load_settings
 from onceward_infra.errors import Refusal
-from onceward_infra.log import Outgoing, Record, Topic
+from onceward_infra.log import Outgoing, Record
 from onceward_infra.settings import Account, Settings
 from onceward_schemas.checkpoint import CheckpointChunk
 from onceward_schemas.control import Control
 from onceward_schemas.correction import Correction
-from onceward_schemas.order import Keyed, Order
 from onceward_schemas.parsing import Invalid, parse_signal, read_json, signal_from, split_signals
 from onceward_schemas.result import DeadLetter, Result
+from onceward_schemas.routing import JudgedSignal, Keyed
+from onceward_schemas.topics import Topic
 from onceward_services.gateway.tradingview import signal_fields, split_token
 from onceward_services.journal import checkpoints
 from onceward_services.journal.fold import Fold
@@ -60,7 +61,7 @@ CONFIG = {
     "accounts": {"main": ACCOUNT | {"groups": ["all"], "size_multiplier": "1.5", "testnet": True}},
     "sources": {"tv": {"token_env": "T", "accounts": ["main"], "groups": ["all"]}},
 }
-MESSAGES = {Topic.KEYED: Keyed, Topic.ORDERS: Order, Topic.CORRECTIONS: Correction, Topic.CONTROL: Control}
+MESSAGES = {Topic.KEYED: Keyed, Topic.ORDERS: JudgedSignal, Topic.CORRECTIONS: Correction, Topic.CONTROL: Control}
 MESSAGES |= {Topic.RESULTS: Result, Topic.DEAD_LETTERS: DeadLetter}
 
 

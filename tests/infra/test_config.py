@@ -3,7 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from onceward_infra.config import KEYS_BY_TABLE, load_settings
+from onceward_infra.config import load_settings
+from onceward_infra.config.messages import KEYS_BY_TABLE
 from onceward_infra.errors import Refusal
 from onceward_infra.secrets import Credentials, check_credentials, credentials
 from onceward_schemas.signal import Level

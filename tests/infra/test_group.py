@@ -9,7 +9,8 @@ from onceward_infra.errors import Refusal
 from onceward_infra.kafka.clients import topic_name
 from onceward_infra.kafka.group import KafkaGroup
 from onceward_infra.kafka.topics import ensure_topics
-from onceward_infra.log import LogError, Topic
+from onceward_infra.log import LogError
+from onceward_schemas.topics import Topic
 from tests.infra.support import Reader, numbered, settings_for, until
 
 TOPICS = [Topic.ORDERS, Topic.CORRECTIONS]

@@ -9,9 +9,10 @@ from onceward_infra.health import UNREADY_AFTER_S, WEDGED_AFTER_S, Health
 from onceward_infra.kafka.lag import LagProbe
 from onceward_infra.kafka.log import KafkaLog
 from onceward_infra.kafka.topics import ensure_topics
-from onceward_infra.log import Outgoing, Topic
+from onceward_infra.log import Outgoing
 from onceward_infra.secrets import webhook_url
 from onceward_infra.settings import Alerts, Kafka, Settings
+from onceward_schemas.topics import Topic
 
 
 class Process:

@@ -11,7 +11,8 @@ from aiokafka.record.memory_records import MemoryRecords
 
 from onceward_infra.kafka.clients import connection, new_producer, topic_name
 from onceward_infra.kafka.log import KafkaLog
-from onceward_infra.log import LogError, Outgoing, Topic
+from onceward_infra.log import LogError, Outgoing
+from onceward_schemas.topics import Topic
 from tests.infra.support import everything, numbered, until
 
 PARENT = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01"

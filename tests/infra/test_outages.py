@@ -17,8 +17,9 @@ from onceward_infra.kafka.group import KafkaGroup
 from onceward_infra.kafka.link import Link, Unavailable
 from onceward_infra.kafka.log import KafkaLog
 from onceward_infra.kafka.topics import ensure_topics
-from onceward_infra.log import LogError, Topic
+from onceward_infra.log import LogError
 from onceward_infra.ports import free_port
+from onceward_schemas.topics import Topic
 from tests.infra.support import Reader, everything, numbered, settings_for, until
 
 

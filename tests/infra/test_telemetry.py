@@ -21,7 +21,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2_grpc import (
 )
 
 from onceward_infra.kafka.clients import trace_headers, traceparent_in
-from onceward_infra.tracing import trace_id_of
+from onceward_schemas.traces import trace_id_of
 
 TRACE = "4bf92f3577b34da6a3ce929d0e0e4736"
 PARENT = f"00-{TRACE}-00f067aa0ba902b7-01"

@@ -12,10 +12,10 @@ from onceward_infra.errors import Refusal
 from onceward_infra.kafka.audit import unsafe_settings
 from onceward_infra.kafka.clients import topic_name
 from onceward_infra.kafka.log import KafkaLog
-from onceward_infra.kafka.topic_settings import CHANGELOG, ESSENTIAL, TOPICS, preferred
+from onceward_infra.kafka.topic_settings import ALL_TOPICS, CHANGELOG, ESSENTIAL, preferred
 from onceward_infra.kafka.topics import ensure_topics
-from onceward_infra.log import Topic
 from onceward_schemas.control import Control, Layout
+from onceward_schemas.topics import Topic
 from tests.infra.support import everything, numbered, settings_for
 
 
@@ -164,7 +164,7 @@ async def test_a_refusal_of_what_is_essential_is_passed_on_in_the_clusters_words
 
 
 def test_no_setting_is_outside_confluent_clouds_bounds():
-    for config in (preferred(topic, 3) for topic in TOPICS):
+    for config in (preferred(topic, 3) for topic in ALL_TOPICS):
         assert int(config.get("segment.bytes", 52_428_800)) >= 52_428_800
         assert int(config.get("max.message.bytes", 0)) <= 8_388_608
 

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from onceward_schemas.order import Order, Routed
 from onceward_schemas.parsing import READERS, Invalid, digest, parse_signal, redact, signal_from, split_signals
+from onceward_schemas.routing import JudgedSignal, Routed
 from onceward_schemas.signal import Level
 from tests.schemas.untimed import UNTIMED
 
@@ -35,7 +35,7 @@ def raw(field, text):
 
 def through_kafka(signal):
     routed = Routed(account="m", signal=signal, symbol_key="K", digest="d", appended_at=0, partition=0, offset=0)
-    return Order.decode(Order(routed=routed).encode()).routed.signal
+    return JudgedSignal.decode(JudgedSignal(routed=routed).encode()).routed.signal
 
 
 def refusal(value):

@@ -8,11 +8,11 @@ import pytest
 import yaml
 from jsonschema import Draft7Validator
 
-from onceward_infra.log import Topic
 from onceward_schemas.parsing import READERS, Invalid, parse_signal
 from onceward_schemas.publish import files
 from onceward_schemas.result import DeadLetter
 from onceward_schemas.symbols import symbol_key
+from onceward_schemas.topics import Topic
 
 ROOT = Path(__file__).parents[2]
 SCHEMAS = ROOT / "schemas"

@@ -4,7 +4,7 @@ from itertools import count, pairwise
 from hypothesis import given
 from hypothesis import strategies as st
 
-from onceward_schemas.order import Release, Routed
+from onceward_schemas.routing import Release, Routed
 from onceward_schemas.signal import Side, Signal
 from onceward_schemas.window import KEEP_MS, MAX_CLAIMS, judge, release
 from tests.schemas.untimed import UNTIMED

@@ -6,31 +6,31 @@ from dataclasses import replace
 from unittest.mock import patch
 
 from onceward_schemas.result import Reason
-from onceward_services.book import (
+from onceward_services.book.decide import (
     checks,
     closing,
     conditionals,
     early,
-    evidence,
     home,
     plan,
     protection,
     receive,
     resting,
-    review,
     slots,
     targets,
     waiting,
 )
-from onceward_services.book.lot import Lot
-from onceward_services.book.order import ZERO, State
-from onceward_services.book.sight import Deny
+from onceward_services.book.decide.context import Deny
+from onceward_services.book.fold import evidence
+from onceward_services.book.model.lot import Lot
+from onceward_services.book.model.order import ZERO, State
+from onceward_services.book.reconcile import review
 from onceward_services.journal.writer import Journal
 from onceward_services.placement import shutdown
 from onceward_services.placement.owner import PartitionOwner
-from onceward_services.venues import clock
-from onceward_services.venues.binance_usdm import BinanceUsdm
-from onceward_services.venues.polls import Polls
+from onceward_services.venues.binance.usdm import BinanceUsdm
+from onceward_services.venues.transport import clock
+from onceward_services.venues.transport.polls import Polls
 
 
 @contextmanager
@@ -69,12 +69,12 @@ def _end_only_by_reversal(book, routed, side, detail, end=receive._end):
     return [] if routed.signal.is_full_close else end(book, routed, side, detail)
 
 
-def _cut_whole_lots(steps, book, ticket, cut=waiting._cut):
-    events = cut(steps, book, ticket)
+def _cut_whole_lots(plan, book, signal_state, cut=waiting._partial_close):
+    events = cut(plan, book, signal_state)
     return [e.model_copy(update={"quantity": book.lot(e.lot).open}) if e.kind == "cut" else e for e in events]
 
 
-def _no_close_is_on_its_way(steps, book, lot):
+def _no_close_is_on_its_way(plan, book, lot):
     return all(order.state is not State.SENT for order in lot.exits.values())
 
 
@@ -82,8 +82,8 @@ def _unpinned(self, deadline):
     return {"timestamp": self.caller.now(), "recvWindow": 60_000}
 
 
-def _first_wherever_taken(sight, book, *_, **__):
-    return sight.traits.takes_early_stop and book.early_stop_refused_at is None
+def _first_wherever_taken(context, book, *_, **__):
+    return context.traits.takes_early_stop and book.early_stop_refused_at is None
 
 
 def _early_beside_anyone(book, lot):
@@ -94,15 +94,15 @@ def _of_use_beside_anyone(book, lot, stop):
     return lot.entry.in_doubt and not lot.entered
 
 
-def _ignoring_the_early_stop(steps, book, lot, reason_to_cancel=resting._reason_to_cancel):
-    return reason_to_cancel(steps, book, replace(lot, early_stop_ended=False))
+def _ignoring_the_early_stop(plan, book, lot, reason_to_cancel=resting._reason_to_cancel):
+    return reason_to_cancel(plan, book, replace(lot, early_stop_ended=False))
 
 
 WITHOUT = {
     # The trading rules.
     "opens": [(checks, "check_signal", _deny)],
     "full-closes": [(receive, "_end", _end_only_by_reversal)],
-    "partial-close-share": [(waiting, "_cut", _cut_whole_lots)],
+    "partial-close-share": [(waiting, "_partial_close", _cut_whole_lots)],
     "unknown-close-wait": [(closing, "_nothing_else_is_selling", _no_close_is_on_its_way)],
     "look-at-the-stop": [(closing, "_exits_still_stand", _always(True))],
     # Once, and Answered.
@@ -134,7 +134,7 @@ WITHOUT = {
     # Following entries, and time.
     "reconciler-stand-in": [(plan, "_stand_in_for_the_reconciler", _always(None))],
     "polling-budget": [(Polls, "has_room", True), (Polls, "every_ms", _always(2_000)), (Polls, "count", _always(None))],
-    "clock-steps": [(clock, "STEP_MS", float("inf"))],
+    "clock-plan": [(clock, "STEP_MS", float("inf"))],
     "broker-clock": [(PartitionOwner, "broker_ms", _always(None))],
     # What the venue really has and allows.
     "stop-read-back": [(evidence, "is_altered", _always(False))],

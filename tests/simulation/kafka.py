@@ -5,7 +5,8 @@ import math
 from collections import defaultdict
 
 from onceward_infra.kafka.log import Stamp
-from onceward_infra.log import LogError, Record, Topic
+from onceward_infra.log import LogError, Record
+from onceward_schemas.topics import Topic
 
 SESSION_S = 2.0
 GIVE_UP_S = 1.5

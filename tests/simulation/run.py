@@ -7,7 +7,7 @@ import traceback
 from collections import Counter
 from dataclasses import dataclass
 
-from onceward_infra.log import Topic
+from onceward_schemas.topics import Topic
 from onceward_services.journal import checkpoints
 from onceward_services.journal.fold import Fold
 from tests.simulation.kafka import SimulatedLog, values

@@ -10,7 +10,8 @@ from ccxt import Exchange
 from yarl import URL
 
 from onceward_services.paper.messages import Request
-from onceward_services.venues import streams, wire
+from onceward_services.venues import streams
+from onceward_services.venues.transport import wire
 
 
 class Socket:

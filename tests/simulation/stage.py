@@ -3,9 +3,10 @@
 import asyncio
 import logging
 
-from onceward_infra.log import Outgoing, Topic
+from onceward_infra.log import Outgoing
 from onceward_schemas.message import to_json
-from onceward_services.journal.fold import readable
+from onceward_schemas.topics import Topic
+from onceward_services.journal.scan import readable
 from tests.simulation.kafka import values
 
 

@@ -1,7 +1,7 @@
 """One seed's whole story, in the order in which it happened."""
 
-from onceward_infra.log import Topic
 from onceward_schemas.event import JournalRecord
+from onceward_schemas.topics import Topic
 from tests.simulation.kafka import values
 from tests.simulation.scheduler import EPOCH_MS
 

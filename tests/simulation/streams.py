@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 
-from onceward_infra.log import Outgoing, Topic
-from onceward_schemas.order import Keyed
+from onceward_infra.log import Outgoing
+from onceward_schemas.routing import Keyed
+from onceward_schemas.topics import Topic
 from onceward_streams.dedup import decide, decide_at_once
 from onceward_streams.intake import Arrival, route
 

@@ -5,12 +5,12 @@ from collections import Counter
 
 import pytest
 
-from onceward_infra.settings import Policy
+from onceward_schemas.policy import Policy
 from onceward_services.paper.faults import Rule
 from onceward_services.paper.limits import Limits
-from onceward_services.placement.pace import TURNS_AT_ONCE
-from onceward_services.reconciler.inspector import FLAT_APART_MS
-from onceward_services.runtime.turns import LONGEST_HOLD_S
+from onceward_services.placement.admission import TURNS_AT_ONCE
+from onceward_services.reconciler.account import FLAT_APART_MS
+from onceward_services.runtime.admission import LONGEST_HOLD_S
 from tests.simulation.stage import events, send, stage, start
 from tests.simulation.world import POLICY, Simulation
 

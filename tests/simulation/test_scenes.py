@@ -6,9 +6,9 @@ from decimal import Decimal
 
 import pytest
 
-from onceward_infra.log import Topic
 from onceward_schemas.event import JournalRecord
-from onceward_services.book.sight import Priority
+from onceward_schemas.topics import Topic
+from onceward_services.book.model.priority import Priority
 from onceward_services.paper.faults import Ban, Rule
 from onceward_services.paper.limits import Limits
 from onceward_services.placement.owner import LINGER_S
@@ -33,7 +33,7 @@ def test_a_new_instance_works_at_once_on_an_address_whose_limit_was_raised():
         await asyncio.sleep(61 - sim.scheduler.wall_ms() % 60_000 / 1000)
         [placement] = sim.running("placement")
         for _ in range(500):  # Five weight each.
-            placement.process.start(placement.instance.venues.lines["a"].at(Priority.PROTECT).equity(None))
+            placement.process.start(placement.instance.venues.sessions["a"].at(Priority.PROTECT).equity(None))
         await asyncio.sleep(1)
         sim.terminate(sim.running("reconciler")[0])
         await asyncio.sleep(5)

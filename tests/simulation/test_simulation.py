@@ -2,6 +2,7 @@ from unittest.mock import patch
 
 import pytest
 
+from onceward_services.book.decide.plan import make_plan
 from tests.simulation.guards import WITHOUT, without
 from tests.simulation.run import run
 
@@ -54,8 +55,21 @@ def test_the_promises_hold(venue, first):
 
 def test_skipping_lots_at_rest_changes_no_decision():
     skipping = [run(seed).fingerprint for seed in range(20)]
-    with patch("onceward_services.book.plan._depends_on_nothing_else", return_value=False):
+    with patch("onceward_services.book.decide.plan._depends_on_nothing_else", return_value=False):
         assert [run(seed).fingerprint for seed in range(20)] == skipping
+
+
+def test_planning_changes_nothing_by_itself():
+    """A plan that is made and thrown away takes no turn, starts no request, and leaves the next one the same."""
+
+    def plan_twice(book, context):
+        discarded, plan = make_plan(book, context), make_plan(book, context)
+        assert discarded == plan
+        return plan
+
+    once = [run(seed).fingerprint for seed in range(10)]
+    with patch("onceward_services.placement.batch.make_plan", plan_twice):
+        assert [run(seed).fingerprint for seed in range(10)] == once
 
 
 def test_a_seed_replays_exactly():

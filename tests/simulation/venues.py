@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass
 
-from onceward_infra.config import SOURCES_BY_VENUE
+from onceward_infra.config.tables import SECRETS_BY_VENUE
 from onceward_infra.settings import Account
 from onceward_services.paper.faults import Canned
 
@@ -42,7 +42,7 @@ class Venue:
     def account(self, name, url, *, key=None, owner=None, **fields):
         """With the key of the paper account of that name, unless another is given, with the account that it opens."""
         key, sources = key or name, {}
-        for source in SOURCES_BY_VENUE.get(self.name, ("api_key", "secret")):
+        for source in SECRETS_BY_VENUE.get(self.name, ("api_key", "secret")):
             sources[f"{source}_env"] = variable = f"PAPER_{source}_{key}"
             os.environ[variable] = key if source == "api_key" else f"paper-{key}"
         account_id = (owner or name) if self.name == "oanda" else None

@@ -4,9 +4,11 @@ import asyncio
 from decimal import Decimal
 from random import Random
 
-from onceward_infra.log import Outgoing, Topic
-from onceward_infra.settings import Kafka, Policy, Settings
+from onceward_infra.log import Outgoing
+from onceward_infra.settings import Kafka, Settings
 from onceward_schemas.control import Command, Control
+from onceward_schemas.policy import Policy
+from onceward_schemas.topics import Topic
 from onceward_services.paper.markets import Quote
 from onceward_services.paper.venue import PaperVenue
 from onceward_services.placement import service as placement
@@ -31,8 +33,8 @@ POLICY = Policy(
     sweep_every_s=3,
 )
 SERVICES = {
-    "placement": (placement.Placement, placement.TOPICS),
-    "reconciler": (reconciler.Reconciler, reconciler.TOPICS),
+    "placement": (placement.Placement, placement.PLACEMENT_TOPICS),
+    "reconciler": (reconciler.Reconciler, reconciler.RECONCILER_TOPICS),
 }
 ACCOUNTS = ("a", "d")  # On different partitions of two.
 COINS = Decimal(50)

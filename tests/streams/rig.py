@@ -11,7 +11,8 @@ from collections import defaultdict
 from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
 
 from onceward_infra.kafka.topics import ensure_topics
-from onceward_infra.settings import Account, Kafka, Policy, Settings
+from onceward_infra.settings import Account, Kafka, Settings
+from onceward_schemas.policy import Policy
 
 ACCOUNTS = ["main", *(f"follower-{n}" for n in range(7))]
 PARTITIONS = 12  # With 4, Faust seeks too quickly to lose its race, and the rebalance test passes without the cure.

@@ -1,8 +1,9 @@
 import json
 from collections import defaultdict
 
-from onceward_infra.settings import Account, Policy, Settings
-from onceward_schemas.order import Release
+from onceward_infra.settings import Account, Settings
+from onceward_schemas.policy import Policy
+from onceward_schemas.routing import Release
 from onceward_streams.dedup import decide, decide_at_once
 from onceward_streams.intake import Arrival, route
 

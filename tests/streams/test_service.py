@@ -10,7 +10,7 @@ from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, C
 from onceward_infra.broker import Broker
 from onceward_infra.kafka.clients import connection
 from onceward_infra.ports import free_port
-from onceward_schemas.order import Keyed, Release
+from onceward_schemas.routing import Keyed, Release
 from tests.streams.rig import ACCOUNTS, PARTITIONS, Rig, signal, wait_for
 
 TRACE = "4bf92f3577b34da6a3ce929d0e0e4736"

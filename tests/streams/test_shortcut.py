@@ -1,7 +1,7 @@
 import asyncio
 
-from onceward_infra.log import Topic
 from onceward_infra.settings import Settings
+from onceward_schemas.topics import Topic
 from onceward_streams.output import Output
 from onceward_streams.shortcut import Shortcut
 

@@ -10,7 +10,7 @@ from aiokafka.errors import TopicAuthorizationFailedError, for_code
 from onceward_infra.errors import Refusal
 from onceward_infra.kafka.alter import set_topic_config
 from onceward_infra.kafka.clients import connection, topic_name
-from onceward_infra.kafka.link import Link, Refused, log_error
+from onceward_infra.kafka.link import KafkaRefusal, Link, log_error
 from onceward_infra.kafka.topic_settings import ESSENTIAL, HOUR_MS, NEVER_FORGOTTEN, REBUILT, durability
 from onceward_infra.settings import Settings
 
@@ -85,7 +85,7 @@ async def _mend(settings: Settings, admin: Any, name: str, config: Config, chang
     if not code:
         logger.warning("The topic %s had %s, which is not safe. It now has %s.", name, found, wanted)
         return
-    if not isinstance(error := log_error(for_code(code)(), f"the config of {name}"), Refused):
+    if not isinstance(error := log_error(for_code(code)(), f"the config of {name}"), KafkaRefusal):
         raise error
     cause = "this client lacks the right AlterConfigs" if error.kind is TopicAuthorizationFailedError else message
     raise Refusal(

@@ -9,9 +9,10 @@ from aiokafka.admin import AIOKafkaAdminClient
 
 from onceward_infra.kafka.internals import notice_broken_sockets, survive_lost_nodes
 from onceward_infra.kafka.security import security_options
-from onceward_infra.log import Record, Topic
+from onceward_infra.log import Record
 from onceward_infra.settings import Settings
-from onceward_infra.tracing import w3c_headers, with_tracestate
+from onceward_schemas.topics import Topic
+from onceward_schemas.traces import w3c_headers, with_tracestate
 
 Headers = list[tuple[str, bytes]]
 

@@ -4,7 +4,6 @@ The positions here are the ones that count. A new consumer starts from them, and
 position has not moved since the fetch, so no seek and no failure can skip or repeat a record.
 """
 
-import asyncio
 import logging
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
@@ -15,14 +14,15 @@ from aiokafka import TopicPartition
 from aiokafka.errors import OffsetOutOfRangeError
 
 from onceward_infra.kafka.clients import REPLY_TIMEOUT_S, hold, new_consumer, records_of
-from onceward_infra.kafka.link import RETRY_AFTER_S, Link, Refused
+from onceward_infra.kafka.link import RETRY_AFTER_S, KafkaRefusal, Link
 from onceward_infra.log import LogError, Record
 from onceward_infra.settings import Settings
+from onceward_infra.tasks import insist
 
 logger = logging.getLogger(__name__)
 
 
-class Batch(NamedTuple):
+class Fetched(NamedTuple):
     place: TopicPartition
     records: list[Record]
 
@@ -38,7 +38,7 @@ class Feed:
     def __init__(
         self, settings: Settings, places: Sequence[TopicPartition], fatal: Sequence[type] = (), **options: Any
     ) -> None:
-        """`fatal` are the answers of Kafka's that end the feed with `Refused`."""
+        """`fatal` are the answers of Kafka's that end the feed with `KafkaRefusal`."""
         self._places = places
         self._fatal = fatal
         self._subject = ", ".join(sorted({place.topic for place in places}))
@@ -56,11 +56,11 @@ class Feed:
         if self._positions.pop(place, None) is not None and self._link.client:
             self._link.client.pause(place)
 
-    async def arrivals(self) -> AsyncGenerator[Batch | Lost, None]:
+    async def arrivals(self) -> AsyncGenerator[Fetched | Lost, None]:
         async with aclosing(self._link):
             while True:
                 try:
-                    fetched = await self._fetch_patiently()
+                    fetched = await insist(self._fetch, every_s=2 * RETRY_AFTER_S, on_failure=self._note_failure)
                 except _OutOfRange as error:
                     if (offset := self._positions.get(error.place)) is not None:
                         self.pause(error.place)
@@ -72,7 +72,7 @@ class Feed:
                         continue
                     if records := records_of(each for each in fetched[place] if each.offset >= asked):
                         self._positions[place] = records[-1].offset + 1
-                        yield Batch(place, records)
+                        yield Fetched(place, records)
 
     def _prepare(self, consumer: Any) -> None:
         consumer.assign(self._places)
@@ -82,18 +82,11 @@ class Feed:
             consumer.seek(place, offset)
             consumer.resume(place)
 
-    async def _fetch_patiently(self) -> dict[TopicPartition, list[Any]]:
-        warned = False
-        while True:
-            try:
-                return await self._fetch()
-            except LogError as error:
-                if isinstance(error, Refused) and error.kind in self._fatal:
-                    raise
-                if not warned:
-                    logger.warning("Cannot read %s, and will keep trying: %s", self._subject, error)
-                warned = True
-            await asyncio.sleep(2 * RETRY_AFTER_S)
+    def _note_failure(self, error: LogError, failures: int) -> None:
+        if isinstance(error, KafkaRefusal) and error.kind in self._fatal:
+            raise error
+        if failures == 1:
+            logger.warning("Cannot read %s, and will keep trying: %s", self._subject, error)
 
     async def _fetch(self) -> dict[TopicPartition, list[Any]]:
         async with self._link.use(self._subject, within_s=None) as consumer:

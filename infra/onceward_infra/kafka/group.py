@@ -15,11 +15,12 @@ from aiokafka.errors import TopicAuthorizationFailedError
 
 from onceward_infra.errors import Refusal
 from onceward_infra.kafka.clients import PARTITION_BYTES, topic_name
-from onceward_infra.kafka.feed import Batch, Feed
-from onceward_infra.kafka.link import Refused
+from onceward_infra.kafka.feed import Feed, Fetched
+from onceward_infra.kafka.link import KafkaRefusal
 from onceward_infra.kafka.membership import Membership
-from onceward_infra.log import Member, Topic
+from onceward_infra.log import Member
 from onceward_infra.settings import Settings
+from onceward_schemas.topics import Topic
 
 
 class KafkaGroup:
@@ -78,9 +79,9 @@ class KafkaGroup:
             async with aclosing(self._feed.arrivals()) as arrivals:
                 async for arrival in arrivals:
                     topic, partition = self._topics[arrival.place.topic], arrival.place.partition
-                    if isinstance(arrival, Batch):
+                    if isinstance(arrival, Fetched):
                         member.deliver(topic, partition, arrival.records)
                     else:
                         member.lost(topic, partition, arrival.offset)
-        except Refused as refused:
+        except KafkaRefusal as refused:
             raise Refusal(f"{refused}, so this service cannot read it.") from None

@@ -14,8 +14,9 @@ from onceward_infra.health import HEALTH
 from onceward_infra.kafka.clients import REPLY_TIMEOUT_S, new_admin, topic_name
 from onceward_infra.kafka.link import Link, persist
 from onceward_infra.kafka.log import KafkaLog
-from onceward_infra.log import LogError, Topic
+from onceward_infra.log import LogError
 from onceward_infra.settings import Settings
+from onceward_schemas.topics import Topic
 
 logger = logging.getLogger(__name__)
 

@@ -10,6 +10,7 @@ from aiokafka.errors import KafkaError, OffsetOutOfRangeError
 
 from onceward_infra.kafka.internals import abort, tolerate_any_header
 from onceward_infra.log import LogError
+from onceward_infra.tasks import insist
 
 T = TypeVar("T")
 
@@ -20,7 +21,7 @@ RETRY_AFTER_S = 0.1
 _PASSING_CODES = frozenset({8, 9, 74, 75, 78})
 
 
-class Refused(LogError):
+class KafkaRefusal(LogError):
     """Kafka answered with an error. `kind` is aiokafka's class for it."""
 
     def __init__(self, kind: type, subject: object) -> None:
@@ -35,21 +36,21 @@ class Unavailable(LogError):
 def log_error(error: Exception, subject: object) -> LogError:
     code = getattr(error, "errno", None)
     if isinstance(error, KafkaError) and code and not error.retriable and code not in _PASSING_CODES:
-        return Refused(type(error), subject)
+        return KafkaRefusal(type(error), subject)
     return Unavailable(f"No answer from Kafka for {subject} ({type(error).__name__})")
 
 
 async def persist(attempt: Callable[[], Awaitable[T]], within_s: float = PATIENCE_S) -> T:
     """Repeat a request that is safe to repeat, until Kafka answers it or the time is up."""
     cause = "no reply"
+
+    def note(error: LogError, _: int) -> None:
+        nonlocal cause
+        cause = str(error)
+
     try:
         async with asyncio.timeout(within_s):
-            while True:
-                try:
-                    return await attempt()
-                except Unavailable as error:
-                    cause = str(error)
-                await asyncio.sleep(RETRY_AFTER_S)
+            return await insist(attempt, despite=Unavailable, every_s=RETRY_AFTER_S, on_failure=note)
     except TimeoutError:
         raise Unavailable(f"Gave up after {within_s:.2g} s: {cause}") from None
 

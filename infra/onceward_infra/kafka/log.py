@@ -23,10 +23,11 @@ from onceward_infra.kafka.clients import (
     topic_name,
     trace_headers,
 )
-from onceward_infra.kafka.feed import Batch, Feed
+from onceward_infra.kafka.feed import Feed, Fetched
 from onceward_infra.kafka.link import PATIENCE_S, RETRY_AFTER_S, Link, persist
-from onceward_infra.log import LogError, Outgoing, Record, Topic
+from onceward_infra.log import LogError, Outgoing, Record
 from onceward_infra.settings import Settings
+from onceward_schemas.topics import Topic
 
 logger = logging.getLogger(__name__)
 
@@ -107,7 +108,7 @@ class KafkaLog:
         feed.start_at(place, start)
         async with aclosing(feed.arrivals()) as arrivals:
             async for arrival in arrivals:
-                if isinstance(arrival, Batch):
+                if isinstance(arrival, Fetched):
                     yield arrival.records
                 else:
                     feed.start_at(place, await self._nearest(topic, partition, arrival.offset))

@@ -20,7 +20,7 @@ from onceward_infra.kafka.clients import (
     new_admin,
     new_consumer,
 )
-from onceward_infra.kafka.link import RETRY_AFTER_S, Link, Refused, Unavailable, log_error, persist
+from onceward_infra.kafka.link import RETRY_AFTER_S, KafkaRefusal, Link, Unavailable, log_error, persist
 from onceward_infra.log import LogError
 from onceward_infra.settings import Settings
 
@@ -138,7 +138,7 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
             self._share = None
 
     def _check_curable(self, error: LogError) -> None:
-        kind = error.kind if isinstance(error, Refused) else None
+        kind = error.kind if isinstance(error, KafkaRefusal) else None
         if kind is errors.InvalidSessionTimeoutError:
             raise Refusal(
                 f"Kafka does not allow kafka.session_timeout_s = {self._settings.kafka.session_timeout_s:g}. Choose a "

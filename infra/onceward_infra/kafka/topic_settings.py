@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from onceward_infra.kafka.clients import MAX_RECORD_BYTES
-from onceward_infra.log import Topic
+from onceward_schemas.topics import Topic
 
 CHANGELOG = "dedup-changelog"
 
@@ -27,7 +27,7 @@ ESSENTIAL: dict[str, dict[str, str]] = {
     # Dedup writes no tombstones, so compaction alone would keep a row for every symbol ever traded.
     CHANGELOG: _WEEK | {"cleanup.policy": "compact,delete"},
 }
-TOPICS = tuple(ESSENTIAL)
+ALL_TOPICS = tuple(ESSENTIAL)
 NEVER_FORGOTTEN = (Topic.EVENTS, Topic.CONTROL)
 REBUILT = (Topic.CORRECTIONS, CHANGELOG)
 """What these lose is read again from the venue, or judged again by the book."""

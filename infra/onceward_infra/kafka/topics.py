@@ -1,6 +1,5 @@
 """Creates the topics, and refuses a cluster on which the promises would not hold."""
 
-import asyncio
 import logging
 from collections.abc import Iterable, Mapping
 from contextlib import aclosing, suppress
@@ -19,13 +18,15 @@ from aiokafka.errors import (
 from onceward_infra.errors import Refusal, lost_journal
 from onceward_infra.kafka.audit import audit
 from onceward_infra.kafka.clients import connection, new_admin, topic_name
-from onceward_infra.kafka.link import Link, Refused, Unavailable, log_error, persist
+from onceward_infra.kafka.link import KafkaRefusal, Link, Unavailable, log_error, persist
 from onceward_infra.kafka.log import KafkaLog
 from onceward_infra.kafka.security import check_access
-from onceward_infra.kafka.topic_settings import ESSENTIAL, TOPICS, preferred
-from onceward_infra.log import Outgoing, Topic
+from onceward_infra.kafka.topic_settings import ALL_TOPICS, ESSENTIAL, preferred
+from onceward_infra.log import LogError, Outgoing
 from onceward_infra.settings import Settings
+from onceward_infra.tasks import insist
 from onceward_schemas.control import Control, Layout
+from onceward_schemas.topics import Topic
 
 logger = logging.getLogger(__name__)
 
@@ -41,19 +42,17 @@ async def ensure_topics(settings: Settings, *, wait: bool = False) -> None:
     address = connection(settings)["bootstrap_servers"]
     suspects = "Check kafka.bootstrap_servers and kafka.security_protocol."
     advice = suspects if settings.kafka.bootstrap_servers else "Run `onceward up`."
-    warned = False
-    while True:
-        try:
-            return await _ensure(settings)
-        except Refused as error:
-            raise Refusal(f"{error}, at {address}. Check this client's rights: see docs/kafka.md.") from None
-        except Unavailable as error:
-            if not wait:
-                raise Refusal(f"Cannot reach Kafka at {address}. {advice} {error}.") from None
-            if not warned:
-                logger.warning("Waiting for Kafka at %s. %s %s", address, advice, error)
-            warned = True
-        await asyncio.sleep(0.1)
+
+    def wait_or_refuse(error: LogError, failures: int) -> None:
+        if not wait:
+            raise Refusal(f"Cannot reach Kafka at {address}. {advice} {error}.") from None
+        if failures == 1:
+            logger.warning("Waiting for Kafka at %s. %s %s", address, advice, error)
+
+    try:
+        await insist(partial(_ensure, settings), despite=Unavailable, every_s=0.1, on_failure=wait_or_refuse)
+    except KafkaRefusal as error:
+        raise Refusal(f"{error}, at {address}. Check this client's rights: see docs/kafka.md.") from None
 
 
 async def partition_count(settings: Settings, topic: Topic) -> int:
@@ -72,9 +71,9 @@ async def _ensure(settings: Settings) -> None:
         _check_counts(settings, shapes, layout)
         if layout and Topic.EVENTS not in await persist(partial(_shapes, settings, admin)):
             raise lost_journal(f"The topic {topic_name(settings, Topic.EVENTS)} has been deleted.")
-        if missing := [topic for topic in TOPICS if topic not in shapes]:
+        if missing := [topic for topic in ALL_TOPICS if topic not in shapes]:
             await persist(partial(_create, settings, missing), CREATE_WITHIN_S)
-            shapes = await persist(partial(_shapes_of, settings, admin, TOPICS))
+            shapes = await persist(partial(_shapes_of, settings, admin, ALL_TOPICS))
             _check_counts(settings, shapes, layout)
         await persist(partial(audit, settings, admin, {topic: shape.replicas for topic, shape in shapes.items()}))
         if layout is None and await _layout(log) is None:
@@ -89,7 +88,7 @@ class _Shape(NamedTuple):
 
 async def _shapes(settings: Settings, link: Link) -> dict[str, _Shape]:
     """Of the topics that exist. Asking for one by name would make some clusters create it, with their defaults."""
-    topics = {topic_name(settings, topic): topic for topic in TOPICS}
+    topics = {topic_name(settings, topic): topic for topic in ALL_TOPICS}
     shapes = {}
     async with link.use("the list of topics") as admin:
         for found in await admin.describe_topics():
@@ -167,7 +166,7 @@ async def _create_with(
     for name, code, message in (await admin.create_topics(new)).topic_errors:
         try:
             _check(code, name)
-        except Refused as refused:
+        except KafkaRefusal as refused:
             if refused.kind is not TopicAlreadyExistsError:
                 refusals[topics[name]] = refused.kind, message or refused.kind.__name__
     return refusals

@@ -16,14 +16,15 @@ from aiokafka.protocol.types import Boolean, CompactArray, CompactString, Int16,
 from onceward_infra.errors import lost_journal
 from onceward_infra.kafka.clients import REPLY_TIMEOUT_S, new_admin, topic_name
 from onceward_infra.kafka.link import Link
-from onceward_infra.kafka.topic_settings import TOPICS
+from onceward_infra.kafka.topic_settings import ALL_TOPICS
 from onceward_infra.kafka.topics import ensure_topics
-from onceward_infra.log import LogError, Topic
+from onceward_infra.log import LogError
 from onceward_infra.settings import Settings
+from onceward_schemas.topics import Topic
 
 logger = logging.getLogger(__name__)
 
-LOOK_EVERY_S = 1.0
+READ_IDS_EVERY_S = 1.0
 
 TopicId = tuple[int, int]
 
@@ -37,7 +38,7 @@ async def watch_topics(settings: Settings, made_again: Callable[[set[str]], None
             with suppress(LogError):
                 ids = await _ids(settings, link)
                 # Twice in a row, since one broker may not have heard of a topic yet.
-                missing, was_missing = was_missing - ids.keys(), set(TOPICS) - ids.keys()
+                missing, was_missing = was_missing - ids.keys(), set(ALL_TOPICS) - ids.keys()
                 changed = {topic for topic in ids if known.get(topic, ids[topic]) != ids[topic]}
                 known |= ids
                 if Topic.EVENTS in missing | changed:
@@ -48,11 +49,11 @@ async def watch_topics(settings: Settings, made_again: Callable[[set[str]], None
                     await ensure_topics(settings, wait=True)  # Whoever made it again may have used Kafka's defaults.
                 if changed:
                     made_again(changed)
-            await asyncio.sleep(LOOK_EVERY_S)
+            await asyncio.sleep(READ_IDS_EVERY_S)
 
 
 async def _ids(settings: Settings, link: Link) -> dict[str, TopicId]:
-    topics = {topic_name(settings, topic): topic for topic in TOPICS}
+    topics = {topic_name(settings, topic): topic for topic in ALL_TOPICS}
     async with link.use("the topics' ids", REPLY_TIMEOUT_S) as admin:
         reply = await admin._send_request(_Metadata(list(topics)))
     return {topics[name]: (high, low) for _, name, high, low, *_ in reply.topics if high or low}

@@ -4,16 +4,16 @@ import heapq
 from collections.abc import Container
 from itertools import islice, takewhile
 
-from onceward_infra.tracing import trace_id_of
 from onceward_schemas import window
 from onceward_schemas.finished import Finished
-from onceward_schemas.message import Millis
-from onceward_schemas.order import Routed
+from onceward_schemas.message import DAY_MS, Millis
+from onceward_schemas.routing import Routed
 from onceward_schemas.signal import Action, Side
-from onceward_services.book.apply import DAY_MS, MEMORY_MS, lots_of, update_activity
-from onceward_services.book.receive import is_outgrown, lots_before
+from onceward_schemas.traces import trace_id_of
+from onceward_services.book.decide.receive import is_outgrown
+from onceward_services.book.fold.apply import MEMORY_MS, update_activity
+from onceward_services.book.model.state import Book, Places, SignalState, lots_before, lots_of, time_of
 from onceward_services.book.results import outcome_of
-from onceward_services.book.state import Book, Places, Ticket, time_of
 
 MOST_FINISHED = 10_000
 """On one account. Beyond that the oldest are forgotten before their hour is up."""
@@ -22,77 +22,81 @@ OVERTAKEN_MS = 7 * DAY_MS
 
 
 def compact(book: Book, keep: Container[str]) -> None:
-    """Boils down the signals that are over and have left no lot. `keep` has those whose result may be unpublished."""
-    over = [ticket for ticket in book.tickets.values() if ticket.id not in keep and _is_over(book, ticket)]
-    for ticket in over:
-        book.finished[ticket.id] = _finished(book, ticket).pack()
-        del book.tickets[ticket.id]
+    """Reduce each signal that is over, and has left no lot, to its result. `keep` has those not yet published."""
+    over = [each for each in book.signals.values() if each.id not in keep and _is_over(book, each)]
+    for signal_state in over:
+        book.finished[signal_state.id] = _finished(book, signal_state).pack()
+        del book.signals[signal_state.id]
     if over:
-        book.forget_at = sorted(entry for entry in book.forget_at if entry[1] in book.tickets)
+        book.forget_at = sorted(entry for entry in book.forget_at if entry[1] in book.signals)
     for signal_id in list(islice(book.finished, max(0, len(book.finished) - MOST_FINISHED))):
         _forget_finished(book, signal_id, book.time, book.crowded_out)
 
 
-def _is_over(book: Book, ticket: Ticket) -> bool:
-    if ticket.lot or ticket.id in book.active or ticket.abandoned:
+def _is_over(book: Book, signal_state: SignalState) -> bool:
+    if signal_state.lot or signal_state.id in book.active or signal_state.abandoned:
         return False
-    if ticket.signal.action is Action.MOVE_STOP:
-        return not any(move.signal_id == ticket.id for lot in lots_of(book, ticket) for move in lot.moves)
-    return not ticket.acts_on
+    if signal_state.signal.action is Action.MOVE_STOP:
+        return not any(move.signal_id == signal_state.id for lot in lots_of(book, signal_state) for move in lot.moves)
+    return not signal_state.acts_on
 
 
-def _finished(book: Book, ticket: Ticket) -> Finished:
-    routed, signal = ticket.routed, ticket.signal
+def _finished(book: Book, signal_state: SignalState) -> Finished:
+    routed, signal = signal_state.routed, signal_state.signal
     return Finished(
         digest=routed.digest,
         action=signal.action,
-        symbol_key=ticket.symbol,
+        symbol_key=signal_state.symbol,
         side=signal.side,
         time=time_of(routed),
-        sequence=ticket.sequence,
+        sequence=signal_state.sequence,
         partition=routed.partition,
         appended_at=routed.appended_at,
         offset=routed.offset,
-        remembered_until=max(ticket.changed_at, ticket.expires_at) + MEMORY_MS,
-        version=ticket.version,
-        changed_at=ticket.changed_at,
-        trace_id=trace_id_of(ticket.traceparent),
-        outcome=outcome_of(book, ticket),
+        remembered_until=max(signal_state.changed_at, signal_state.expires_at) + MEMORY_MS,
+        version=signal_state.version,
+        changed_at=signal_state.changed_at,
+        trace_id=trace_id_of(signal_state.traceparent),
+        outcome=outcome_of(book, signal_state),
     )
 
 
 def age(book: Book, now: Millis, keep: Container[str]) -> None:
     """Stop watching, and then forget, whatever can no longer act."""
-    for ticket in book.active_tickets():
-        update_activity(book, ticket, now)
-    for holding in book.holdings.values():
-        since = holding.fills_from - MEMORY_MS
-        holding.own_fills = {key: fill for key, fill in holding.own_fills.items() if fill[1] > since}
+    for signal_state in book.active_signals():
+        update_activity(book, signal_state, now)
+    for symbol_state in book.symbols.values():
+        since = symbol_state.fills_from - MEMORY_MS
+        symbol_state.own_fills = {key: fill for key, fill in symbol_state.own_fills.items() if fill[1] > since}
     while book.forget_at and book.forget_at[0][0] <= now:
-        ticket = book.tickets[heapq.heappop(book.forget_at)[1]]
-        if (until := _needed_until(book, ticket, now, keep)) > now:
-            heapq.heappush(book.forget_at, (until, ticket.id))
+        signal_state = book.signals[heapq.heappop(book.forget_at)[1]]
+        if (until := _needed_until(book, signal_state, now, keep)) > now:
+            heapq.heappush(book.forget_at, (until, signal_state.id))
         else:
-            _forget(book, ticket)
+            _forget(book, signal_state)
     due = takewhile(lambda item: Finished.unpack(item[1]).remembered_until <= now, book.finished.items())
     for signal_id, _ in list(due):
         _forget_finished(book, signal_id, now, book.forgotten)
 
 
-def _needed_until(book: Book, ticket: Ticket, now: Millis, keep: Container[str]) -> Millis:
+def _needed_until(book: Book, signal_state: SignalState, now: Millis, keep: Container[str]) -> Millis:
     # A repost of a close or a move could act on any lot that is older than it, not only on those that it did.
-    older = [] if ticket.signal.action is Action.OPEN else lots_before(book, ticket.routed, ticket.signal.side)
-    related = [ticket, *(book.tickets[lot.id] for lot in (*lots_of(book, ticket), *older))]
+    older = (
+        []
+        if signal_state.signal.action is Action.OPEN
+        else lots_before(book, signal_state.routed, signal_state.signal.side)
+    )
+    related = [signal_state, *(book.signals[lot.id] for lot in (*lots_of(book, signal_state), *older))]
     last_act = max(now if other.id in book.active or other.id in keep else other.changed_at for other in related)
-    return max(last_act + MEMORY_MS, ticket.received_at + OVERTAKEN_MS if ticket.overtaking else 0)
+    return max(last_act + MEMORY_MS, signal_state.received_at + OVERTAKEN_MS if signal_state.overtaking else 0)
 
 
-def _forget(book: Book, ticket: Ticket) -> None:
-    del book.tickets[ticket.id]
-    for order in ticket.lot.orders() if ticket.lot and not ticket.abandoned else ():
+def _forget(book: Book, signal_state: SignalState) -> None:
+    del book.signals[signal_state.id]
+    for order in signal_state.lot.orders() if signal_state.lot and not signal_state.abandoned else ():
         del book.lot_of_order[order.id]
-    _drop_watermarks(book, ticket.symbol, ticket.sequence)
-    _note(book.forgotten, ticket.routed)
+    _drop_watermarks(book, signal_state.symbol, signal_state.sequence)
+    _note(book.forgotten, signal_state.routed)
 
 
 def _forget_finished(book: Book, signal_id: str, now: Millis, places: Places) -> None:
@@ -109,7 +113,7 @@ def _could_act(book: Book, signal: Finished) -> bool:
     if signal.action == Action.OPEN:
         return False
     for lot in book.lots(signal.symbol_key, Side(signal.side) if signal.side else None):
-        opened = book.tickets[lot.id].routed
+        opened = book.signals[lot.id].routed
         is_older = min(time_of(opened), opened.appended_at) <= signal.time
         is_too_late = signal.action == Action.MOVE_STOP and is_outgrown(book, lot, signal.time)
         if lot.committed and is_older and not is_too_late:

@@ -4,56 +4,47 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
 
-from onceward_infra.tracing import trace_id_of
 from onceward_schemas.event import Leg
 from onceward_schemas.finished import Finished
 from onceward_schemas.message import plain
 from onceward_schemas.result import Reason, Result, Status, TargetStatus
 from onceward_schemas.signal import Action, Signal
-from onceward_services.book.apply import lots_of
-from onceward_services.book.lot import Lot
-from onceward_services.book.order import ZERO, Order, State
-from onceward_services.book.state import Book, Ticket
+from onceward_schemas.traces import trace_id_of
+from onceward_services.book.decide.resting import why_cancelled
+from onceward_services.book.model.lot import Lot
+from onceward_services.book.model.order import ZERO, Order, State
+from onceward_services.book.model.state import Book, SignalState, lots_of
 
 TARGET_FAILURES = 3
 
-CANCELS = {
-    Reason.EXTERNAL: "The order ended at the venue with nothing filled.",
-    Reason.EXPIRED: "Nothing filled within `expires_in_s`.",
-    Reason.HALTED: "The account stopped taking entries.",
-    Reason.UNPROTECTED: "Its stop ended at the venue before anything filled.",
-    Reason.FOREIGN_POSITION: "Its fill would have closed a position that is not ours.",
-    Reason.RATE_LIMIT: "Beside a foreign position it can have no early stop, and the rate limit could not follow it.",
-    Reason.SHUTDOWN: "The last placement instance shut down, and a fill would have had no stop.",
-}
 
 Fields = dict[str, Any]
 
 
-def result_of(book: Book, ticket: Ticket) -> Result | None:
+def result_of(book: Book, signal_state: SignalState) -> Result | None:
     """None while there is nothing to say: the signal is waiting, or its request has only just left."""
-    fields = _fields(book, ticket)
+    fields = _fields(book, signal_state)
     if fields is None:
         return None
-    signal = ticket.signal
-    if signal.action is Action.OPEN and ticket.acts_on:
-        reversal = f"It reverses, and so closes, the lot of signal {', '.join(ticket.acts_on)}."
+    signal = signal_state.signal
+    if signal.action is Action.OPEN and signal_state.acts_on:
+        reversal = f"It reverses, and so closes, the lot of signal {', '.join(signal_state.acts_on)}."
         fields["detail"] = f"{fields.get('detail') or ''} {reversal}".strip()
     return Result(
         signal_id=signal.id,
         account=book.account,
-        version=ticket.version,
+        version=signal_state.version,
         action=signal.action,
-        trace_id=trace_id_of(ticket.traceparent),
-        at=datetime.fromtimestamp(ticket.changed_at / 1000, UTC),
+        trace_id=trace_id_of(signal_state.traceparent),
+        at=datetime.fromtimestamp(signal_state.changed_at / 1000, UTC),
         meta=signal.meta,
         **{"symbol": signal.symbol, "side": signal.side, **fields},
     )
 
 
-def outcome_of(book: Book, ticket: Ticket) -> dict[str, str]:
+def outcome_of(book: Book, signal_state: SignalState) -> dict[str, str]:
     """Of a signal that is over and has left no lot: the fields of its result that the signal does not give."""
-    fields = _fields(book, ticket) or _of_move(ticket) or {}  # The second, if its lots have been forgotten.
+    fields = _fields(book, signal_state) or _of_move(signal_state) or {}  # The second, if its lots have been forgotten.
     return {name: plain(value) if isinstance(value, Decimal) else str(value) for name, value in fields.items() if value}
 
 
@@ -65,20 +56,20 @@ def result_again(account: str, signal: Signal, finished: Finished) -> Result:
     return Result.model_validate(own | about | {"at": at} | finished.outcome)
 
 
-def _fields(book: Book, ticket: Ticket) -> Fields | None:
-    if ticket.abandoned and (fields := _of_abandoned(ticket)):
+def _fields(book: Book, signal_state: SignalState) -> Fields | None:
+    if signal_state.abandoned and (fields := _of_abandoned(signal_state)):
         return fields
-    if refused := ticket.refused:
+    if refused := signal_state.refused:
         return _status(refused.status, refused.reason, refused.detail)
-    if ticket.awaits_another_attempt:
+    if signal_state.awaits_another_attempt:
         return None
-    if lot := ticket.lot:
+    if lot := signal_state.lot:
         status = _of_position(lot) if lot.entry.filled else _of_entry(lot)
         return status and status | _of_lot(lot)
-    lots = lots_of(book, ticket)
-    if ticket.signal.action is Action.OPEN or not lots:
+    lots = lots_of(book, signal_state)
+    if signal_state.signal.action is Action.OPEN or not lots:
         return None
-    status = _of_close(ticket, lots) if ticket.signal.action is Action.CLOSE else _of_move(ticket)
+    status = _of_close(signal_state, lots) if signal_state.signal.action is Action.CLOSE else _of_move(signal_state)
     return status and status | {"symbol": lots[0].market.symbol, "side": lots[0].side}
 
 
@@ -86,12 +77,12 @@ def _status(status: Status, reason: Reason | None = None, detail: str | None = N
     return {"status": status, "reason": reason, "detail": detail}
 
 
-def _of_abandoned(ticket: Ticket) -> Fields | None:
+def _of_abandoned(signal_state: SignalState) -> Fields | None:
     """None for a lot that had ended, and was only being watched."""
-    lot = ticket.lot
-    if lot is None and not ticket.acts_on:
+    lot = signal_state.lot
+    if lot is None and not signal_state.acts_on:
         return _status(Status.DENIED, Reason.ABANDONED, "The account was abandoned before anything was sent for it.")
-    if ticket.refused or (lot and not lot.committed):
+    if signal_state.refused or (lot and not lot.committed):
         return None
     detail = "The account was abandoned. What becomes of this at the venue is not followed."
     return _status(Status.UNKNOWN, Reason.ABANDONED, detail) | (_of_lot(lot) if lot else {})
@@ -136,10 +127,6 @@ def _cancel_reason(lot: Lot) -> Reason:
     # A cancel of format 1 gives no reason.
     expired = lot.terms.cancel_at is not None and lot.entry.cancelled_at >= lot.terms.cancel_at
     return Reason.EXPIRED if expired else Reason.HALTED
-
-
-def why_cancelled(lot: Lot, reason: Reason) -> str:
-    return lot.ending.detail if lot.ending else CANCELS.get(reason, "The rest of the entry was no longer wanted.")
 
 
 def _of_position(lot: Lot) -> Fields:
@@ -205,15 +192,14 @@ def _target_status(lot: Lot) -> TargetStatus | None:
         return "placed"
     if standing.union(lot.watched).issuperset(wanted):
         return "watched"
-    return (
-        "failed" if any(lot.tries_at(f"target{index}").failures >= TARGET_FAILURES for index in wanted) else "pending"
-    )
+    is_failing = any(lot.tries_at(Leg.TARGET, index).failures >= TARGET_FAILURES for index in wanted)
+    return "failed" if is_failing else "pending"
 
 
-def _of_close(ticket: Ticket, lots: list[Lot]) -> Fields | None:
-    closes = [order for lot in lots for order in lot.closed_for(ticket.id)]
+def _of_close(signal_state: SignalState, lots: list[Lot]) -> Fields | None:
+    closes = [order for lot in lots for order in lot.closed_for(signal_state.id)]
     amounts = _amounts(lots[0], closes) | {"client_order_id": closes[-1].id if closes else None}
-    if ticket.done:
+    if signal_state.done:
         detail = None if amounts["filled"] else "Nothing was left for this signal to close."
         return _status(Status.CLOSED, Reason.SIGNAL, detail) | amounts
     unproven = [lot.entry for lot in lots if lot.unproven]
@@ -223,9 +209,9 @@ def _of_close(ticket: Ticket, lots: list[Lot]) -> Fields | None:
     return None
 
 
-def _of_move(ticket: Ticket) -> Fields | None:
-    if not ticket.done:
+def _of_move(signal_state: SignalState) -> Fields | None:
+    if not signal_state.done:
         return None
-    if ticket.stop_price is None:
+    if signal_state.stop_price is None:
         return _status(Status.CLOSED, Reason.STOP_LOSS, "The lot ended before its stop was moved.")
-    return _status(Status.PROTECTED) | {"stop_price": ticket.stop_price}
+    return _status(Status.PROTECTED) | {"stop_price": signal_state.stop_price}

@@ -10,8 +10,8 @@ from onceward_infra.log import Log
 from onceward_schemas.message import plain, to_json
 from onceward_services.cli.operating import NoteOption, new_command, on_kafka, print_receipt
 from onceward_services.cli.terminal import DEFAULT_CONFIG, AsJson, Config, say
-from onceward_services.reports.abandoning import Leftovers, leftovers_of
-from onceward_services.reports.commands import Receipt, issue
+from onceward_services.operations.commands.abandoning import Leftovers, leftovers_of
+from onceward_services.operations.commands.issuing import Receipt, issue
 
 
 def command(

@@ -12,7 +12,7 @@ from onceward_infra.errors import Refusal
 from onceward_infra.kafka.clients import LOCAL_BROKER
 from onceward_infra.settings import Settings
 from onceward_services.cli.terminal import DEFAULT_CONFIG, Config, announce, exit_on_signal
-from onceward_services.local.tether import is_tethered
+from onceward_services.tools.local.tether import is_tethered
 
 LOCAL_PORT = int(LOCAL_BROKER.rpartition(":")[2])
 

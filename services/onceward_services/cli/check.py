@@ -7,13 +7,13 @@ import typer
 from onceward_infra.config import load_settings
 from onceward_infra.errors import Refusal
 from onceward_infra.settings import Settings
-from onceward_services.check.capacity import Capacity, Load
-from onceward_services.check.run import check
-from onceward_services.check.vetting import Vetting
 from onceward_services.cli.operating import AccountOption, count, length, one_account, print_json, some
 from onceward_services.cli.terminal import DEFAULT_CONFIG, AsJson, Config, say
+from onceward_services.operations.check.capacity import Capacity, Load
+from onceward_services.operations.check.run import check
+from onceward_services.operations.check.vetting import Vetting
 
-COLOURS = {"ok": None, "note": "yellow", "refused": "red"}
+VERDICT_COLOURS = {"ok": None, "note": "yellow", "refused": "red"}
 
 
 def command(account: AccountOption = None, as_json: AsJson = False, config: Config = DEFAULT_CONFIG) -> None:
@@ -46,7 +46,7 @@ def _print_vetting(vetting: Vetting, like: str) -> None:
     verdict, colour = ("refused", "red") if vetting.refused else ("ok", "green")
     say(f"{vetting.account} ({vetting.venue}): {verdict}", colour)
     for finding in vetting.findings:
-        say(f"  {finding.test:<14} {finding.verdict:<8} {finding.detail}", COLOURS[finding.verdict])
+        say(f"  {finding.test:<14} {finding.verdict:<8} {finding.detail}", VERDICT_COLOURS[finding.verdict])
     if vetting.guarantees and like != vetting.account:
         say(f"  Guarantees: as for {like}.")
     elif vetting.guarantees:

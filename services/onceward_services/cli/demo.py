@@ -15,9 +15,9 @@ from rich.console import Console
 from onceward_schemas.message import to_json
 from onceward_services.cli.main import INTERRUPTED
 from onceward_services.cli.terminal import DEFAULT_CONFIG, AsJson, exit_on_signal
-from onceward_services.demo.show import play, stage
 from onceward_services.gateway.presence import find_gateway
-from onceward_services.local.stack import Stack
+from onceward_services.tools.demo.show import play, stage
+from onceward_services.tools.local.stack import Stack
 
 
 def command(

@@ -15,11 +15,11 @@ from onceward_infra.errors import Refusal
 from onceward_schemas.values import shown
 from onceward_services.cli.main import INTERRUPTED
 from onceward_services.cli.terminal import DEFAULT_CONFIG, AsJson, announce, exit_on_signal
-from onceward_services.drill import report
-from onceward_services.drill.plan import Plan
-from onceward_services.drill.run import Outcome, run_drill
-from onceward_services.drill.stage import staged
-from onceward_services.drill.venues import USDM, VENUES
+from onceward_services.tools.drill import report
+from onceward_services.tools.drill.plan import DrillPlan
+from onceward_services.tools.drill.run import Outcome, run_drill
+from onceward_services.tools.drill.stage import staged
+from onceward_services.tools.drill.venues import USDM, VENUES
 
 LONGEST_S = 3600
 
@@ -27,28 +27,32 @@ LONGEST_S = 3600
 def command(
     venue: Annotated[
         str, typer.Option(metavar="NAME", help=f"Which one the paper venue plays: {', '.join(VENUES)}.")
-    ] = Plan.venue,
-    signals: Annotated[int, typer.Option(min=10, max=50_000, help="Reposts come on top.")] = Plan.signals,
-    accounts: Annotated[int, typer.Option(min=1, max=1000, help="On perpetuals, every fourth hedges.")] = Plan.accounts,
-    rate: Annotated[float, typer.Option(min=0.1, max=1000, help="Signals a second.")] = Plan.rate,
-    placements: Annotated[int, typer.Option(min=1, max=8, help="Instances of placement.")] = Plan.placements,
-    reconcilers: Annotated[int, typer.Option(min=1, max=8, help="Instances of the reconciler.")] = Plan.reconcilers,
-    dedups: Annotated[int, typer.Option(min=1, max=8, help="Instances of dedup.")] = Plan.dedups,
-    brokers: Annotated[int, typer.Option(metavar="1|3", help="With 3, replication is 3.")] = Plan.brokers,
-    kills: Annotated[int, typer.Option(min=0, max=500, help="SIGKILLs, to each service in turn.")] = Plan.kills,
+    ] = DrillPlan.venue,
+    signals: Annotated[int, typer.Option(min=10, max=50_000, help="Reposts come on top.")] = DrillPlan.signals,
+    accounts: Annotated[
+        int, typer.Option(min=1, max=1000, help="On perpetuals, every fourth hedges.")
+    ] = DrillPlan.accounts,
+    rate: Annotated[float, typer.Option(min=0.1, max=1000, help="Signals a second.")] = DrillPlan.rate,
+    placements: Annotated[int, typer.Option(min=1, max=8, help="Instances of placement.")] = DrillPlan.placements,
+    reconcilers: Annotated[
+        int, typer.Option(min=1, max=8, help="Instances of the reconciler.")
+    ] = DrillPlan.reconcilers,
+    dedups: Annotated[int, typer.Option(min=1, max=8, help="Instances of dedup.")] = DrillPlan.dedups,
+    brokers: Annotated[int, typer.Option(metavar="1|3", help="With 3, replication is 3.")] = DrillPlan.brokers,
+    kills: Annotated[int, typer.Option(min=0, max=500, help="SIGKILLs, to each service in turn.")] = DrillPlan.kills,
     stops: Annotated[
         int, typer.Option(min=0, max=500, help="SIGSTOPs, in turn longer and shorter than the session timeout.")
-    ] = Plan.stops,
+    ] = DrillPlan.stops,
     broker_restarts: Annotated[
         int, typer.Option(min=0, max=50, help="SIGKILLs of the broker that leads a journal partition.")
-    ] = Plan.broker_restarts,
+    ] = DrillPlan.broker_restarts,
     faulty_percent: Annotated[
         float, typer.Option(min=0, max=50, help="Of the venue's replies. 0 also turns off lag, skew and bans.")
-    ] = Plan.faulty_percent,
-    seed: Annotated[int, typer.Option(min=0, max=2**32, help="Picks signals, prices and blows.")] = Plan.seed,
+    ] = DrillPlan.faulty_percent,
+    seed: Annotated[int, typer.Option(min=0, max=2**32, help="Picks signals, prices and blows.")] = DrillPlan.seed,
     owner: Annotated[
         bool, typer.Option("--owner/--no-owner", help="Every third account is also traded by hand.")
-    ] = Plan.owner,
+    ] = DrillPlan.owner,
     short_timers: Annotated[bool, typer.Option("--short-timers", help="Shorten the waits, to finish sooner.")] = False,
     baseline: Annotated[
         bool,
@@ -61,7 +65,7 @@ def command(
     """It runs in a temporary folder, on free ports, and exits 0 only if the verdict is clean."""
     if as_bot:
         return _be_the_bot(config)
-    plan = Plan(
+    plan = DrillPlan(
         venue=venue.strip().lower(),
         signals=signals,
         accounts=accounts,
@@ -87,7 +91,7 @@ def command(
     raise typer.Exit(0 if outcome.verdict.clean else 1)
 
 
-def _check(plan: Plan) -> None:
+def _check(plan: DrillPlan) -> None:
     if plan.venue not in VENUES:
         raise Refusal(f"--venue is one of {', '.join(VENUES)}, not {shown(plan.venue)}.")
     if plan.baseline and plan.venue != USDM:
@@ -100,7 +104,7 @@ def _check(plan: Plan) -> None:
         raise Refusal(f"{plan.signals} signals at {plan.rate:g} a second would take over an hour. Raise --rate.")
 
 
-def _run(plan: Plan, console: Console) -> Outcome:
+def _run(plan: DrillPlan, console: Console) -> Outcome:
     """The folder stays only if it holds something to look into."""
     folder, keep = Path(mkdtemp(prefix="onceward-drill-")), True
     exit_on_signal(INTERRUPTED)
@@ -124,6 +128,6 @@ def _run(plan: Plan, console: Console) -> Outcome:
 
 
 def _be_the_bot(config: Path) -> None:
-    from onceward_services.drill.bot import run_bot  # ccxt is slow to import, and the drill itself has no use for it
+    from onceward_services.tools.drill.bot import run_bot
 
     asyncio.run(run_bot(load_settings(config), partial(announce, "The bot is ready")))

@@ -16,8 +16,8 @@ from onceward_services.cli.operating import (
     some,
 )
 from onceward_services.cli.terminal import DEFAULT_CONFIG, AsJson, Config, say
-from onceward_services.reports.reading import read_stories
-from onceward_services.reports.story import Story
+from onceward_services.operations.views.reading import read_stories
+from onceward_services.operations.views.story import Story
 
 MOST_STORIES = 5
 COLOURS = {"result": "cyan", "alert": "red", "dead_letter": "red", "unknown": "yellow", "reject": "yellow"}

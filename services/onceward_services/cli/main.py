@@ -8,8 +8,8 @@ import typer
 
 from onceward_infra.errors import Refusal
 from onceward_infra.log import LogError
-from onceward_services.cli.terminal import printable
-from onceward_services.local import tether
+from onceward_schemas.values import printable
+from onceward_services.tools.local import tether
 
 COMMANDS = {
     "demo": "Play a short story of faults on real Kafka, and check it against the paper venue's ledger.",

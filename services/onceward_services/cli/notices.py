@@ -11,7 +11,7 @@ from onceward_infra.settings import Settings
 from onceward_schemas.event import AlertCode
 from onceward_services.cli.operating import MOST_NAMES, count, some
 from onceward_services.cli.terminal import announce
-from onceward_services.reports.restrictions import Change, follow_restrictions
+from onceward_services.operations.views.restrictions import Change, follow_restrictions
 
 
 def announce_restrictions(settings: Settings) -> None:

@@ -17,10 +17,12 @@ from onceward_infra.settings import Settings
 from onceward_schemas.control import Command
 from onceward_schemas.message import Part, to_json
 from onceward_schemas.parsing import READERS
-from onceward_services.cli.terminal import printable, say
-from onceward_services.reports.commands import Receipt, account_named, account_on_record, issue
-from onceward_services.reports.reading import now_ms
-from onceward_services.reports.wording import describe_answer
+from onceward_schemas.values import printable
+from onceward_services.cli.terminal import say
+from onceward_services.operations.commands.issuing import Receipt, account_named, account_on_record, issue
+from onceward_services.operations.commands.scope import scope_of
+from onceward_services.operations.views.reading import now_ms
+from onceward_services.operations.views.wording import describe_answer
 
 T = TypeVar("T")
 
@@ -106,11 +108,8 @@ def new_command(verb: str, note: str | None, **fields: object) -> Command:
     return Command.model_validate({"verb": verb, **signed, **fields})
 
 
-def scope(accounts: list[str] | None, venues: list[str] | None, everything: bool) -> dict[str, str]:
-    given = [*(("account", name) for name in accounts or ()), *(("venue", name) for name in venues or ())]
-    if len(given) + everything != 1:
-        raise Refusal("Give exactly one of --account NAME, --venue NAME and --all.")
-    return dict(given)
+def scope(accounts: list[str] | None, venues: list[str] | None, everything: bool) -> dict[str, object]:
+    return scope_of(accounts or (), venues or (), everything, "--account NAME, --venue NAME and --all")
 
 
 def give(settings: Settings, command: Command, as_json: bool) -> None:

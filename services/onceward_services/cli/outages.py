@@ -16,9 +16,9 @@ from onceward_services.cli.operating import (
     some,
 )
 from onceward_services.cli.terminal import DEFAULT_CONFIG, AsJson, Config, say
-from onceward_services.reports.outages import AccountOutage, OutageView
-from onceward_services.reports.reading import read_outages
-from onceward_services.reports.sentences import describe_order
+from onceward_services.operations.views.outages import AccountOutage, OutageView
+from onceward_services.operations.views.reading import read_outages
+from onceward_services.operations.views.sentences import describe_order
 
 
 def command(

@@ -18,17 +18,17 @@ from onceward_infra.monitoring import monitoring
 from onceward_infra.reloads import Reloads
 from onceward_infra.secrets import webhook_url
 from onceward_infra.settings import Settings
+from onceward_infra.tasks import Tasks
 from onceward_infra.telemetry import start_telemetry, stop_telemetry
 from onceward_services.cli.main import SERVICES
 from onceward_services.cli.serving import serve
 from onceward_services.cli.terminal import DEFAULT_CONFIG, Config, announce
-from onceward_services.paging.pager import Pager
+from onceward_services.operations.paging.pager import Pager
 from onceward_services.runtime.config_watch import ConfigWatch
-from onceward_services.runtime.tasks import Tasks
 
 PAGERS = ("reconciler", "gateway")
 """Not placement: its death is what most needs a page, and its loop has stops to place."""
-TICK_S = 0.25
+HEALTH_TICK_S = 0.25
 VETS = {
     "placement": "onceward_services.runtime.instance:check_venues",
     "reconciler": "onceward_services.runtime.instance:check_venues",
@@ -92,5 +92,5 @@ async def _attended(
 async def _show_life(stop: asyncio.Event) -> None:
     while not stop.is_set():
         HEALTH.tick()
-        await asyncio.sleep(TICK_S)
+        await asyncio.sleep(HEALTH_TICK_S)
     HEALTH.not_serving = "It is shutting down."

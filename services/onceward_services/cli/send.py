@@ -17,10 +17,11 @@ from onceward_schemas.message import to_json
 from onceward_schemas.parsing import READERS, Invalid, parse_signal, read_json, signal_from
 from onceward_schemas.result import Result, Status
 from onceward_schemas.signal import Action
+from onceward_schemas.values import printable
 from onceward_services.cli.reading import name_of, read_signals
-from onceward_services.cli.terminal import DEFAULT_CONFIG, AsJson, Config, printable, say
+from onceward_services.cli.terminal import DEFAULT_CONFIG, AsJson, Config, say
 from onceward_services.client import Answer, Client, Sent, is_settled, stamped
-from onceward_services.reports.wording import created_at, describe_answer, describe_signal
+from onceward_services.operations.views.wording import created_at, describe_answer, describe_signal
 from onceward_streams.intake import accounts_of
 
 FAILED, TIMED_OUT = 1, 3

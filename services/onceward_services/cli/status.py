@@ -6,14 +6,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from onceward_infra.config import load_settings
 from onceward_schemas.event import AlertCode
 from onceward_schemas.message import plain
+from onceward_schemas.values import printable
 from onceward_schemas.venue import Position
-from onceward_services.book.outages import describe
+from onceward_services.book.fold.outages import describe
+from onceward_services.book.status import AccountState
 from onceward_services.cli.operating import AccountOption, clock, count, length, on_kafka, one_account, print_json, some
-from onceward_services.cli.terminal import DEFAULT_CONFIG, AsJson, Config, printable, say
-from onceward_services.reports.account import AccountState, AccountView, LotView
-from onceward_services.reports.reading import read_status
-from onceward_services.reports.sentences import describe_command
-from onceward_services.reports.status import PartitionView, StatusView
+from onceward_services.cli.terminal import DEFAULT_CONFIG, AsJson, Config, say
+from onceward_services.operations.views.account import AccountView, LotView
+from onceward_services.operations.views.reading import read_status
+from onceward_services.operations.views.sentences import describe_command
+from onceward_services.operations.views.status import PartitionView, StatusView
 
 MOST_ROWS = 20
 TOLD_OTHERWISE = (AlertCode.HALTED, AlertCode.MANAGE_ONLY, AlertCode.UNREACHABLE, AlertCode.NO_RECONCILER)

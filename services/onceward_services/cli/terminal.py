@@ -7,18 +7,14 @@ from typing import Annotated
 
 import typer
 
-from onceward_services.local.tether import is_tethered
+from onceward_schemas.values import printable
+from onceward_services.tools.local.tether import is_tethered
 
 DEFAULT_CONFIG = Path("onceward.toml")
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 Config = Annotated[Path, typer.Option("--config", metavar="FILE", help="The config file.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, one object a line.")]
-
-
-def printable(text: str) -> str:
-    """A sender's text must not move the cursor or start a line of its own."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def say(line: str, colour: str | None = None) -> None:

@@ -14,7 +14,7 @@ from onceward_services.cli.broker import LOCAL_PORT
 from onceward_services.cli.main import SERVICES
 from onceward_services.cli.notices import announce_restrictions
 from onceward_services.cli.terminal import DEFAULT_CONFIG, Config, announce, exit_on_signal
-from onceward_services.local.supervisor import Gateway, Job, Server, Supervisor
+from onceward_services.tools.local.supervisor import Gateway, Job, Server, Supervisor
 
 
 def command(config: Config = DEFAULT_CONFIG) -> None:

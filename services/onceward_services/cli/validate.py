@@ -10,7 +10,7 @@ from onceward_schemas.message import to_json
 from onceward_schemas.parsing import Invalid
 from onceward_services.cli.reading import Entry, read_signals
 from onceward_services.cli.terminal import DEFAULT_CONFIG, AsJson, Config, say
-from onceward_services.reports.wording import describe_signal
+from onceward_services.operations.views.wording import describe_signal
 
 
 def command(

@@ -12,7 +12,7 @@ from onceward_services.gateway.refusals import Refusals
 from onceward_services.gateway.relay import Relay
 from onceward_services.gateway.replies import Declined, reply
 
-PAGE = Path(__file__).with_name("page")
+PAGE_FOLDER = Path(__file__).with_name("page")
 TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; base-uri 'none'; "
@@ -34,7 +34,7 @@ def dashboard_routes(guard: Guard, relay: Relay, refusals: Refusals) -> list[web
             return answer
         return reply(orjson.loads(answer.body) | {"refusals": refusals.view()})
 
-    files = {f"/{file.name}": _file(file) for file in PAGE.iterdir() if file.suffix in TYPES}
+    files = {f"/{file.name}": _file(file) for file in PAGE_FOLDER.iterdir() if file.suffix in TYPES}
     files["/"] = files.pop("/index.html")
     return [
         *(web.get(path, _guarded(guard, handler)) for path, handler in files.items()),

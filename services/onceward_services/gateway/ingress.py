@@ -11,12 +11,15 @@ from typing import NamedTuple
 from aiohttp import web
 from aiohttp.typedefs import Handler
 from opentelemetry import trace
+from opentelemetry.semconv.attributes.http_attributes import HTTP_REQUEST_METHOD, HTTP_RESPONSE_STATUS_CODE, HTTP_ROUTE
+from opentelemetry.semconv.attributes.url_attributes import URL_SCHEME
 
 from onceward_infra import tracing
 from onceward_infra.errors import Refusal
 from onceward_infra.log import LogError
 from onceward_infra.secrets import read_token
 from onceward_infra.settings import Settings
+from onceward_schemas import traces
 from onceward_schemas.parsing import Invalid, parse_signal, read_json, signal_from
 from onceward_schemas.result import Reason
 from onceward_schemas.signal import Signal
@@ -33,7 +36,7 @@ logger = logging.getLogger(__name__)
 APPEND_WITHIN_S = 2
 """TradingView hangs up after 3 s, and sends an alert again only if it was told of a failure."""
 MAX_WAITING = 1024
-SOURCE = web.RequestKey("source", str)
+SOURCE_NAME = web.RequestKey("source", str)
 """The name of the source whose token a request has shown."""
 _STATUSES = {
     Reason.EMPTY: HTTPStatus.BAD_REQUEST,
@@ -75,7 +78,7 @@ class Ingress:
         senders = [sender for sender in self._senders.values() if sender.token.matches(bearer(request))]
         if not senders:
             raise _unauthorized("Send a source's token in the header `Authorization: Bearer TOKEN`.")
-        request[SOURCE] = senders[0].name
+        request[SOURCE_NAME] = senders[0].name
         body = await body_of(request)
         _check_for_token(senders[0], read_json(body))
         return await self._publish(senders[0], body)
@@ -85,7 +88,7 @@ class Ingress:
         sender = self._senders.get(request.match_info["source"].casefold())
         if sender is None or not sender.token.matches(token):
             raise _unauthorized('The alert must be a JSON object with "token": the token of the source in the URL.')
-        request[SOURCE] = sender.name
+        request[SOURCE_NAME] = sender.name
         _check_for_token(sender, alert)
         fields = signal_fields(sender.name, alert)
         signal_from(fields)  # before encoding, which would hide a key that was given twice
@@ -128,19 +131,19 @@ def _senders(settings: Settings) -> Iterator[Sender]:
 
 def _traced(route: str, accept: Callable[[web.Request], Awaitable[Accepted]], refusals: Refusals) -> Handler:
     async def handle(request: web.Request) -> web.Response:
-        attributes = {"http.request.method": "POST", "http.route": route, "url.scheme": request.scheme}
-        parent = tracing.with_tracestate(request.headers.get("traceparent"), request.headers.get("tracestate")) or ""
+        attributes = {HTTP_REQUEST_METHOD: "POST", HTTP_ROUTE: route, URL_SCHEME: request.scheme}
+        parent = traces.with_tracestate(request.headers.get("traceparent"), request.headers.get("tracestate")) or ""
         with tracing.span(f"POST {route}", parent=parent, kind=trace.SpanKind.SERVER, attributes=attributes) as span:
             try:
-                response = _accept(await accept(request), request.get(SOURCE), refusals)
+                response = _accept(await accept(request), request.get(SOURCE_NAME), refusals)
             except Invalid as invalid:
                 status = _STATUSES.get(invalid.reason, HTTPStatus.UNPROCESSABLE_ENTITY)
                 response = _refuse(
-                    route, Declined(status, invalid.reason, invalid.detail), request.get(SOURCE), refusals
+                    route, Declined(status, invalid.reason, invalid.detail), request.get(SOURCE_NAME), refusals
                 )
             except Declined as declined:
-                response = _refuse(route, declined, request.get(SOURCE), refusals)
-            span.set_attribute("http.response.status_code", response.status)
+                response = _refuse(route, declined, request.get(SOURCE_NAME), refusals)
+            span.set_attribute(HTTP_RESPONSE_STATUS_CODE, response.status)
             return response
 
     return handle

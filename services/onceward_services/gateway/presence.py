@@ -1,6 +1,5 @@
 """Where a gateway keeps its state, and how another process finds one that is running."""
 
-import fcntl
 import hashlib
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -8,6 +7,7 @@ from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from onceward_infra import locks
 from onceward_infra.errors import Refusal
 from onceward_infra.kafka.clients import connection
 from onceward_infra.ports import LOOPBACK
@@ -15,7 +15,7 @@ from onceward_infra.settings import Settings
 
 MARK_HEADER = "Onceward-Gateway"
 MAX_SEATS = 64
-ANSWER_WITHIN_S = 2
+PROBE_WITHIN_S = 2
 
 
 def home_of(settings: Settings) -> Path:
@@ -40,9 +40,7 @@ def take_seat(settings: Settings) -> Iterator[Path]:
         seat = home_of(settings) / str(number)
         seat.mkdir(parents=True, exist_ok=True)
         with (seat / "lock").open("ab") as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
+            if not locks.lock(lock):
                 continue
             try:
                 yield seat
@@ -66,7 +64,7 @@ def find_gateway(settings: Settings) -> str | None:
 
 def _mark_at(address: str) -> str | None:
     try:
-        with closing(HTTPConnection(urlsplit(address).netloc, timeout=ANSWER_WITHIN_S)) as gateway:
+        with closing(HTTPConnection(urlsplit(address).netloc, timeout=PROBE_WITHIN_S)) as gateway:
             gateway.request("HEAD", "/signals")
             return gateway.getresponse().getheader(MARK_HEADER)
     except (OSError, HTTPException):

@@ -14,6 +14,7 @@ from onceward_infra.errors import Refusal
 from onceward_infra.kafka.topics import ensure_topics
 from onceward_infra.reloads import Reloads
 from onceward_infra.settings import Settings
+from onceward_infra.tasks import Tasks
 from onceward_services.client import Client
 from onceward_services.gateway.access import Guard
 from onceward_services.gateway.connections import Connections
@@ -21,7 +22,6 @@ from onceward_services.gateway.dashboard import dashboard_routes
 from onceward_services.gateway.ingress import APPEND_WITHIN_S, Ingress
 from onceward_services.gateway.presence import MARK_HEADER, address_of, mark_of, take_seat
 from onceward_services.gateway.relay import Relay
-from onceward_services.runtime.tasks import Tasks
 
 logger = logging.getLogger(__name__)
 # aiohttp quotes the line of a request that it cannot parse, and that line may hold a token.

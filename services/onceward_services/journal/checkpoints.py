@@ -10,14 +10,15 @@ import orjson
 from pydantic import TypeAdapter, ValidationError
 
 from onceward_infra.errors import lost_journal
-from onceward_infra.log import Log, Outgoing, Record, Topic
+from onceward_infra.log import Log, Outgoing, Record
 from onceward_schemas.checkpoint import Checkpoint, CheckpointChunk
 from onceward_schemas.event import TopicFault
+from onceward_schemas.topics import Topic
 from onceward_services.journal.fold import Fold
 from onceward_services.journal.migration import from_format_1
 from onceward_services.journal.saving import restore, save
 
-UNREADABLE = (ValueError, KeyError, TypeError, AttributeError, zlib.error)
+DAMAGE = (ValueError, KeyError, TypeError, AttributeError, zlib.error)
 CHUNK = 500_000
 _CHECKPOINT = TypeAdapter(Checkpoint)
 
@@ -54,7 +55,7 @@ async def _newest(log: Log, partition: int, skipped: list[TopicFault]) -> Fold |
             try:
                 if chunks := await _ending_with(log, partition, start, last):
                     return restore(_decode(chunks))
-            except UNREADABLE as error:
+            except DAMAGE as error:
                 skipped.append(_fault(partition, last, error))
         end -= 1
     return None

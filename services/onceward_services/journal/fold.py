@@ -1,15 +1,16 @@
 """One partition of the journal, folded into its accounts' books. Every reader uses this one fold."""
 
-from contextlib import suppress
 from dataclasses import dataclass, field
 
-from onceward_infra.log import Log, Record, Topic
+from onceward_infra.log import Log, Record
 from onceward_schemas.event import Event, Heartbeat, JournalRecord, Owner, TopicFault
 from onceward_schemas.message import Millis
-from onceward_services.book.apply import apply
+from onceward_schemas.topics import Topic
+from onceward_services.book.fold.apply import apply
+from onceward_services.book.fold.restrictions import is_alike
 from onceward_services.book.memory import age, compact
-from onceward_services.book.state import Book
-from onceward_services.book.steering import is_alike
+from onceward_services.book.model.state import Book
+from onceward_services.journal.epochs import judge
 from onceward_services.journal.unreadable import set_aside
 
 
@@ -31,7 +32,7 @@ class Fold:
         return self.books.get(account) or self.books.setdefault(account, Book(account))
 
     def take(self, raw: Record) -> JournalRecord | None:
-        """A record counts only if its epoch is that of the last `owner` mark before it. Returns it if it does."""
+        """Apply the next record of the partition. Returns it, unless it does not count or cannot be read."""
         self.offset = raw.offset + 1
         try:
             return self._take(JournalRecord.decode(raw.value), raw.offset)
@@ -44,10 +45,11 @@ class Fold:
         self.faults = [*(known for known in self.faults if not is_alike(known, fault)), fault]
 
     def _take(self, record: JournalRecord, offset: int) -> JournalRecord | None:
-        if isinstance(record.mark, Owner):
-            self.epoch, self.owner = offset, record.mark.instance
-        elif record.epoch != self.epoch:
+        counts, self.epoch = judge(record, offset, self.epoch)
+        if not counts:
             return None
+        if isinstance(record.mark, Owner):
+            self.owner = record.mark.instance
         elif record.mark:
             self.beat(record.mark, record.at)
         for event in record.events:
@@ -64,6 +66,7 @@ class Fold:
         return touched
 
     def beat(self, heartbeat: Heartbeat, at: Millis) -> None:
+        """A heartbeat says which results are published and what time it is, so every reader forgets alike."""
         self.heard_at, self.left_cleanly, changed = at, heartbeat.leaving, list(self.unpublished)
         self.unpublished = {
             account: still
@@ -86,10 +89,3 @@ class Fold:
 def _is_covered(fault: TopicFault, *, by: TopicFault) -> bool:
     """By its place alone, since another release may word it otherwise."""
     return is_alike(fault, by) and (fault.offset or 0) <= (by.offset or 0)
-
-
-def readable(raw: Record) -> JournalRecord | None:
-    """For those who only tell the journal's story. The fold reports what cannot be read."""
-    with suppress(ValueError):
-        return JournalRecord.decode(raw.value)
-    return None

@@ -44,17 +44,17 @@ def from_format_1(fold: Json) -> Json:
 def _account(book: Json) -> Json:
     del book["lot_of_order"]
     changed = {
-        "signals": [_signal(ticket) for ticket in book.pop("tickets").values()],
-        "symbols": {symbol: holding | _NEW_IN_SYMBOL for symbol, holding in book.pop("holdings").items()},
+        "signals": [_signal(each) for each in book.pop("tickets").values()],
+        "symbols": {symbol: each | _NEW_IN_SYMBOL for symbol, each in book.pop("holdings").items()},
         "active": list(book.pop("active")),
         "remembered_until": {signal_id: at for at, signal_id in book.pop("forget_at")},
     }
     return book | changed | _NEW_IN_ACCOUNT
 
 
-def _signal(ticket: Json) -> Json:
-    lot = None if ticket["lot"] is None else _lot(ticket["lot"])
-    return ticket | {"lot": lot} | _NEW_IN_SIGNAL
+def _signal(signal_state: Json) -> Json:
+    lot = None if signal_state["lot"] is None else _lot(signal_state["lot"])
+    return signal_state | {"lot": lot} | _NEW_IN_SIGNAL
 
 
 def _lot(lot: Json) -> Json:

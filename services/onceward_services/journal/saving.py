@@ -11,23 +11,23 @@ from typing import Any
 from onceward_schemas import checkpoint as saved
 from onceward_schemas.finished import Finished
 from onceward_schemas.message import Millis
-from onceward_schemas.order import Routed
-from onceward_services.book.lot import Bare, Lot, Tries
-from onceward_services.book.order import Order, State
-from onceward_services.book.sharing import shared
-from onceward_services.book.state import Book, Holding, Outage, Ticket
+from onceward_schemas.routing import Routed
+from onceward_services.book.fold.sharing import shared
+from onceward_services.book.model.lot import Bare, Lot, Tries
+from onceward_services.book.model.order import Order, State
+from onceward_services.book.model.state import Book, Outage, SignalState, SymbolState
 from onceward_services.journal.fold import Fold
 from onceward_services.journal.pairing import Convert, Pairing, each_value, listed, optional
 
 
 def _lot_of_order(book: Book) -> dict[str, str]:
-    lots = (ticket.lot for ticket in book.tickets.values() if ticket.lot and not ticket.abandoned)
+    lots = (each.lot for each in book.signals.values() if each.lot and not each.abandoned)
     return {order.id: lot.id for lot in lots for order in lot.orders()}
 
 
 def _queues(book: Book) -> dict[str, dict[str, None]]:
-    for ticket in book.active_tickets():
-        book.set_active(ticket, True)
+    for signal_state in book.active_signals():
+        book.set_active(signal_state, True)
     return book.queues
 
 
@@ -70,13 +70,13 @@ _LOT = Pairing(
         "bare": optional(_BARE),
     },
 )
-_SIGNAL = Pairing(Ticket, saved.SavedSignal, converted={"lot": optional(Convert(_save_lot, _restore_lot))})
-_SYMBOL = Pairing(Holding, saved.SavedSymbol)
+_SIGNAL = Pairing(SignalState, saved.SavedSignal, converted={"lot": optional(Convert(_save_lot, _restore_lot))})
+_SYMBOL = Pairing(SymbolState, saved.SavedSymbol)
 _OUTAGE = Pairing(Outage, saved.SavedOutage)
 _ACCOUNT = Pairing(
     Book,
     saved.SavedAccount,
-    renamed={"signals": "tickets", "symbols": "holdings", "remembered_until": "forget_at"},
+    renamed={"remembered_until": "forget_at"},
     converted={
         "signals": listed(_SIGNAL, key=attrgetter("id")),
         "symbols": each_value(_SYMBOL),

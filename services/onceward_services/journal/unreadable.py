@@ -4,9 +4,10 @@ from contextlib import suppress
 
 import orjson
 
-from onceward_infra.log import Record, Topic
+from onceward_infra.log import Record
 from onceward_schemas.event import TopicFault
 from onceward_schemas.message import NewerFormat
+from onceward_schemas.topics import Topic
 
 OWN_FIELDS = {Topic.EVENTS: {"epoch", "mark"}, Topic.ORDERS: {"routed"}, Topic.CONTROL: {"item"}}
 """What marks a record as meant for the topic. The other topics hold nothing that cannot be had again."""

@@ -10,9 +10,10 @@
 from typing import Self
 
 from onceward_infra.errors import lost_journal
-from onceward_infra.log import Log, Outgoing, Topic
+from onceward_infra.log import Log, Outgoing
 from onceward_schemas.event import Event, Heartbeat, JournalRecord, Owner
 from onceward_schemas.message import Millis
+from onceward_schemas.topics import Topic
 from onceward_services.journal import checkpoints
 from onceward_services.journal.fold import Fold
 

@@ -8,7 +8,7 @@ from decimal import Decimal
 from itertools import takewhile
 
 from onceward_services.paper.houses import HOUSES, House
-from onceward_services.paper.records import ZERO, Fill, Order, Position, PositionSide, Profile, Reduction, Ticket
+from onceward_services.paper.records import ZERO, Fill, Order, OrderRequest, Position, PositionSide, Profile, Reduction
 
 
 @dataclass(slots=True)
@@ -146,16 +146,18 @@ class Account:
         """Those that are not flat."""
         return [position for key in self._positions if (position := self.position(*key, at_ms)).quantity]
 
-    def reducible(self, ticket: Ticket) -> Decimal:
-        """How much of the position the ticket trades against."""
-        if ticket.trade_id is not None:
-            return self.trades[ticket.trade_id].left()
-        return max(ZERO, -ticket.direction * self.position(ticket.symbol, ticket.position_side).quantity)
+    def reducible(self, requested: OrderRequest) -> Decimal:
+        """How much of the position the order request trades against."""
+        if requested.trade_id is not None:
+            return self.trades[requested.trade_id].left()
+        return max(ZERO, -requested.direction * self.position(requested.symbol, requested.position_side).quantity)
 
-    def closing_all(self, ticket: Ticket) -> Order | None:
-        """The open order of the ticket's kind that would close the same position whole."""
-        alike = (order for order in self.open.values() if order.close_position and order.kind == ticket.kind)
-        return next((order for order in alike if (order.symbol, order.side) == (ticket.symbol, ticket.side)), None)
+    def closing_all(self, requested: OrderRequest) -> Order | None:
+        """The open order of the order request's kind that would close the same position whole."""
+        alike = (order for order in self.open.values() if order.close_position and order.kind == requested.kind)
+        return next(
+            (order for order in alike if (order.symbol, order.side) == (requested.symbol, requested.side)), None
+        )
 
     def ended_recently(self, order: Order, count: int) -> bool:
         """Whether it is among the last `count` orders to have ended."""

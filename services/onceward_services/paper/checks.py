@@ -1,4 +1,4 @@
-"""Whether the engine takes a ticket."""
+"""Whether the engine takes an order request."""
 
 from decimal import Decimal
 
@@ -6,34 +6,34 @@ from onceward_services.paper.account import Account
 from onceward_services.paper.funds import Funds
 from onceward_services.paper.levels import is_reached
 from onceward_services.paper.markets import Market
-from onceward_services.paper.records import ZERO, Order, Ticket
+from onceward_services.paper.records import ZERO, Order, OrderRequest
 from onceward_services.paper.refusals import Reason, Refused
 
 
-def check(funds: Funds, ticket: Ticket) -> None:
-    account, price = funds.account, funds.prices[ticket.symbol]
-    if account.profile.hedge == (ticket.position_side == "both") and not ticket.spot:
+def check(funds: Funds, requested: OrderRequest) -> None:
+    account, price = funds.account, funds.prices[requested.symbol]
+    if account.profile.hedge == (requested.position_side == "both") and not requested.spot:
         raise Refused(Reason.WRONG_POSITION_SIDE)
-    if ticket.origin != "trigger" and _is_duplicate(account, ticket):
+    if requested.origin != "trigger" and _is_duplicate(account, requested):
         raise Refused(Reason.DUPLICATE_CLIENT_ID)
-    market = funds.markets[ticket.symbol]
-    can_wait_for_the_open = market.forex and (ticket.conditional or not is_reached(ticket, price))
+    market = funds.markets[requested.symbol]
+    can_wait_for_the_open = market.forex and (requested.conditional or not is_reached(requested, price))
     if market.halted and not can_wait_for_the_open:
         raise Refused(Reason.MARKET_CLOSED)
-    if ticket.conditional:
-        _check_conditional(account, ticket, price)
-    if ticket.spot:
-        _check_coins(funds, ticket)
-    elif not ticket.conditional:
-        _check_margin(funds, ticket)
-    if ticket.time_in_force in account.house.refuses:
-        if ticket.time_in_force == "post_only" and is_reached(ticket, price):
+    if requested.conditional:
+        _check_conditional(account, requested, price)
+    if requested.spot:
+        _check_coins(funds, requested)
+    elif not requested.conditional:
+        _check_margin(funds, requested)
+    if requested.time_in_force in account.house.refuses:
+        if requested.time_in_force == "post_only" and is_reached(requested, price):
             raise Refused(Reason.WOULD_TAKE)
-        if ticket.time_in_force == "fok" and not is_reached(ticket, price):
+        if requested.time_in_force == "fok" and not is_reached(requested, price):
             raise Refused(Reason.WOULD_NOT_FILL)
 
 
-def check_pair(account: Account, first: Ticket, second: Ticket) -> None:
+def check_pair(account: Account, first: OrderRequest, second: OrderRequest) -> None:
     """What is left to check once each of the two has passed alone."""
     if not account.house.pair_is_one:
         _check_slots(account, first.symbol, first.conditional + second.conditional)
@@ -56,29 +56,29 @@ def check_triggered_size(market: Market, conditional: Order) -> None:
         raise Refused(Reason.TOO_LARGE)
 
 
-def _is_duplicate(account: Account, ticket: Ticket) -> bool:
-    namesakes = account.namesakes(ticket.client_id)
+def _is_duplicate(account: Account, requested: OrderRequest) -> bool:
+    namesakes = account.namesakes(requested.client_id)
     match account.house.unique_among:
         case "all":
             return bool(namesakes)
         case "open":
             return any(order.is_open for order in namesakes)
-    return any(order.is_open and order.conditional == ticket.conditional for order in namesakes)
+    return any(order.is_open and order.conditional == requested.conditional for order in namesakes)
 
 
-def _check_conditional(account: Account, ticket: Ticket, price: Decimal) -> None:
+def _check_conditional(account: Account, requested: OrderRequest, price: Decimal) -> None:
     """Margin is not checked until it triggers. Nor is the position, for an order with a quantity."""
-    _check_trigger(account, ticket, price)
-    needs_position = ticket.close_position or (ticket.capped and not account.profile.early_stops)
-    if needs_position and not account.reducible(ticket):
+    _check_trigger(account, requested, price)
+    needs_position = requested.close_position or (requested.capped and not account.profile.early_stops)
+    if needs_position and not account.reducible(requested):
         raise Refused(Reason.NO_POSITION_YET)
-    _check_slots(account, ticket.symbol, 1)
-    if ticket.close_position and account.closing_all(ticket):
+    _check_slots(account, requested.symbol, 1)
+    if requested.close_position and account.closing_all(requested):
         raise Refused(Reason.ALREADY_CLOSING)
 
 
-def _check_trigger(account: Account, ticket: Ticket, price: Decimal) -> None:
-    if is_reached(ticket, price) and not account.house.fires_a_passed_stop:
+def _check_trigger(account: Account, requested: OrderRequest, price: Decimal) -> None:
+    if is_reached(requested, price) and not account.house.fires_a_passed_stop:
         raise Refused(Reason.WOULD_TRIGGER)
 
 
@@ -92,19 +92,19 @@ def _check_slots(account: Account, symbol: str, wanted: int) -> None:
         raise Refused(Reason.TOO_MANY_CONDITIONALS)
 
 
-def _check_margin(funds: Funds, ticket: Ticket) -> None:
-    reducible = funds.account.reducible(ticket)
-    if ticket.capped and not reducible:
+def _check_margin(funds: Funds, requested: OrderRequest) -> None:
+    reducible = funds.account.reducible(requested)
+    if requested.capped and not reducible:
         raise Refused(Reason.NOTHING_TO_REDUCE)
-    opened = ZERO if ticket.capped else ticket.quantity - reducible
-    if opened > 0 and funds.margin(ticket.symbol, opened, ticket.price) > funds.available:
+    opened = ZERO if requested.capped else requested.quantity - reducible
+    if opened > 0 and funds.margin(requested.symbol, opened, requested.price) > funds.available:
         raise Refused(Reason.INSUFFICIENT_MARGIN)
 
 
-def _check_coins(funds: Funds, ticket: Ticket) -> None:
+def _check_coins(funds: Funds, requested: OrderRequest) -> None:
     """A triggered order spends what its conditional order had locked."""
-    asset, amount = funds.spends(ticket, ticket.quantity)
-    if ticket.reduce_only:
+    asset, amount = funds.spends(requested, requested.quantity)
+    if requested.reduce_only:
         raise Refused(Reason.NOTHING_TO_REDUCE)
-    if ticket.origin != "trigger" and amount > funds.free(asset):
+    if requested.origin != "trigger" and amount > funds.free(asset):
         raise Refused(Reason.INSUFFICIENT_MARGIN)

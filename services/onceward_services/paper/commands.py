@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from onceward_services.paper.faults import Model
 from onceward_services.paper.markets import MAX_LEVERAGE
-from onceward_services.paper.records import Kind, PositionSide, Side, Ticket, VenueKind
+from onceward_services.paper.records import Kind, OrderRequest, PositionSide, Side, VenueKind
 
 Amount = Annotated[Decimal, Field(gt=0, max_digits=20)]
 
@@ -77,8 +77,8 @@ class ManualOrder(Model):
             raise ValueError("a market order takes no price, and every other kind needs one")
         return self
 
-    def ticket(self) -> Ticket:
-        return Ticket(
+    def requested(self) -> OrderRequest:
+        return OrderRequest(
             **self.model_dump(exclude={"account", "price"}),
             price=self.price if self.kind == "limit" else None,
             trigger_price=None if self.kind == "limit" else self.price,

@@ -12,7 +12,7 @@ from onceward_services.paper.limits import Limits
 from onceward_services.paper.markets import Market
 from onceward_services.paper.messages import Call
 from onceward_services.paper.params import Params
-from onceward_services.paper.records import Order, Ticket
+from onceward_services.paper.records import Order, OrderRequest
 from onceward_services.paper.refusals import Reason, Refused
 
 
@@ -68,15 +68,15 @@ class Context:
         """Whether a fault keeps it from a look-up."""
         return not order.conditional and self.faults.hides_orders(self.account.name)
 
-    def place(self, ticket: Ticket) -> Order:
+    def place(self, requested: OrderRequest) -> Order:
         """As the rule in force has it."""
-        ticket = replace(ticket, attached=()) if self.rule.lose_attached else ticket
-        order = self.engine.place(self.account.name, ticket, fill_fraction=self.rule.fill_fraction)
+        requested = replace(requested, attached=()) if self.rule.lose_attached else requested
+        order = self.engine.place(self.account.name, requested, fill_fraction=self.rule.fill_fraction)
         if self.rule.vanish and order.is_open and not order.filled:
             self.engine.end(order, "vanished")
         return order
 
-    def place_pair(self, first: Ticket, second: Ticket) -> list[Order]:
+    def place_pair(self, first: OrderRequest, second: OrderRequest) -> list[Order]:
         orders = self.engine.place_pair(self.account.name, first, second)
         if self.rule.vanish:
             self.engine.end(orders[0], "vanished")

@@ -108,7 +108,7 @@ class Control:
 
     async def _manual_order(self, request: web.Request) -> web.Response:
         command = await _body(request, commands.ManualOrder)
-        return _json(self._engine.place(command.account, command.ticket()))
+        return _json(self._engine.place(command.account, command.requested()))
 
     async def _manual_cancel(self, request: web.Request) -> web.Response:
         command = await _body(request, commands.ManualCancel)

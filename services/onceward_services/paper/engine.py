@@ -17,8 +17,8 @@ from onceward_services.paper.checks import check, check_amendment, check_pair, c
 from onceward_services.paper.funds import Funds
 from onceward_services.paper.levels import Levels, is_reached, level_of
 from onceward_services.paper.markets import DEFAULT_LISTINGS, FOREX_LISTINGS, Market, Quote
-from onceward_services.paper.offspring import attached_tickets, liquidation_ticket, triggered_ticket
-from onceward_services.paper.records import Fill, Order, Position, Profile, Rejection, Status, Ticket, VenueKind
+from onceward_services.paper.offspring import attached_requests, liquidation_request, triggered_request
+from onceward_services.paper.records import Fill, Order, OrderRequest, Position, Profile, Rejection, Status, VenueKind
 from onceward_services.paper.refusals import Reason, Refused
 from onceward_services.paper.settlement import settle
 
@@ -26,7 +26,7 @@ Change = Market | Quote | Profile | Order | Fill | Rejection
 
 WHOLE = Decimal(1)
 POSITION_CLOSED = "the position that it belonged to was closed"
-_TICKET_FIELDS = tuple(field.name for field in fields(Ticket))
+_REQUEST_FIELDS = tuple(field.name for field in fields(OrderRequest))
 
 
 class Engine:
@@ -179,10 +179,10 @@ class Engine:
 
     # Orders
 
-    def place(self, name: str, ticket: Ticket, *, fill_fraction: Decimal = WHOLE) -> Order:
+    def place(self, name: str, requested: OrderRequest, *, fill_fraction: Decimal = WHOLE) -> Order:
         """`fill_fraction` is how much of an order that trades at once finds a counterparty."""
         with self.instant():
-            order = self._accept(name, self._checked(name, ticket))
+            order = self._accept(name, self._checked(name, requested))
             price, market = self.prices[order.symbol], self.markets[order.symbol]
             if order.conditional:
                 return self._trigger(order) if is_reached(order, price) and not market.halted else order
@@ -196,15 +196,15 @@ class Engine:
                 return self.end(order, "expired")
             return order
 
-    def place_pair(self, name: str, first: Ticket, second: Ticket) -> list[Order]:
+    def place_pair(self, name: str, first: OrderRequest, second: OrderRequest) -> list[Order]:
         """Two resting orders, of which the first to trade, trigger or be cancelled ends the other."""
-        tickets = [self._checked(name, first), self._checked(name, second)]
+        requests = [self._checked(name, first), self._checked(name, second)]
         check_pair(self.accounts[name], first, second)
-        return self._accept_pair(name, tickets)
+        return self._accept_pair(name, requests)
 
-    def place_cancelled(self, name: str, ticket: Ticket, reason: str) -> Order:
+    def place_cancelled(self, name: str, requested: OrderRequest, reason: str) -> Order:
         """For a venue that creates an order before it finds that the order cannot trade."""
-        return self.end(self._accept(name, ticket), reason=reason)
+        return self.end(self._accept(name, requested), reason=reason)
 
     def open_order(self, name: str, client_id: str) -> Order:
         for order in self.account(name).open.values():
@@ -285,34 +285,34 @@ class Engine:
                 self.end(order, "expired", reason=POSITION_CLOSED)
 
     def _close_by_force(self, account: Account, held: Position, price: Decimal) -> Order:
-        ticket = liquidation_ticket(held, f"autoclose-{self.now_ms()}{self._last_order_id + 1}")
-        order = self._accept(account.name, ticket)
+        requested = liquidation_request(held, f"autoclose-{self.now_ms()}{self._last_order_id + 1}")
+        order = self._accept(account.name, requested)
         return self._trade(order, order.quantity, price, maker=False)
 
-    def _checked(self, name: str, ticket: Ticket) -> Ticket:
+    def _checked(self, name: str, requested: OrderRequest) -> OrderRequest:
         account = self.account(name)
-        is_forex = self.market(ticket.symbol).forex
+        is_forex = self.market(requested.symbol).forex
         if is_forex:
             self.claim(name, "oanda")
         if is_forex != (account.profile.kind == "oanda"):
             raise Refused(Reason.UNKNOWN_SYMBOL)
-        ticket = replace(ticket, spot=True) if account.house.spot else ticket
-        check(self.funds(account), ticket)
-        return ticket
+        requested = replace(requested, spot=True) if account.house.spot else requested
+        check(self.funds(account), requested)
+        return requested
 
-    def _accept(self, name: str, ticket: Ticket, pair_id: int | None = None) -> Order:
+    def _accept(self, name: str, requested: OrderRequest, pair_id: int | None = None) -> Order:
         order_id, now_ms = self._last_order_id + 1, self.now_ms()
-        terms = {field: getattr(ticket, field) for field in _TICKET_FIELDS}
-        terms["client_id"] = ticket.client_id or f"{ticket.origin}_{order_id}"
-        if ticket.capped and not ticket.conditional:
-            terms["quantity"] = min(ticket.quantity, self.accounts[name].reducible(ticket)) or ticket.quantity
+        terms = {field: getattr(requested, field) for field in _REQUEST_FIELDS}
+        terms["client_id"] = requested.client_id or f"{requested.origin}_{order_id}"
+        if requested.capped and not requested.conditional:
+            terms["quantity"] = min(requested.quantity, self.accounts[name].reducible(requested)) or requested.quantity
         order = Order(**terms, id=order_id, account=name, created_ms=now_ms, updated_ms=now_ms, pair_id=pair_id)
         self.apply(order)
         return order
 
-    def _accept_pair(self, name: str, tickets: list[Ticket]) -> list[Order]:
+    def _accept_pair(self, name: str, requests: list[OrderRequest]) -> list[Order]:
         pair_id = self._last_order_id + 1
-        return [self._accept(name, ticket, pair_id) for ticket in tickets]
+        return [self._accept(name, requested, pair_id) for requested in requests]
 
     def _update(self, order: Order, **changes: object) -> Order:
         updated = replace(order, updated_ms=self.now_ms(), **changes)  # type: ignore[arg-type]
@@ -362,7 +362,7 @@ class Engine:
         name = conditional.account
         check_triggered_size(self.markets[conditional.symbol], conditional)
         with self.instant():
-            order = self._accept(name, self._checked(name, triggered_ticket(self.accounts[name], conditional)))
+            order = self._accept(name, self._checked(name, triggered_request(self.accounts[name], conditional)))
             self._update(conditional, status="triggered", actual_order_id=order.id)
             self._end_partner(conditional, "expired")
             return self._trade(order, min(quantity or order.quantity, order.quantity), price, maker=False)
@@ -397,11 +397,11 @@ class Engine:
                     self._resize(order, left)
 
     def _attach(self, account: Account, entry: Order, fill: Fill) -> None:
-        tickets = attached_tickets(account, entry, fill)
-        if len(tickets) == 2 and not any(ticket.close_position or ticket.trade_id for ticket in tickets):
-            self._accept_pair(account.name, tickets)
+        requests = attached_requests(account, entry, fill)
+        if len(requests) == 2 and not any(requested.close_position or requested.trade_id for requested in requests):
+            self._accept_pair(account.name, requests)
             return
-        for ticket in tickets:
-            if ticket.close_position and (earlier := account.closing_all(ticket)):
+        for requested in requests:
+            if requested.close_position and (earlier := account.closing_all(requested)):
                 self.end(earlier)
-            self._accept(account.name, ticket)
+            self._accept(account.name, requested)

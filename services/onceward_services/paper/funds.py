@@ -7,7 +7,7 @@ from decimal import Decimal
 from onceward_services.paper.account import Account
 from onceward_services.paper.levels import level_of
 from onceward_services.paper.markets import Market
-from onceward_services.paper.records import ZERO, Position, Ticket
+from onceward_services.paper.records import ZERO, OrderRequest, Position
 
 MAINTENANCE_MARGIN = Decimal("0.004")
 
@@ -56,11 +56,11 @@ class Funds:
     def available(self) -> Decimal:
         return self.equity - self.position_margin - self.order_margin
 
-    def spends(self, ticket: Ticket, quantity: Decimal) -> tuple[str, Decimal]:
+    def spends(self, requested: OrderRequest, quantity: Decimal) -> tuple[str, Decimal]:
         """The asset that a spot order gives up, and how much."""
-        market = self.markets[ticket.symbol]
-        price = self.prices[ticket.symbol] if ticket.kind == "market" else level_of(ticket)
-        return (market.base, quantity) if ticket.side == "sell" else (market.quote, quantity * price)
+        market = self.markets[requested.symbol]
+        price = self.prices[requested.symbol] if requested.kind == "market" else level_of(requested)
+        return (market.base, quantity) if requested.side == "sell" else (market.quote, quantity * price)
 
     def locked(self, asset: str, at_ms: int | None = None) -> Decimal:
         """Two orders that cancel each other lock the coins once."""

@@ -3,24 +3,24 @@
 from decimal import Decimal
 from heapq import heappop, heappush
 
-from onceward_services.paper.records import Order, Ticket
+from onceward_services.paper.records import Order, OrderRequest
 
 
-def level_of(ticket: Ticket) -> Decimal:
-    level = ticket.trigger_price if ticket.conditional else ticket.price
+def level_of(requested: OrderRequest) -> Decimal:
+    level = requested.trigger_price if requested.conditional else requested.price
     assert level is not None, "only a market order has no level"
     return level
 
 
-def waits_for_fall(ticket: Ticket) -> bool:
+def waits_for_fall(requested: OrderRequest) -> bool:
     """Limits and targets buy low and sell high. Stops do the opposite."""
-    return (ticket.side == "buy") != (ticket.kind == "stop")
+    return (requested.side == "buy") != (requested.kind == "stop")
 
 
-def is_reached(ticket: Ticket, price: Decimal) -> bool:
-    if ticket.kind == "market":
+def is_reached(requested: OrderRequest, price: Decimal) -> bool:
+    if requested.kind == "market":
         return True
-    return price <= level_of(ticket) if waits_for_fall(ticket) else price >= level_of(ticket)
+    return price <= level_of(requested) if waits_for_fall(requested) else price >= level_of(requested)
 
 
 class Levels:

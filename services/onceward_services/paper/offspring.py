@@ -1,11 +1,11 @@
 """The orders that a venue writes itself."""
 
 from onceward_services.paper.account import Account
-from onceward_services.paper.records import ZERO, Fill, Order, Position, Ticket
+from onceward_services.paper.records import ZERO, Fill, Order, OrderRequest, Position
 
 
-def triggered_ticket(account: Account, conditional: Order) -> Ticket:
-    return Ticket(
+def triggered_request(account: Account, conditional: Order) -> OrderRequest:
+    return OrderRequest(
         symbol=conditional.symbol,
         side=conditional.side,
         quantity=account.reducible(conditional) if conditional.close_position else conditional.quantity,
@@ -20,7 +20,7 @@ def triggered_ticket(account: Account, conditional: Order) -> Ticket:
     )
 
 
-def attached_tickets(account: Account, entry: Order, fill: Fill) -> list[Ticket]:
+def attached_requests(account: Account, entry: Order, fill: Fill) -> list[OrderRequest]:
     """The stop and the target that this fill of an entry brings about."""
     quantity = fill.quantity
     if account.house.attaches_only_when_filled:
@@ -28,7 +28,7 @@ def attached_tickets(account: Account, entry: Order, fill: Fill) -> list[Ticket]
     # Some of the entry may have gone to close a position on the other side.
     quantity = min(quantity, entry.direction * fill.position.quantity)
     return [
-        Ticket(
+        OrderRequest(
             symbol=entry.symbol,
             side="sell" if entry.side == "buy" else "buy",
             quantity=ZERO if attachment.whole_position else quantity,
@@ -48,8 +48,8 @@ def attached_tickets(account: Account, entry: Order, fill: Fill) -> list[Ticket]
     ]
 
 
-def liquidation_ticket(held: Position, client_id: str) -> Ticket:
-    return Ticket(
+def liquidation_request(held: Position, client_id: str) -> OrderRequest:
+    return OrderRequest(
         symbol=held.symbol,
         side="sell" if held.quantity > 0 else "buy",
         quantity=abs(held.quantity),

@@ -37,7 +37,7 @@ class Attachment:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Ticket:
+class OrderRequest:
     """An order as it was asked for. `stop` and `target` are conditional: they become market orders on trigger."""
 
     symbol: str
@@ -89,8 +89,8 @@ class Ticket:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Order(Ticket):
-    """An accepted ticket, as it stood at `updated_ms`."""
+class Order(OrderRequest):
+    """An accepted order request, as it stood at `updated_ms`."""
 
     id: int
     account: str

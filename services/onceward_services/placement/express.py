@@ -14,13 +14,14 @@ from functools import partial
 from aiokafka import TopicPartition
 
 from onceward_infra.kafka.clients import PARTITION_BYTES, topic_name
-from onceward_infra.kafka.feed import Batch, Feed
+from onceward_infra.kafka.feed import Feed, Fetched
 from onceward_infra.kafka.topics import partition_count
-from onceward_infra.log import Log, Record, Topic
+from onceward_infra.log import Log, Record
 from onceward_infra.settings import Settings
-from onceward_schemas.order import Routed
+from onceward_infra.tasks import insist
 from onceward_schemas.parsing import Invalid, parse_signal
-from onceward_services.runtime.tasks import insist
+from onceward_schemas.routing import Routed
+from onceward_schemas.topics import Topic
 from onceward_streams.intake import Arrival, routed_for
 
 OVERDUE_S = 0.4
@@ -58,7 +59,7 @@ class Express:
             await start_at_the_end(place)
         async with aclosing(feed.arrivals()) as arrivals:
             async for arrival in arrivals:
-                if isinstance(arrival, Batch):
+                if isinstance(arrival, Fetched):
                     self.take(arrival.place.partition, arrival.records)
                 else:
                     await start_at_the_end(arrival.place)

@@ -3,28 +3,30 @@
 import asyncio
 from collections import deque
 
-from onceward_infra.log import Record, Topic
+from onceward_infra.log import Record
 from onceward_schemas.correction import Alive, Correction
-from onceward_schemas.order import Routed
-from onceward_services.book.sight import ms
+from onceward_schemas.message import ms
+from onceward_schemas.routing import Routed
+from onceward_schemas.topics import Topic
+from onceward_services.journal.control import ControlFeed, Instruction
 from onceward_services.journal.unreadable import set_aside
+from onceward_services.placement.batch import Batch
+from onceward_services.placement.corrections import take_correction
 from onceward_services.placement.instructions import take_instruction
-from onceward_services.placement.round import Round
 from onceward_services.placement.signals import take_order, take_overdue_close
-from onceward_services.runtime.control import ControlFeed, Instruction
 from onceward_services.runtime.instance import World
 
 RECONCILER_S = 3.0
 """A reconciler says every second that it is alive. Entries wait once it has been silent for this long."""
-ROUND_ORDERS, ROUND_BYTES = 64, 500_000
+BATCH_SIGNALS, BATCH_BYTES = 64, 500_000
 BACKLOG, BACKLOG_BYTES = 2_000, 1_000_000
-"""Of signals that no round has taken. Beyond either, the rest waits in Kafka."""
+"""Of signals that no batch has taken. Beyond either, the rest waits in Kafka."""
 
 
 class Inbox:
     def __init__(self, world: World, partition: int, epoch: int, orders_at: int) -> None:
         self.orders_at = orders_at
-        """The offset of the first signal that no round has taken."""
+        """The offset of the first signal that no batch has taken."""
         self.overdue_closes: deque[tuple[Routed, str | None]] = deque()
         """With their traces. They go before the signals that are queued."""
         self._instructions: list[Instruction] = []
@@ -56,44 +58,44 @@ class Inbox:
                 self._world.group.pause(topic, self._partition)
                 self._resume_at = records[-1].offset + 1
 
-    def hand_corrections(self, step: Round) -> None:
+    def hand_corrections(self, batch: Batch) -> None:
         corrections, self._corrections = self._corrections, []
         for raw in corrections:
             try:
                 correction = Correction.decode(raw.value)
             except ValueError as error:
-                step.take_fault(set_aside(Topic.CORRECTIONS, self._partition, raw, error))
+                batch.take_fault(set_aside(Topic.CORRECTIONS, self._partition, raw, error))
                 continue
             if not isinstance(correction.fact, Alive):
-                step.take_correction(correction.account or "", correction.fact, correction.home, raw)
+                take_correction(batch, correction, raw)
             elif correction.fact.offset > self._epoch:
                 self._alive_at = self._clock()
         if self.reconciled != self._was_reconciled:
             self._was_reconciled = self.reconciled
-            step.plan_all()
+            batch.plan_all()
         silent_s = self._clock() - (self._alive_at or self._claimed_at)
         if silent_s > self._world.settings.kafka.session_timeout_s + RECONCILER_S:
-            step.miss_the_reconciler(ms(silent_s))
+            batch.miss_the_reconciler(ms(silent_s))
 
-    def hand_instructions(self, step: Round, control: ControlFeed) -> None:
+    def hand_instructions(self, batch: Batch, control: ControlFeed) -> None:
         if control.instructions is not self._instructions:
             self._instructions, self._instructions_taken = control.instructions, 0
         for instruction in self._instructions[self._instructions_taken :]:
-            take_instruction(step, control.born, instruction)
+            take_instruction(batch, control.born, instruction)
         self._instructions_taken = len(self._instructions)
 
     def hand_instructions_again(self) -> None:
         self._instructions_taken = 0
 
-    def hand_overdue_closes(self, step: Round) -> None:
-        for _ in range(min(ROUND_ORDERS, len(self.overdue_closes))):
-            take_overdue_close(step, *self.overdue_closes.popleft())
+    def hand_overdue_closes(self, batch: Batch) -> None:
+        for _ in range(min(BATCH_SIGNALS, len(self.overdue_closes))):
+            take_overdue_close(batch, *self.overdue_closes.popleft())
 
-    def hand_orders(self, step: Round) -> None:
+    def hand_orders(self, batch: Batch) -> None:
         count = size = 0
-        while self._orders and count < ROUND_ORDERS and size < ROUND_BYTES:
+        while self._orders and count < BATCH_SIGNALS and size < BATCH_BYTES:
             raw = self._orders.popleft()
-            take_order(step, raw)
+            take_order(batch, raw)
             count, size, self.orders_at = count + 1, size + len(raw.value), raw.offset + 1
         self._bytes -= size
         if not self._orders and self._resume_at is not None:

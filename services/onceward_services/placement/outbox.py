@@ -8,16 +8,17 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from onceward_infra import metrics
-from onceward_infra.log import Group, Log, LogError, Outgoing, Topic
+from onceward_infra.log import Group, Log, LogError, Outgoing
+from onceward_infra.tasks import insist
 from onceward_schemas.finished import Finished
-from onceward_schemas.order import Keyed, Release
 from onceward_schemas.result import DeadLetter, Result
+from onceward_schemas.routing import Keyed, Release
 from onceward_schemas.signal import Signal
-from onceward_services.book.apply import release_of
+from onceward_schemas.topics import Topic
+from onceward_services.book.fold.apply import release_of
+from onceward_services.book.model.state import Book
 from onceward_services.book.results import result_again, result_of
-from onceward_services.book.state import Book
-from onceward_services.runtime.tasks import insist
-from onceward_services.vitals import moments
+from onceward_services.runtime import spans
 
 logger = logging.getLogger(__name__)
 
@@ -66,8 +67,8 @@ class Outbox:
 
     def add_result(self, book: Book, signal_id: str, *, asked_by: str | None = None) -> None:
         """Only if it has changed, or a repost has asked for it. That one's trace then goes in the header."""
-        ticket, key = book.tickets[signal_id], (book.account, signal_id)
-        if (result := result_of(book, ticket)) is None:
+        signal_state, key = book.signals[signal_id], (book.account, signal_id)
+        if (result := result_of(book, signal_state)) is None:
             return
         gist, said = _gist(result), self._said.pop(key, None)
         self._said[key] = gist
@@ -75,9 +76,9 @@ class Outbox:
             del self._said[next(iter(self._said))]
         if gist == said and asked_by is None:
             return
-        if release := release_of(ticket):
-            self.add_release(release, ticket.traceparent)
-        self._add(result, asked_by or ticket.traceparent)
+        if release := release_of(signal_state):
+            self.add_release(release, signal_state.traceparent)
+        self._add(result, asked_by or signal_state.traceparent)
         if said is None or gist[0] != said[0]:
             about = {
                 "account": book.account,
@@ -86,7 +87,7 @@ class Outbox:
                 "reason": result.reason,
             }
             logger.info("Signal is %s", result.status, extra=about)
-            moments.reached(result, asked_by or ticket.traceparent)
+            spans.reached(result, asked_by or signal_state.traceparent)
 
     def add_release(self, release: Release, traceparent: str | None = None) -> None:
         self._parcel.releases.append(Outgoing(Keyed(item=release).encode(), release.account, traceparent))

@@ -1,4 +1,4 @@
-"""Owns one partition: claims its journal, then decides, appends and sends, round after round."""
+"""Owns one partition: claims its journal, then decides, appends and sends, batch after batch."""
 
 import asyncio
 import logging
@@ -9,28 +9,29 @@ from functools import partial
 from typing import Any
 
 from onceward_infra.errors import lost_journal, lost_offset
-from onceward_infra.log import LogError, Record, Topic
+from onceward_infra.log import LogError, Record
+from onceward_infra.tasks import RETRY_S, insist
 from onceward_schemas.event import Alert, AlertCode, Evidence, Heartbeat, Interrupted, TopicFault
 from onceward_schemas.message import Millis
-from onceward_schemas.order import Routed
 from onceward_schemas.result import Reason
-from onceward_services.book.lot import Lot
-from onceward_services.book.state import Book
+from onceward_schemas.routing import Routed
+from onceward_schemas.topics import Topic
+from onceward_services.book.model.lot import Lot
+from onceward_services.book.model.state import Book
 from onceward_services.journal import checkpoints
 from onceward_services.journal.fold import Fold
 from onceward_services.journal.writer import Fenced, Journal
-from onceward_services.placement.aftermath import announce, halts, send_all, withhold_entries
-from onceward_services.placement.desk import Desk
+from onceward_services.placement.batch import Batch
+from onceward_services.placement.context import AccountContext
+from onceward_services.placement.dispatch import announce, halts, send_all, withhold_entries
 from onceward_services.placement.inbox import Inbox
 from onceward_services.placement.outbox import Outbox
-from onceward_services.placement.round import Round
 from onceward_services.placement.shutdown import CLOSE_DOWN_S, SUCCESSOR_S, cannot_be_left, has_successor, is_in_motion
 from onceward_services.placement.signals import is_overdue_close
-from onceward_services.runtime.agenda import Agenda, next_slot
+from onceward_services.runtime.admission import AdmissionQueue
 from onceward_services.runtime.instance import Instance
-from onceward_services.runtime.tasks import RETRY_S, insist
-from onceward_services.runtime.turns import Turns
-from onceward_services.venues.endpoint import Endpoint
+from onceward_services.runtime.timers import Timers, next_beat
+from onceward_services.venues.transport.endpoint import Endpoint
 
 logger = logging.getLogger(__name__)
 
@@ -39,7 +40,7 @@ DRAIN_S = 1.2
 LINGER_S = 0.1
 """The longest that routine news waits for the replies that are about to follow it. No request ever does."""
 BEAT_EVERY_SIGNALS = 200
-"""In a flood. Readers of the journal boil down the finished signals at each heartbeat."""
+"""Heartbeats come sooner in a flood, since finished signals are compacted only at one."""
 CHECKPOINT_EVERY = 300
 """Records and signals. Until a new owner has folded those since the last, nobody looks after the accounts."""
 
@@ -49,17 +50,19 @@ class PartitionOwner:
         self,
         instance: Instance[Any],
         partition: int,
-        turns_at: Callable[[Endpoint], Turns],
+        admission_at: Callable[[Endpoint], AdmissionQueue],
         route: Callable[[str, Evidence, int], None],
     ) -> None:
         self.ready = asyncio.Event()
-        self.prefix, self.tasks, self.turns_at = instance.settings.kafka.topic_prefix, instance.tasks, turns_at
+        self.prefix, self.tasks, self.admission_at = instance.settings.kafka.topic_prefix, instance.tasks, admission_at
         self._evidence: list[tuple[str, Evidence]] = []
         self.journal: Journal | None = None
         self._instance, self._world, self._partition, self._route = instance, instance.world, partition, route
-        self._desks = {name: Desk(instance.venues.lines[name], self) for name in instance.accounts[partition]}
+        self._contexts = {
+            name: AccountContext(instance.venues.sessions[name], self) for name in instance.accounts[partition]
+        }
         self._clock = asyncio.get_running_loop().time
-        self._agenda = Agenda()
+        self._timers = Timers()
         self._inbox: Inbox | None = None
         self._retire_at: float | None = None
         self._leaving = self._has_left_the_group = self.closing_down = False
@@ -69,7 +72,7 @@ class PartitionOwner:
         self._must_read_again = False
         self._clock_steps = [0] * len(instance.venues.endpoints)
 
-    # What desks and the instance see.
+    # What contexts and the instance see.
 
     @property
     def reconciled(self) -> bool:
@@ -101,21 +104,21 @@ class PartitionOwner:
         """No account is planned before all evidence has been recorded."""
         self._evidence.append((account, evidence))
         if within_ms:
-            self._agenda.add_in(account, within_ms)
+            self._timers.add_in(account, within_ms)
         else:
             self.replan(account)
 
     def replan(self, account: str) -> None:
-        self._agenda.add(account)
+        self._timers.add(account)
 
     def control_changed(self) -> None:
-        self._agenda.wake()
+        self._timers.wake()
 
     def accounts_changed(self, rekeyed: set[str]) -> None:
-        lines = self._instance.venues.lines
+        sessions = self._instance.venues.sessions
         for account in self._instance.accounts[self._partition]:
-            if account not in self._desks or self._desks[account].line is not lines[account]:
-                self._desks[account] = Desk(lines[account], self)
+            if account not in self._contexts or self._contexts[account].session is not sessions[account]:
+                self._contexts[account] = AccountContext(sessions[account], self)
                 self._to_resync.add(account)
             elif account in rekeyed:
                 self._to_resync.add(account)
@@ -125,12 +128,12 @@ class PartitionOwner:
 
     def retire(self, *, leaving: bool) -> None:
         self._retire_at, self._leaving = self._clock() + DRAIN_S * leaving, leaving
-        self._agenda.wake()
+        self._timers.wake()
 
     def deliver(self, topic: Topic, records: list[Record]) -> None:
         if self._inbox:
             self._inbox.deliver(topic, records)
-            self._agenda.wake()
+            self._timers.wake()
 
     def awaits_close(self, routed: Routed) -> bool:
         return self._inbox is not None and is_overdue_close(self.book(routed.account), routed)
@@ -138,18 +141,18 @@ class PartitionOwner:
     def deliver_overdue_close(self, routed: Routed, traceparent: str | None) -> None:
         if self._inbox:
             self._inbox.overdue_closes.append((routed, traceparent))
-            self._agenda.wake()
+            self._timers.wake()
 
     def topic_replaced(self, topic: str) -> None:
         detail = f"The topic `{topic}` was deleted and made again. What it held is lost."
         self._faults.append(TopicFault(topic=topic, partition=self._partition, detail=detail))
         self._must_read_again |= topic in (Topic.ORDERS, Topic.CORRECTIONS)
-        self._agenda.wake()
+        self._timers.wake()
 
     def lost(self, topic: Topic, offset: int) -> None:
         """The next claim finds out whether records are gone, or the topic is new."""
         self._must_read_again = True
-        self._agenda.wake()
+        self._timers.wake()
 
     # Ownership.
 
@@ -168,9 +171,9 @@ class PartitionOwner:
                     group.pause(Topic.CORRECTIONS, self._partition)
             if self._retire_at is None:
                 await asyncio.sleep(RETRY_S / 2)
-        self._agenda.close()
-        for account, desk in self._desks.items() if not self._leaving else ():
-            desk.line.endpoint.polls.count(account)
+        self._timers.close()
+        for account, context in self._contexts.items() if not self._leaving else ():
+            context.session.endpoint.polls.count(account)
         for account, evidence in self._evidence if not self._leaving else ():
             self.post(account, evidence)
 
@@ -184,12 +187,12 @@ class PartitionOwner:
         # In a shutdown it goes on, since the last owner has taken this claim for a successor.
         if self._retire_at is not None and not self._leaving:
             return
-        for desk in self._desks.values():
-            desk.take_over()
+        for context in self._contexts.values():
+            context.take_over()
         inbox = self._inbox = Inbox(world, partition, journal.epoch, orders_from)
         world.group.start_at(Topic.CORRECTIONS, partition, corrections_from)
         world.group.start_at(Topic.ORDERS, partition, orders_from)
-        outbox = Outbox(world.log, world.group, partition, self._agenda.wake)
+        outbox = Outbox(world.log, world.group, partition, self._timers.wake)
         await self._work_with_helpers(self._take_over(journal), journal, inbox, outbox)
 
     async def _first_unanswered(self) -> int:
@@ -210,20 +213,20 @@ class PartitionOwner:
             journal, self._has_left_the_group = self._left[0], True
             self._retire_at = self._clock() + SUCCESSOR_S + CLOSE_DOWN_S
             self.tasks.spawn(self._await_a_successor(journal.fold.offset))
-            step = self._new_round(journal)
-            step.plan_all()
+            batch = self._new_batch(journal)
+            batch.plan_all()
             with suppress(Fenced, LogError):
-                await self._work_with_helpers(step, *self._left)
+                await self._work_with_helpers(batch, *self._left)
 
     async def _await_a_successor(self, offset: int) -> None:
         if await insist(partial(has_successor, self._world.log, self._partition, offset)):
             self._retire_at = self._clock()
         else:
             self.closing_down = True
-            for account in self._desks:
+            for account in self._contexts:
                 self.replan(account)
 
-    async def _work_with_helpers(self, first: Round, journal: Journal, inbox: Inbox, outbox: Outbox) -> None:
+    async def _work_with_helpers(self, first: Batch, journal: Journal, inbox: Inbox, outbox: Outbox) -> None:
         helpers = [self.tasks.spawn(work) for work in (outbox.run(), outbox.keep_committing(), self._tick())]
         try:
             await self._work(first, journal, inbox, outbox)
@@ -234,16 +237,18 @@ class PartitionOwner:
     async def _tick(self) -> None:
         while True:
             await asyncio.sleep(TICK_S if self._retire_at is None else TICK_S / 10)
-            self._agenda.wake()
+            self._timers.wake()
 
-    async def _work(self, step: Round, journal: Journal, inbox: Inbox, outbox: Outbox) -> None:
-        beat_every_s = min([10, *(max(0.5, desk.policy.manage_only_after_s / 30) for desk in self._desks.values())])
+    async def _work(self, batch: Batch, journal: Journal, inbox: Inbox, outbox: Outbox) -> None:
+        beat_every_s = min(
+            [10, *(max(0.5, context.policy.manage_only_after_s / 30) for context in self._contexts.values())]
+        )
         beat_at, beat_after = 0.0, inbox.orders_at
         saved_at = inbox.orders_at + max(0, journal.epoch - CHECKPOINT_EVERY)
         # Each partition at its own moment. Their checkpoints, all at once, would hold up every stop.
         phase = self._partition / self._world.settings.kafka.partitions
         while True:
-            await self._play(step, journal, inbox, outbox)
+            await self._play(batch, journal, inbox, outbox)
             if self._is_done():
                 break
             if self._must_read_again:
@@ -253,7 +258,7 @@ class PartitionOwner:
                 venue_time = min((clock.now() for clock in clocks if clock.measured), default=None)
                 beat = Heartbeat(published=outbox.published, venue_time=venue_time, leaving=self._has_left_the_group)
                 await journal.beat(beat, self._shared_ms())
-                beat_at, beat_after = next_slot(self._clock(), beat_every_s, phase), inbox.orders_at
+                beat_at, beat_after = next_beat(self._clock(), beat_every_s, phase), inbox.orders_at
                 self._age()
                 self.ready.set()
                 # Each costs as much as the books are large, so larger books are saved less often.
@@ -261,8 +266,8 @@ class PartitionOwner:
                 if progress - saved_at >= max(CHECKPOINT_EVERY, self._remembered()) and self._may_save(journal.fold):
                     saved_at = progress
                     self.tasks.spawn(self._save(checkpoints.dump(journal.fold)))
-            await self._agenda.wait()
-            step = self._new_round(journal)
+            await self._timers.wait()
+            batch = self._new_batch(journal)
         if self._leaving:
             await outbox.drain()
             await journal.beat(Heartbeat(published=outbox.published, leaving=True), self._shared_ms())
@@ -276,23 +281,23 @@ class PartitionOwner:
         return not busy or self._clock() >= self._retire_at
 
     def _lots(self) -> list[Lot]:
-        return [lot for account in self._desks for lot in self.book(account).lots()]
+        return [lot for account in self._contexts for lot in self.book(account).lots()]
 
     def _remembered(self) -> int:
-        return sum(len(book.tickets) + len(book.finished) for book in map(self.book, self._desks))
+        return sum(len(book.signals) + len(book.finished) for book in map(self.book, self._contexts))
 
     def _may_save(self, fold: Fold) -> bool:
         """No checkpoint passes a record that could not be read, so that a newer release still comes to it."""
-        return not fold.faults and not any(self.book(account).may_lack_an_intent for account in self._desks)
+        return not fold.faults and not any(self.book(account).may_lack_an_intent for account in self._contexts)
 
     def _age(self) -> None:
-        for account, desk in list(self._desks.items()):
+        for account, context in list(self._contexts.items()):
             book = self.book(account)
-            # A signal can slip in between the check of a new config and its use, so the desk stays while it is needed.
+            # A signal can slip in between the check of a new config and its use. Its account stays until it is done.
             if account not in self._instance.settings.accounts and not book.active:
-                del self._desks[account]
-            desk.keep_only(book.active)
-            if book.alerts or abs(desk.clock_skew_ms) > 1_000:
+                del self._contexts[account]
+            context.keep_only(book.active)
+            if book.alerts or abs(context.clock_skew_ms) > 1_000:
                 self.replan(account)
 
     async def _save(self, chunks: list[Any]) -> None:
@@ -301,73 +306,74 @@ class PartitionOwner:
 
     # Rounds.
 
-    def _new_round(self, journal: Journal) -> Round:
-        return Round(journal, self._desks, self._partition, self.prefix, self._world.wall_ms())
+    def _new_batch(self, journal: Journal) -> Batch:
+        return Batch(journal, self._contexts, self._partition, self.prefix, self._world.wall_ms())
 
-    def _take_over(self, journal: Journal) -> Round:
-        """The first round: an outage for every account, and the results that the last owner may not have published."""
-        fold, step = journal.fold, self._new_round(journal)
+    def _take_over(self, journal: Journal) -> Batch:
+        """The first batch: an outage for every account, and the results that the last owner may not have published."""
+        fold, batch = journal.fold, self._new_batch(journal)
         gap = max(0, self._shared_ms() - fold.heard_at) if fold.heard_at else 0
         clean = fold.left_cleanly
         detail = "Placement was shut down." if clean else "Placement stopped, lost Kafka, or handed the account over."
         for account, book in list(fold.books.items()):
-            if book.version and account in self._desks and not book.abandoned:
-                since = step.now(account) - gap
+            if book.version and account in self._contexts and not book.abandoned:
+                since = batch.now(account) - gap
                 outage = Interrupted(cause=Reason.OWNER_CHANGED, detail=detail, since=since, excused_ms=gap * clean)
-                step.record(account, [outage])
+                batch.record(account, [outage])
             elif book.needs_its_venue:
-                step.record(account, [_not_configured(account)])
+                batch.record(account, [_not_configured(account)])
         for account, changes in fold.unpublished.items():
-            step.touch(account, changes)
-        return step
+            batch.touch(account, changes)
+        return batch
 
-    async def _play(self, step: Round, journal: Journal, inbox: Inbox, outbox: Outbox) -> None:
+    async def _play(self, batch: Batch, journal: Journal, inbox: Inbox, outbox: Outbox) -> None:
+        """One batch, from decision to request. No request leaves before its intent is durable."""
         # 1. Decide. The books run ahead of the journal from here.
-        evidence = self._decide(step, inbox, outbox, evidence=0)
+        evidence = self._decide(batch, inbox, outbox, evidence=0)
         # 2. If nothing waits for this append, let what is about to come share it.
-        if step.can_linger and not inbox.has_orders:
+        if batch.can_linger and not inbox.has_orders:
             with suppress(TimeoutError):
                 async with asyncio.timeout(LINGER_S):
-                    while step.can_linger and not inbox.has_orders:
-                        await self._agenda.wait()
-                        evidence = self._decide(step, inbox, outbox, evidence)
+                    while batch.can_linger and not inbox.has_orders:
+                        await self._timers.wait()
+                        evidence = self._decide(batch, inbox, outbox, evidence)
         # 3. Make it durable, and learn that nobody else has claimed the partition.
         await journal.flush()
         del self._evidence[:evidence]
         if journal.fold.faults:
-            withhold_entries(step, journal.fold)
-            self._agenda.wake()
+            withhold_entries(batch, journal.fold)
+            self._timers.wake()
         # 4. Only now send, stops first.
-        send_all(step, journal.fold, self.tasks)
+        send_all(batch, journal.fold, self.tasks)
         # 5. Tell everyone else.
-        announce(step, journal.fold, outbox)
-        for halt in halts(step, journal.fold, self._world.wall_ms()):
+        announce(batch, journal.fold, outbox)
+        for halt in halts(batch, journal.fold, self._world.wall_ms()):
             self.tasks.spawn(self._instance.control.publish(halt))
         outbox.seal(journal.fold.offset, inbox.orders_at)
 
-    def _decide(self, step: Round, inbox: Inbox, outbox: Outbox, evidence: int) -> int:
-        """`evidence` is how much of that the round has had, and the new count is returned."""
+    def _decide(self, batch: Batch, inbox: Inbox, outbox: Outbox, evidence: int) -> int:
+        """Give the batch all that has come in, and plan. `evidence` counts the venue's replies that it has had."""
         for account, fact in self._evidence[evidence:]:
-            step.take_evidence(account, fact)
+            batch.take_evidence(account, fact)
         evidence, rekeyed, self._to_resync = len(self._evidence), self._to_resync, set()
-        step.take_new_keys(sorted(rekeyed))
+        batch.take_new_keys(sorted(rekeyed))
         steps = [endpoint.clock.stepped_ms for endpoint in self._instance.venues.endpoints.values()]
         if steps != self._clock_steps:
             self._clock_steps = steps
-            step.plan_all()
-        inbox.hand_corrections(step)
-        inbox.hand_instructions(step, self._instance.control)
+            batch.plan_all()
+        inbox.hand_corrections(batch)
+        inbox.hand_instructions(batch, self._instance.control)
         faults, self._faults, self.fold.faults = [*self._faults, *self.fold.faults], [], []
         for fault in faults:
-            step.take_fault(fault)
+            batch.take_fault(fault)
         if self.takes_entries:
-            inbox.hand_overdue_closes(step)
+            inbox.hand_overdue_closes(batch)
         if self.takes_entries and not outbox.is_full:
-            inbox.hand_orders(step)
+            inbox.hand_orders(batch)
             if inbox.has_orders:
-                self._agenda.wake()
-        for account, delay_ms in step.plan(self._agenda.take()):
-            self._agenda.add_in(account, delay_ms)
+                self._timers.wake()
+        for account, delay_ms in batch.plan(self._timers.take()):
+            self._timers.add_in(account, delay_ms)
         return evidence
 
 

@@ -7,86 +7,88 @@ from onceward_infra import tracing
 from onceward_infra.tracing import mark_failed, span
 from onceward_schemas.event import Ack, Cancel, Found, Intent, Leg, Reject, Terms
 from onceward_schemas.result import Reason
-from onceward_schemas.venue import Report
-from onceward_services.book.exits import PRIORITY
-from onceward_services.book.protection import PRICE_MS, first_stop
-from onceward_services.book.sight import Priority, try_timeout_ms
-from onceward_services.placement.desk import Desk
-from onceward_services.venues.adapter import Outcome, ReadFailed, Sought, Unlisted
-from onceward_services.vitals import moments
+from onceward_schemas.venue import OrderReport
+from onceward_services.book.decide.context import try_timeout_ms
+from onceward_services.book.decide.exits import PRIORITY
+from onceward_services.book.decide.protection import FILL_PRICE_MS, first_stop
+from onceward_services.book.model.priority import Priority
+from onceward_services.placement.context import AccountContext
+from onceward_services.runtime import spans
+from onceward_services.venues.adapter import OrderRef, Outcome, ReadFailed, Unlisted
 
 STOP_AHEAD_MS = 20
 """How long the news of a fill may wait, so that planning does not come between the fill and its stop."""
 
 
-async def send(desk: Desk, intent: Intent, terms: Terms) -> None:
-    outcome = await _place(desk, intent, terms)
-    desk.answered(intent)
+async def send(context: AccountContext, intent: Intent, terms: Terms) -> None:
+    """Called once for each intent, by the process that journalled it. Nothing here or below tries again."""
+    outcome = await _place(context, intent, terms)
+    context.turns.answered(intent)
     if intent.leg is Leg.ENTRY and isinstance(outcome, Ack) and outcome.report.filled:
-        await _protect(desk, intent, terms, outcome)
+        await _protect(context, intent, terms, outcome)
         return
     if isinstance(outcome, Reject) and outcome.reason in (Reason.STALE_FILTERS, Reason.MARKET_CLOSED):
         with suppress(ReadFailed, TimeoutError):
-            async with asyncio.timeout(try_timeout_ms(desk.policy) / 1000):
-                await desk.line.endpoint.read_markets(desk.line.at(Priority.CLOSE))
-    desk.office.post(desk.account, outcome)
+            async with asyncio.timeout(try_timeout_ms(context.policy) / 1000):
+                await context.session.endpoint.read_markets(context.session.at(Priority.CLOSE))
+    context.host.post(context.account, outcome)
     if intent.partner:
-        desk.office.post(desk.account, _shared(outcome, intent.partner.client_id))
+        context.host.post(context.account, _shared(outcome, intent.partner.client_id))
 
 
 def _shared(outcome: Outcome, client_id: str) -> Outcome:
     """A stop and a target that left in one request have one fate."""
     if isinstance(outcome, Ack):
-        return Ack(report=Report(client_id=client_id, venue_id="", state="open"))
+        return Ack(report=OrderReport(client_id=client_id, venue_id="", state="open"))
     reason = Reason.VENUE_REFUSED if outcome.reason is Reason.WOULD_TRIGGER else outcome.reason
     return outcome.model_copy(update={"client_id": client_id, "reason": reason})
 
 
-async def _protect(desk: Desk, entry: Intent, terms: Terms, ack: Ack) -> None:
+async def _protect(context: AccountContext, entry: Intent, terms: Terms, ack: Ack) -> None:
     """The entry's intent covers its first stop, so that leaves now, without waiting for Kafka."""
     report = ack.report
     if terms.stop.relative and report.average_price is None:
-        with suppress(ReadFailed, Unlisted, TimeoutError), span("read fill price", parent=desk.trace_of(entry.lot)):
-            async with asyncio.timeout(PRICE_MS / 1000):
-                found = await desk.line.at(Priority.PROTECT).look_up(
-                    Sought(entry, terms, entry, report.venue_id, frozenset())
+        with suppress(ReadFailed, Unlisted, TimeoutError), span("read fill price", parent=context.trace_of(entry.lot)):
+            async with asyncio.timeout(FILL_PRICE_MS / 1000):
+                found = await context.session.at(Priority.PROTECT).look_up(
+                    OrderRef(entry, terms, entry, report.venue_id, frozenset())
                 )
                 report = found if found and found.filled >= report.filled else report
     # No await between the check and the post, so a plan sees either this stop or a lot that it must protect itself.
-    known = desk.office.book(desk.account).find(entry.client_id)
-    stop = known and first_stop(known[0], report, desk.line.now(), desk.policy)
-    desk.office.post(desk.account, Ack(report=report, first_stop=stop), STOP_AHEAD_MS if stop else 0)
+    known = context.host.book(context.account).find(entry.client_id)
+    stop = known and first_stop(known[0], report, context.session.now(), context.policy)
+    context.host.post(context.account, Ack(report=report, first_stop=stop), STOP_AHEAD_MS if stop else 0)
     if stop:
-        await send(desk, stop, terms)
+        await send(context, stop, terms)
 
 
-def _has_moved(desk: Desk, terms: Terms) -> bool:
-    """A reload can come between a plan and its request."""
-    return terms.home != desk.home and not desk.is_at_home
+def _has_moved(context: AccountContext, terms: Terms) -> bool:
+    """The config now names another account than the one that the order was planned for."""
+    return terms.home != context.home and not context.is_at_home
 
 
-async def _place(desk: Desk, intent: Intent, terms: Terms) -> Outcome:
+async def _place(context: AccountContext, intent: Intent, terms: Terms) -> Outcome:
     attributes = {
-        tracing.ACCOUNT: desk.account,
+        tracing.ACCOUNT: context.account,
         tracing.SIGNAL_ID: intent.signal_id or intent.lot,
         tracing.SYMBOL: terms.market.symbol,
         tracing.CLIENT_ORDER_ID: intent.client_id,
         tracing.LEG: intent.leg.value,
     }
     with span(
-        f"place {intent.leg}", parent=desk.trace_of(intent.signal_id or intent.lot), attributes=attributes
+        f"place {intent.leg}", parent=context.trace_of(intent.signal_id or intent.lot), attributes=attributes
     ) as current:
-        if _has_moved(desk, terms):
+        if _has_moved(context, terms):
             detail = "The account's key or venue was changed before it could be sent."
             outcome: Outcome = Reject(client_id=intent.client_id, reason=Reason.RESYNCING, detail=detail)
-        elif desk.line.now() >= intent.deadline:
+        elif context.session.now() >= intent.deadline:
             # The append was slow, or this process was paused. The venue would refuse it too.
             detail = "Its deadline had passed before it could be sent."
             outcome = Reject(client_id=intent.client_id, reason=Reason.CLOCK, detail=detail)
         else:
-            moments.leaving(desk.office.book(desk.account), intent)
-            timeout_s = try_timeout_ms(desk.policy) / 1000 if intent.leg in (Leg.STOP, Leg.TARGET) else None
-            outcome = await desk.reply_to(desk.line.at(PRIORITY[intent.leg], timeout_s).place(intent, terms))
+            spans.leaving(context.host.book(context.account), intent)
+            timeout_s = try_timeout_ms(context.policy) / 1000 if intent.leg in (Leg.STOP, Leg.TARGET) else None
+            outcome = await context.reply_to(context.session.at(PRIORITY[intent.leg], timeout_s).place(intent, terms))
         current.set_attribute(tracing.OUTCOME, outcome.kind)
         if not isinstance(outcome, Ack):
             current.set_attribute(tracing.REASON, outcome.reason.value)
@@ -94,16 +96,16 @@ async def _place(desk: Desk, intent: Intent, terms: Terms) -> Outcome:
         return outcome
 
 
-async def send_cancel(desk: Desk, cancel: Cancel, order: Sought) -> None:
+async def send_cancel(context: AccountContext, cancel: Cancel, order: OrderRef) -> None:
     """Whatever the reply, the order's state is taken from the venue: "no such order" may mean that it has filled."""
-    line, asked_at, intent = desk.line, desk.line.now(), order.intent
-    if _has_moved(desk, order.terms):
+    session, asked_at, intent = context.session, context.session.now(), order.intent
+    if _has_moved(context, order.terms):
         return
-    attributes = {tracing.ACCOUNT: desk.account, tracing.CLIENT_ORDER_ID: intent.client_id}
-    parent = desk.trace_of(intent.lot)
+    attributes = {tracing.ACCOUNT: context.account, tracing.CLIENT_ORDER_ID: intent.client_id}
+    parent = context.trace_of(intent.lot)
     with span(f"cancel {intent.leg}", parent=parent, attributes=attributes), suppress(ReadFailed, Unlisted):
-        adapter = line.at(Priority.CLOSE, try_timeout_ms(desk.policy) / 1000)
-        if report := await desk.reply_to(adapter.cancel(order, cancel.deadline)):
-            desk.office.post(desk.account, Found(report=report, asked_at=asked_at))
+        adapter = session.at(Priority.CLOSE, try_timeout_ms(context.policy) / 1000)
+        if report := await context.reply_to(adapter.cancel(order, cancel.deadline)):
+            context.host.post(context.account, Found(report=report, asked_at=asked_at))
         else:
-            desk.office.post(desk.account, await line.look_up(order, Priority.CLOSE))
+            context.host.post(context.account, await session.look_up(order, Priority.CLOSE))

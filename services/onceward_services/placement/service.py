@@ -5,25 +5,26 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 
-from onceward_infra.log import LogError, Outgoing, Topic
+from onceward_infra.log import LogError, Outgoing
 from onceward_infra.reloads import Reloads
 from onceward_infra.settings import Settings
-from onceward_schemas.correction import Correction, Sightings
+from onceward_schemas.correction import Correction, OrderEvidence
 from onceward_schemas.event import Evidence
-from onceward_schemas.order import Routed
+from onceward_schemas.routing import Routed
+from onceward_schemas.topics import Topic
+from onceward_services.placement.admission import new_admission_queue
 from onceward_services.placement.express import Express
 from onceward_services.placement.owner import PartitionOwner
-from onceward_services.placement.pace import new_turns
 from onceward_services.placement.shutdown import CLOSE_DOWN_S, SUCCESSOR_S
 from onceward_services.runtime.instance import Instance, World, serve
 
-TOPICS = [Topic.ORDERS, Topic.CORRECTIONS]
+PLACEMENT_TOPICS = [Topic.ORDERS, Topic.CORRECTIONS]
 
 
 class Placement(Instance[PartitionOwner]):
     def __init__(self, world: World) -> None:
         super().__init__(world)
-        self._turns_at = cache(new_turns)
+        self._admission_at = cache(new_admission_queue)
         self._partition_of = cache(world.settings.partition_of)
         self.express = Express(lambda: self.settings, self._offer_close)
 
@@ -36,7 +37,7 @@ class Placement(Instance[PartitionOwner]):
             owner.deliver_overdue_close(routed, traceparent)
 
     def new_worker(self, partition: int) -> PartitionOwner:
-        return PartitionOwner(self, partition, self._turns_at, self._route)
+        return PartitionOwner(self, partition, self._admission_at, self._route)
 
     async def after_leaving(self) -> None:
         if closing := [self.tasks.spawn(owner.close_down()) for owner in self.workers.values()]:
@@ -51,7 +52,7 @@ class Placement(Instance[PartitionOwner]):
             self.tasks.spawn(self._forward(account, partition, evidence))
 
     async def _forward(self, account: str, partition: int, evidence: Evidence) -> None:
-        record = Outgoing(Correction(account=account, fact=Sightings(evidence=(evidence,))).encode(), account)
+        record = Outgoing(Correction(account=account, fact=OrderEvidence(evidence=(evidence,))).encode(), account)
         with suppress(LogError):  # The reconciler will find out the same.
             await self.world.log.append(Topic.CORRECTIONS, partition, [record])
 
@@ -59,4 +60,4 @@ class Placement(Instance[PartitionOwner]):
 async def run_placement(
     settings: Settings, on_ready: Callable[[], None], stop: asyncio.Event, reloads: Reloads | None = None
 ) -> None:
-    await serve(Placement, "placement", TOPICS, settings, on_ready, stop, reloads)
+    await serve(Placement, "placement", PLACEMENT_TOPICS, settings, on_ready, stop, reloads)

@@ -6,16 +6,17 @@ the group, and sees whether anybody claims its partitions.
 
 import asyncio
 
-from onceward_infra.log import Log, Topic
+from onceward_infra.log import Log
 from onceward_schemas.event import Owner
-from onceward_services.book.lot import Lot
-from onceward_services.book.order import State
-from onceward_services.book.resting import needs_us_running
-from onceward_services.journal.fold import readable
+from onceward_schemas.topics import Topic
+from onceward_services.book.decide.resting import needs_us_running
+from onceward_services.book.model.lot import Lot
+from onceward_services.book.model.order import State
+from onceward_services.journal.scan import readable
 
 SUCCESSOR_S = 4.0
 """A handover takes about a second. If it takes longer than this, entries are cancelled that need not have been."""
-LOOK_EVERY_S = 0.1
+SEEK_SUCCESSOR_EVERY_S = 0.1
 CLOSE_DOWN_S = 8.0
 """With the drain and the wait for a successor, it stays within the 20 s that `onceward up` allows a service."""
 
@@ -36,7 +37,7 @@ async def has_successor(log: Log, partition: int, offset: int) -> bool:
     clock = asyncio.get_running_loop().time
     give_up_at = clock() + SUCCESSOR_S
     while clock() < give_up_at:
-        await asyncio.sleep(LOOK_EVERY_S)
+        await asyncio.sleep(SEEK_SUCCESSOR_EVERY_S)
         _, end = await log.bounds(Topic.EVENTS, partition)
         async for records in log.read(Topic.EVENTS, partition, offset, end):
             if any(isinstance(record.mark, Owner) for raw in records if (record := readable(raw))):

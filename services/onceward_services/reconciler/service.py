@@ -6,25 +6,26 @@ from contextlib import suppress
 from functools import partial
 
 from onceward_infra.errors import lost_offset
-from onceward_infra.log import LogError, Outgoing, Record, Topic
+from onceward_infra.log import LogError, Outgoing, Record
 from onceward_infra.reloads import Reloads
 from onceward_infra.settings import Settings
-from onceward_infra.tracing import traceparent
+from onceward_infra.tasks import insist
 from onceward_schemas.correction import Alive, Correction, Fact
 from onceward_schemas.event import Home, Owner
-from onceward_services.book.sight import Priority
-from onceward_services.book.state import Book
+from onceward_schemas.topics import Topic
+from onceward_schemas.traces import traceparent
+from onceward_services.book.model.priority import Priority
+from onceward_services.book.model.state import Book
 from onceward_services.journal import checkpoints
 from onceward_services.journal.fold import Fold
-from onceward_services.reconciler.inspector import Inspector
-from onceward_services.runtime.agenda import Agenda
+from onceward_services.reconciler.account import AccountReconciler
+from onceward_services.runtime.admission import AdmissionQueue
 from onceward_services.runtime.instance import Instance, World, serve
-from onceward_services.runtime.tasks import insist
-from onceward_services.runtime.turns import Turns
-from onceward_services.venues.endpoint import Endpoint
+from onceward_services.runtime.timers import Timers
 from onceward_services.venues.streams import Streams
+from onceward_services.venues.transport.endpoint import Endpoint
 
-TOPICS = [Topic.EVENTS]
+RECONCILER_TOPICS = [Topic.EVENTS]
 
 ALIVE_EVERY_S = 1.0
 SWEEPS_AT_ONCE = 4
@@ -32,41 +33,41 @@ SWEEP_HOLD_S = 0.25
 SWEEP_WEIGHT = 20
 
 
-class Watcher:
+class PartitionReconciler:
     """One partition."""
 
     def __init__(self, reconciler: "Reconciler", partition: int) -> None:
         self.ready, self.tasks = asyncio.Event(), reconciler.tasks
         self.fold = Fold()
         self._world, self._partition = reconciler.world, partition
-        self._agenda, self._claimed = Agenda(), asyncio.Event()
+        self._timers, self._claimed = Timers(), asyncio.Event()
         self._streams, self._retired = reconciler.streams, False
         self._waiting: list[Outgoing] = []
         self._appending = asyncio.Lock()
         self._reconciler = reconciler
-        self._inspectors: dict[str, Inspector] = {}
+        self._accounts: dict[str, AccountReconciler] = {}
         self.accounts_changed(set())
 
     def accounts_changed(self, rekeyed: set[str]) -> None:
         for account in self._reconciler.accounts[self._partition]:
-            if account not in self._inspectors or account in rekeyed:
-                line = self._reconciler.venues.lines[account]
+            if account not in self._accounts or account in rekeyed:
+                session = self._reconciler.venues.sessions[account]
                 self._streams.close(account)
-                self._inspectors[account] = Inspector(line, self, self._reconciler.sweeps_of(line.endpoint))
-        for account in self._inspectors:
+                self._accounts[account] = AccountReconciler(session, self, self._reconciler.sweeps_of(session.endpoint))
+        for account in self._accounts:
             self.revisit(account)
 
     def book(self, account: str) -> Book:
         return self.fold.book(account)
 
     def revisit(self, account: str) -> None:
-        self._agenda.add(account)
+        self._timers.add(account)
 
     def is_streamed(self, account: str) -> bool:
         return self._streams.is_up(account)
 
     async def publish(self, account: str | None, fact: Fact, home: Home | None = None) -> None:
-        """Whoever's turn it is appends all that is waiting, so a fill never queues behind other accounts' surveys.
+        """Whoever's turn it is appends all that is waiting, so a fill never queues behind other accounts' snapshots.
 
         A correction that is lost is found again: the book still has the question.
         """
@@ -85,8 +86,8 @@ class Watcher:
                 self.revisit(record.account)
             elif record and isinstance(record.mark, Owner):
                 self._claimed.set()
-                for account, inspector in self._inspectors.items():
-                    inspector.forget()
+                for account, account_reconciler in self._accounts.items():
+                    account_reconciler.forget()
                     self.revisit(account)
 
     def control_changed(self) -> None:
@@ -100,10 +101,10 @@ class Watcher:
 
     def retire(self, *, leaving: bool) -> None:
         self._retired = True
-        for account, inspector in self._inspectors.items():
-            inspector.retire()
+        for account, account_reconciler in self._accounts.items():
+            account_reconciler.retire()
             self._streams.close(account)
-        self._agenda.wake()
+        self._timers.wake()
 
     async def run(self) -> None:
         self.fold = await insist(partial(checkpoints.load, self._world.log, self._partition))
@@ -112,26 +113,26 @@ class Watcher:
         self._world.group.start_at(Topic.EVENTS, self._partition, self.fold.offset)
         alive = self.tasks.spawn(self._say_alive())
         self.ready.set()
-        for account in self._inspectors:
+        for account in self._accounts:
             self.revisit(account)
         while not self._retired:
             # Until the partition has had an owner, nobody would read the answers.
-            for account in self._agenda.take() if self.fold.epoch is not None else ():
+            for account in self._timers.take() if self.fold.epoch is not None else ():
                 if account not in self._reconciler.settings.accounts and not self.book(account).active:
-                    self._inspectors.pop(account, None)
+                    self._accounts.pop(account, None)
                     self._streams.close(account)
-                if inspector := self._inspectors.get(account):
-                    self._inspect(account, inspector)
-            await self._agenda.wait()
+                if account_reconciler := self._accounts.get(account):
+                    self._reconcile(account, account_reconciler)
+            await self._timers.wait()
         alive.cancel()
-        self._agenda.close()
+        self._timers.close()
 
-    def _inspect(self, account: str, inspector: Inspector) -> None:
+    def _reconcile(self, account: str, account_reconciler: AccountReconciler) -> None:
         try:
-            self._agenda.add_in(account, inspector.inspect())
-            self._streams.want(account, _stream_priority(self.book(account)), inspector.prompt)
+            self._timers.add_in(account, account_reconciler.reconcile())
+            self._streams.want(account, _stream_priority(self.book(account)), account_reconciler.take_hint)
         except Exception as error:
-            self.tasks.spawn(inspector.fail(error))
+            self.tasks.spawn(account_reconciler.fail(error))
 
     async def _say_alive(self) -> None:
         """All partitions at the same instant, which takes one request and wakes placement once."""
@@ -144,18 +145,18 @@ class Watcher:
                     await self._claimed.wait()
 
 
-class Reconciler(Instance[Watcher]):
+class Reconciler(Instance[PartitionReconciler]):
     def __init__(self, world: World) -> None:
         super().__init__(world)
-        self.streams = Streams(self.settings, self.venues, world.session, self.tasks, enabled=world.has_sockets)
-        self._sweeps: dict[str, Turns] = {}
+        self.streams = Streams(self.settings, self.venues, world.http, self.tasks, enabled=world.has_sockets)
+        self._sweeps: dict[str, AdmissionQueue] = {}
 
-    def sweeps_of(self, endpoint: Endpoint) -> Turns:
-        turns = Turns(lambda _: SWEEPS_AT_ONCE, SWEEP_HOLD_S, partial(_has_room, endpoint))
+    def sweeps_of(self, endpoint: Endpoint) -> AdmissionQueue:
+        turns = AdmissionQueue(lambda _: SWEEPS_AT_ONCE, SWEEP_HOLD_S, partial(_has_room, endpoint))
         return self._sweeps.setdefault(endpoint.name, turns)
 
-    def new_worker(self, partition: int) -> Watcher:
-        return Watcher(self, partition)
+    def new_worker(self, partition: int) -> PartitionReconciler:
+        return PartitionReconciler(self, partition)
 
 
 def _has_room(endpoint: Endpoint) -> bool:
@@ -175,4 +176,4 @@ def _stream_priority(book: Book) -> Priority | None:
 async def run_reconciler(
     settings: Settings, on_ready: Callable[[], None], stop: asyncio.Event, reloads: Reloads | None = None
 ) -> None:
-    await serve(Reconciler, "reconciler", TOPICS, settings, on_ready, stop, reloads)
+    await serve(Reconciler, "reconciler", RECONCILER_TOPICS, settings, on_ready, stop, reloads)

@@ -12,16 +12,17 @@ from onceward_infra import metrics
 from onceward_infra.config import load_settings
 from onceward_infra.errors import Refusal
 from onceward_infra.kafka.log import KafkaLog
-from onceward_infra.log import LogError, Outgoing, Topic
+from onceward_infra.log import LogError, Outgoing
 from onceward_infra.reloads import Reloads
 from onceward_infra.settings import Settings
 from onceward_schemas.control import ConfigNotice, Control
+from onceward_schemas.topics import Topic
 from onceward_services.journal import checkpoints
-from onceward_services.runtime.control import ControlFeed
+from onceward_services.journal.control import ControlFeed
 
 logger = logging.getLogger(__name__)
 
-LOOK_EVERY_S = 1.0
+STAT_EVERY_S = 1.0
 TRY_AGAIN_S = 5.0
 FIXED = ("data_dir", "kafka", "http", "instance", "alerts")
 
@@ -45,7 +46,7 @@ class ConfigWatch:
     def _watch(self, taken: object) -> None:
         before, retry_at, report_at = taken, 0.0, time.monotonic() + TRY_AGAIN_S
         while True:
-            time.sleep(LOOK_EVERY_S)
+            time.sleep(STAT_EVERY_S)
             stamps = self._stamps()
             # Only once the files have stood still: an editor, or a new key and its secret, write in steps.
             if stamps != before:

@@ -17,22 +17,23 @@ from onceward_infra.kafka.lag import LagProbe
 from onceward_infra.kafka.log import KafkaLog
 from onceward_infra.kafka.topics import ensure_topics
 from onceward_infra.kafka.watch import watch_topics
-from onceward_infra.log import Group, Log, Record, Topic
+from onceward_infra.log import Group, Log, Record
 from onceward_infra.reloads import Reloads
 from onceward_infra.secrets import check_credentials
 from onceward_infra.settings import Settings
+from onceward_infra.tasks import Tasks, insist
 from onceward_schemas.control import Ban
 from onceward_schemas.message import Millis
-from onceward_services.runtime.control import ControlFeed
-from onceward_services.runtime.tasks import Tasks, insist
-from onceward_services.venues.endpoint import SERVICES_PER_ADDRESS
+from onceward_schemas.topics import Topic
+from onceward_services.journal.control import ControlFeed
+from onceward_services.runtime.metrics import Gauges
 from onceward_services.venues.registry import Venues, adapter_of
-from onceward_services.venues.wire import new_session
-from onceward_services.vitals.gauges import Gauges
+from onceward_services.venues.transport.endpoint import SERVICES_PER_ADDRESS
+from onceward_services.venues.transport.wire import new_http_client
 
 logger = logging.getLogger(__name__)
 
-DRAIN_S = 5.0
+DRAIN_WITHIN_S = 5.0
 """Reached only when Kafka does not answer."""
 
 
@@ -44,7 +45,7 @@ class World:
     name: str
     log: Log
     group: Group
-    session: Any
+    http: Any
     wall_ms: Callable[[], Millis]
     random: Random
     has_sockets: bool = False
@@ -80,7 +81,7 @@ class Instance(Generic[W]):
         self.tasks = Tasks()
         self.control = ControlFeed(world.log)
         self.venues = Venues(
-            world.settings, world.session, self.tasks, self.control.bans, self._announce, world.wall_ms, world.random
+            world.settings, world.http, self.tasks, self.control.bans, self._announce, world.wall_ms, world.random
         )
         self.workers: dict[int, W] = {}
         self.accounts = _by_partition(world.settings)
@@ -129,7 +130,7 @@ class Instance(Generic[W]):
         for worker in self.workers.values():
             worker.retire(leaving=True)
         if self._running:
-            await asyncio.wait(self._running.values(), timeout=DRAIN_S)
+            await asyncio.wait(self._running.values(), timeout=DRAIN_WITHIN_S)
 
     def assigned(self, partitions: frozenset[int]) -> None:
         """Partitions that come straight back keep their workers, and so their books."""
@@ -212,11 +213,11 @@ async def serve(
     if stop.is_set():
         return
     name = f"{socket.gethostname()}:{os.getpid()}"
-    async with KafkaLog(settings) as log, new_session() as session:
+    async with KafkaLog(settings) as log, new_http_client() as http:
         owner = Topic.ORDERS in topics
         # A reconciler that woke at each intent would take the processor just as the order is leaving.
         membership = KafkaGroup(settings, group, topics, in_batches=not owner)
-        instance = kind(World(settings, name, log, membership, session, wall_ms, Random(), has_sockets=True))
+        instance = kind(World(settings, name, log, membership, http, wall_ms, Random(), has_sockets=True))
         gc.freeze()  # A full collection over ccxt's tables would hold up a stop for hundreds of milliseconds.
         gauges = Gauges(instance, owner=owner)
         instance.watch_kafka()

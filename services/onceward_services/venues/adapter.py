@@ -9,13 +9,13 @@ from onceward_schemas.event import Ack, Intent, Leg, Reject, Terms, Unknown
 from onceward_schemas.message import Millis
 from onceward_schemas.result import Reason
 from onceward_schemas.signal import Side
-from onceward_schemas.venue import Fill, Market, Position, Report, Traits
-from onceward_services.book.lot import Lot
-from onceward_services.book.order import Order
-from onceward_services.book.sight import PriceRange
-from onceward_services.book.state import Book
-from onceward_services.venues.budget import Limit
-from onceward_services.venues.wire import Reply, Request, Wire
+from onceward_schemas.venue import Fill, Market, OrderReport, Position, Traits
+from onceward_services.book.decide.context import PriceRange
+from onceward_services.book.model.lot import Lot
+from onceward_services.book.model.order import Order
+from onceward_services.book.model.state import Book
+from onceward_services.venues.transport.budget import Limit
+from onceward_services.venues.transport.wire import Reply, Request, Wire
 
 T = TypeVar("T")
 
@@ -76,7 +76,7 @@ class Permissions(NamedTuple):
         return "The API key can withdraw. Turn that off at the venue, or use another key." if self.withdraws else None
 
 
-class Sought(NamedTuple):
+class OrderRef(NamedTuple):
     """An order of ours that is to be looked up or cancelled."""
 
     intent: Intent
@@ -88,9 +88,9 @@ class Sought(NamedTuple):
     """The venue's ids of our other orders on the symbol."""
 
     @classmethod
-    def of(cls, book: Book, lot: Lot, order: Order) -> "Sought":
+    def of(cls, book: Book, lot: Lot, order: Order) -> "OrderRef":
         ids = {other.venue_id for each in book.lots(lot.market.key) for other in each.orders() if other.venue_id}
-        others = ids.union(book.holdings[lot.market.key].own_fills) - {order.venue_id}
+        others = ids.union(book.symbols[lot.market.key].own_fills) - {order.venue_id}
         return cls(order.intent, lot.terms, lot.entry.intent, order.venue_id or None, frozenset(others))
 
 
@@ -162,15 +162,15 @@ class Adapter(ABC):
         """
 
     @abstractmethod
-    async def cancel(self, order: Sought, deadline: Millis) -> Report | None:
+    async def cancel(self, order: OrderRef, deadline: Millis) -> OrderReport | None:
         """The order as it now stands, or None if the venue did not say."""
 
     @abstractmethod
-    async def look_up(self, order: Sought) -> Report | None:
+    async def look_up(self, order: OrderRef) -> OrderReport | None:
         """None: the venue answered that it has no such order."""
 
     @abstractmethod
-    async def open_orders(self, market: Market) -> list[Report]:
+    async def open_orders(self, market: Market) -> list[OrderReport]:
         """Stops and targets too, whoever placed them."""
 
     @abstractmethod

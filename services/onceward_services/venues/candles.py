@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from onceward_schemas.message import Millis
-from onceward_services.book.sight import PriceRange
+from onceward_services.book.decide.context import PriceRange
 from onceward_services.venues.adapter import positive
 
 MINUTE_MS = 60_000

@@ -13,13 +13,13 @@ import aiohttp
 
 from onceward_infra.secrets import Credentials
 from onceward_infra.settings import Settings
-from onceward_services.book.sight import Priority
-from onceward_services.runtime.tasks import Tasks
-from onceward_services.venues.budget import CEILING, Budget
-from onceward_services.venues.line import Line
+from onceward_infra.tasks import Tasks
+from onceward_services.book.model.priority import Priority
 from onceward_services.venues.registry import Venues, base_url_of
-from onceward_services.venues.stream_clients import CLIENTS, Update
-from onceward_services.venues.wire import Reply, Request, new_client
+from onceward_services.venues.transport.budget import CEILING, Budget
+from onceward_services.venues.transport.session import VenueSession
+from onceward_services.venues.transport.stream_clients import CLIENTS, Update
+from onceward_services.venues.transport.wire import Reply, Request, new_client
 
 logger = logging.getLogger(__name__)
 
@@ -27,16 +27,16 @@ MOST_STREAMS = 500
 """With a priority's ceiling, this leaves most of the usual 1,024 file descriptors to the requests that matter."""
 CONNECT_WEIGHT = 4
 PING_MS = 18_000
-LINGER_S = 60
+KEEP_OPEN_S = 60
 """An account that has gone flat often trades again soon, and connections are rationed."""
-WAIT_S = 1.0
+STREAM_WAIT_S = 1.0
 FIRST_RETRY_S, LAST_RETRY_S = 0.5, 120
 CLOSE_S = 1.0
 
 
 @dataclass(slots=True, eq=False)
 class _Stream:
-    line: Line
+    session: VenueSession
     priority: Priority
     on_update: Callable[[Update], None]
     task: asyncio.Task[None] | None = None
@@ -44,35 +44,35 @@ class _Stream:
 
 
 class Streams:
-    def __init__(self, settings: Settings, venues: Venues, session: Any, tasks: Tasks, *, enabled: bool) -> None:
-        self._venues, self._session, self._tasks = venues, session, tasks
+    def __init__(self, settings: Settings, venues: Venues, http: Any, tasks: Tasks, *, enabled: bool) -> None:
+        self._venues, self._http, self._tasks = venues, http, tasks
         self._streams: dict[str, _Stream] = {}
         self._connected: set[_Stream] = set()
         self._settings, self._enabled = settings, enabled
         self._templates: dict[str, Any] = {}
         self._connections: dict[str, Budget] = {}
-        for line in venues.lines.values():
-            self._has_stream(line)  # Builds the template now, before there are stops to hold up.
+        for session in venues.sessions.values():
+            self._has_stream(session)  # Builds the template now, before there are stops to hold up.
 
-    def _has_stream(self, line: Line) -> bool:
-        name, kind = line.endpoint.name, CLIENTS.get(line.endpoint.kind.exchange_id)
+    def _has_stream(self, session: VenueSession) -> bool:
+        name, kind = session.endpoint.name, CLIENTS.get(session.endpoint.kind.exchange_id)
         if self._enabled and kind and name not in self._templates:
-            self._templates[name] = _template(kind, line, self._settings)
+            self._templates[name] = _template(kind, session, self._settings)
             self._connections[name] = Budget([kind.connections], lambda: self._venues.share)
         return name in self._templates
 
     def want(self, account: str, priority: Priority | None, on_update: Callable[[Update], None]) -> None:
         """With no priority, the account has no more need of a stream."""
-        stream, line = self._streams.get(account), self._venues.lines[account]
+        stream, session = self._streams.get(account), self._venues.sessions[account]
         if priority is None:
             if stream and not stream.closing:
-                stream.closing = asyncio.get_running_loop().call_later(LINGER_S, self.close, account)
+                stream.closing = asyncio.get_running_loop().call_later(KEEP_OPEN_S, self.close, account)
         elif stream:
             if stream.closing:
                 stream.closing.cancel()
             stream.priority, stream.closing = priority, None
-        elif self._has_stream(line):
-            stream = self._streams[account] = _Stream(line, priority, on_update)
+        elif self._has_stream(session):
+            stream = self._streams[account] = _Stream(session, priority, on_update)
             stream.task = self._tasks.spawn(self._keep_open(stream))
 
     def is_up(self, account: str) -> bool:
@@ -85,36 +85,36 @@ class Streams:
                     pending.cancel()
 
     async def _keep_open(self, stream: _Stream) -> None:
-        line, retry_s = stream.line, FIRST_RETRY_S
+        session, retry_s = stream.session, FIRST_RETRY_S
         while True:
             while not self._may_connect(stream):
-                await asyncio.sleep(WAIT_S * line.endpoint.random.uniform(0.5, 1.5))
-            began = line.now()
+                await asyncio.sleep(STREAM_WAIT_S * session.endpoint.random.uniform(0.5, 1.5))
+            began = session.now()
             cause = await self._listen(stream)
-            if line.now() > began + 1000 * LAST_RETRY_S:
+            if session.now() > began + 1000 * LAST_RETRY_S:
                 retry_s = FIRST_RETRY_S
             # Only the type: ccxt's text can hold the listen key.
-            logger.warning("Stream lost; polling goes on", extra={"account": line.account.name, "cause": cause})
-            await asyncio.sleep(retry_s * line.endpoint.random.uniform(0.5, 1.5))
+            logger.warning("Stream lost; polling goes on", extra={"account": session.account.name, "cause": cause})
+            await asyncio.sleep(retry_s * session.endpoint.random.uniform(0.5, 1.5))
             retry_s = min(2 * retry_s, LAST_RETRY_S)
 
     def _may_connect(self, stream: _Stream) -> bool:
-        line, now = stream.line, stream.line.now()
+        session, now = stream.session, stream.session.now()
         return (
-            line.has_key
+            session.has_key
             and not stream.closing
-            and now >= line.banned_until
+            and now >= session.banned_until
             and len(self._connected) < MOST_STREAMS * CEILING[stream.priority]
-            and self._connections[line.endpoint.name].affords(1, stream.priority, now)
-            and line.affords(stream.priority, CONNECT_WEIGHT)
+            and self._connections[session.endpoint.name].affords(1, stream.priority, now)
+            and session.affords(stream.priority, CONNECT_WEIGHT)
         )
 
     async def _listen(self, stream: _Stream) -> str:
         """Until the stream ends. Returns the name of the error that ended it."""
-        line = stream.line
-        self._connections[line.endpoint.name].spend(1, line.now())
+        session = stream.session
+        self._connections[session.endpoint.name].spend(1, session.now())
         client = _client(
-            self._templates[line.endpoint.name], stream, self._session, self._venues.keys[line.account.name]
+            self._templates[session.endpoint.name], stream, self._http, self._venues.keys[session.account.name]
         )
         # A task of its own, since ccxt ends some waits by cancelling them. No update is left to end this one.
         watching = asyncio.ensure_future(client.watch_orders())
@@ -128,41 +128,44 @@ class Streams:
         error = None if watching.cancelled() else watching.exception()
         if error and error.args and isinstance(handshake := error.args[0], aiohttp.WSServerHandshakeError):
             headers = {name.lower(): value for name, value in (handshake.headers or {}).items()}
-            _heed(line, Reply(handshake.status, headers, None))
+            _heed(session, Reply(handshake.status, headers, None))
         return type(error).__name__ if error else "closed"
 
 
-def _template(kind: Any, line: Line, settings: Settings) -> Any:
-    client = new_client(kind, base_url_of(line.account, settings), line.account.testnet, kind.presets)
+def _template(kind: Any, session: VenueSession, settings: Settings) -> Any:
+    client = new_client(kind, base_url_of(session.account, settings), session.account.testnet, kind.presets)
     client.markets, client.streaming = {}, client.streaming | {"keepAlive": PING_MS}
     return client
 
 
-def _client(template: Any, stream: _Stream, session: Any, keys: Credentials) -> Any:
-    line, client = stream.line, copy.copy(template)
+def _client(template: Any, stream: _Stream, http: Any, keys: Credentials) -> Any:
+    session, client = stream.session, copy.copy(template)
     client.options, client.clients, client.timers = dict(template.options), {}, []
     client.balance, client.positionsByType = {}, {}
-    client.session, client.asyncio_loop = session, asyncio.get_running_loop()
+    client.session, client.asyncio_loop = http, asyncio.get_running_loop()
     client.apiKey, client.secret, client.password = keys.key, keys.secret, keys.passphrase
-    client.milliseconds, client.seconds = line.now, lambda: line.now() // 1000
-    client.fetch2, client.on_update, client.on_refusal = partial(_ask, line), stream.on_update, partial(_heed, line)
+    client.milliseconds, client.seconds = session.now, lambda: session.now() // 1000
+    client.fetch2, client.on_refusal = partial(_ask, session), partial(_heed, session)
+    client.on_update = stream.on_update
     return client
 
 
-async def _ask(line: Line, path: str, api: list[str], method: str, params: Any, config: Any) -> Any:
+async def _ask(session: VenueSession, path: str, api: list[str], method: str, params: Any, config: Any) -> Any:
     """A listen key is had and renewed over the line, like any request. A failure here is no outage."""
-    if line.now() < line.banned_until:
+    if session.now() < session.banned_until:
         raise ConnectionRefusedError
-    reply = await line.exchange(Request(method, api[0], path, {}, weight=1), line.account.policy.request_timeout_s)
+    reply = await session.exchange(
+        Request(method, api[0], path, {}, weight=1), session.account.policy.request_timeout_s
+    )
     if not isinstance(reply, Reply) or reply.status != 200:
         raise ConnectionRefusedError
     return reply.body
 
 
-def _heed(line: Line, reply: Reply) -> None:
+def _heed(session: VenueSession, reply: Reply) -> None:
     # A 403 on a stream is as likely a proxy that takes no WebSockets, and must not stop the orders.
-    if reply.status in (418, 429) and (pushback := line.endpoint.kind.pushback(reply, line.now())):
-        line.endpoint.push_back(pushback, line.account.name)
+    if reply.status in (418, 429) and (pushback := session.endpoint.kind.pushback(reply, session.now())):
+        session.endpoint.push_back(pushback, session.account.name)
 
 
 async def _retire(client: Any) -> None:

@@ -3,18 +3,17 @@
 import argparse
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import uvloop
 from rich.console import Console
 
-from onceward_infra.broker import Broker
 from tests.bench.speed.curves import draw
 from tests.bench.speed.growth import accounts, instances
 from tests.bench.speed.history import history
 from tests.bench.speed.limits import limits
 from tests.bench.speed.race import RACES, race
 from tests.bench.speed.stages import stages
+from tests.bench.stack import own_broker
 
 
 def main():
@@ -28,7 +27,7 @@ def main():
     options = parser.parse_args()
     if unknown := set(options.parts) - parts.keys():
         parser.error(f"there is no part {unknown.pop()!r}")
-    with TemporaryDirectory() as folder, Broker(0, Path(folder)) as broker:
+    with own_broker() as broker:
         for name in options.parts or RACES:
             Console(width=120).print(uvloop.run(parts[name](broker, options.rounds)), "")
     if {load for _, load in curves} == {"20/s", "100/s"}:

@@ -13,10 +13,11 @@ from statistics import median
 import orjson
 from rich.table import Table
 
-from onceward_infra.log import Outgoing, Topic
+from onceward_infra.log import Outgoing
 from onceward_schemas.event import Heartbeat, JournalRecord, Owner
-from onceward_services.local.stack import PIPELINE
-from onceward_services.reports.reading import load_folds
+from onceward_schemas.topics import Topic
+from onceward_services.operations.views.reading import load_folds
+from onceward_services.tools.local.stack import PIPELINE
 from tests.bench.speed.rig import PARTITIONS, Rig, Round, rigged
 
 ACCOUNTS = 24
@@ -52,7 +53,7 @@ async def _check_that_all_is_over(rig, size):
             await asyncio.sleep(0.2)
     books = [book for fold in (await load_folds(rig.log, range(PARTITIONS))).values() for book in fold.books.values()]
     assert sum(book.version for book in books) > 10 * size
-    assert not any(book.tickets for book in books)
+    assert not any(book.signals for book in books)
 
 
 async def _take_over(rig):

@@ -7,8 +7,8 @@ from statistics import median
 import aiohttp
 from rich.table import Table
 
-from onceward_services.local.stack import PIPELINE
 from onceward_services.paper.limits import Limits
+from onceward_services.tools.local.stack import PIPELINE
 from tests.bench.speed.rig import Round, rigged
 
 

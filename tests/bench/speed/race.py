@@ -9,7 +9,7 @@ from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from rich.table import Table
 
 from onceward_infra.kafka.clients import topic_name
-from onceward_services.local.stack import PIPELINE
+from onceward_services.tools.local.stack import PIPELINE
 from tests.bench.speed.rig import PARTITIONS, TOPICS, Rig, rigged
 
 

@@ -7,8 +7,6 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from decimal import Decimal
 from itertools import count
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import orjson
 import psutil
@@ -17,11 +15,10 @@ from aiokafka import AIOKafkaProducer
 from onceward_infra.kafka.clients import topic_name
 from onceward_infra.kafka.log import KafkaLog
 from onceward_infra.kafka.topics import ensure_topics
-from onceward_infra.log import Topic
-from onceward_services.local.stack import PIPELINE, Stack
-from onceward_services.paper.client import PaperClient
-from onceward_services.paper.limits import Limits
-from onceward_services.reports.reading import read_status
+from onceward_schemas.topics import Topic
+from onceward_services.operations.views.reading import read_status
+from onceward_services.tools.local.stack import PIPELINE
+from tests.bench.stack import running
 
 PARTITIONS = 12
 TOPICS = {"onceward": Topic.SIGNALS, "relay": "relay", "floor": "floor"}
@@ -174,11 +171,9 @@ async def rigged(broker, accounts, limits=None):
     """The venue and the topics, with no service yet. Besides `all`, each 200 accounts are a group: g0, g1, ..."""
     tables = {f"a{number}": {"groups": ["all", f"g{number // 200}"]} for number in range(accounts)}
     async with AsyncExitStack() as exits:
-        folder = Path(exits.enter_context(TemporaryDirectory()))
-        stack = exits.enter_context(Stack(folder, broker.address, tables, kafka={"partitions": PARTITIONS}))
+        venue = running(broker, tables, partitions=PARTITIONS, services=(), limits=limits)
+        stack, paper = await exits.enter_async_context(venue)
         stack.collector.keeps = False
-        await asyncio.gather(stack.start("paper"), ensure_topics(stack.settings))
-        paper = await exits.enter_async_context(PaperClient(stack.paper_url))
-        await paper.set_limits(limits or Limits.lifted())
+        await ensure_topics(stack.settings)
         producer = await exits.enter_async_context(AIOKafkaProducer(bootstrap_servers=broker.address))
         yield Rig(broker, stack, producer, paper, await exits.enter_async_context(KafkaLog(stack.settings)))

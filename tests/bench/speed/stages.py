@@ -7,7 +7,7 @@ from statistics import median
 from rich.table import Table
 
 from onceward_infra.tracing import SIGNAL_ID
-from onceward_services.local.stack import PIPELINE
+from onceward_services.tools.local.stack import PIPELINE
 from tests.bench.speed.rig import Rig, rigged
 
 STAGES = (

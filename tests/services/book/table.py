@@ -2,19 +2,19 @@
 
 from decimal import Decimal
 
-from onceward_infra.settings import Policy
 from onceward_schemas.event import Ack, Found, Home, Intent, Leg, Synced
-from onceward_schemas.order import Order, Routed
 from onceward_schemas.parsing import signal_from
+from onceward_schemas.policy import Policy
+from onceward_schemas.routing import JudgedSignal, Routed
 from onceward_schemas.symbols import symbol_key
-from onceward_schemas.venue import Market, Report, Traits
-from onceward_services.book.apply import apply
-from onceward_services.book.markets import Markets
-from onceward_services.book.plan import plan
-from onceward_services.book.receive import receive
+from onceward_schemas.venue import Market, OrderReport, Traits
+from onceward_services.book.decide.context import PositionCheck
+from onceward_services.book.decide.plan import make_plan
+from onceward_services.book.decide.receive import receive
+from onceward_services.book.fold.apply import apply
+from onceward_services.book.model.markets import Markets
+from onceward_services.book.model.state import Book
 from onceward_services.book.results import result_of
-from onceward_services.book.sight import Glance
-from onceward_services.book.state import Book
 
 NOON = 1_800_014_400_000
 
@@ -43,7 +43,7 @@ MARKETS = Markets(
 
 
 class Table:
-    """Its own `Sight`. Signals and the venue's replies go in, and intents and results come out."""
+    """Its own `PlanContext`. Signals and the venue's replies go in, and intents and results come out."""
 
     prefix, markets, reconciled, banned_until, clock_skew_ms = "test", MARKETS, True, 0, 0
     traits, turn_since, has_budget = Traits(), 0, True
@@ -53,13 +53,14 @@ class Table:
 
     def __init__(self, **policy):
         self.policy, self.now, self.book, self.intents = Policy(**policy), NOON, Book("main"), []
+        self.readings, self.at_rest = self, {}
         self.record(Synced(hedged=False))
 
-    def turn(self, lot=""):
+    def turn(self, lot):
         return self.turn_since
 
-    def forfeit(self, lot):
-        self.turn_since = None
+    def is_price_ageing(self, symbol):
+        return False
 
     def affords(self, priority):
         return self.has_budget
@@ -73,8 +74,8 @@ class Table:
     def equity(self, symbol):
         return Decimal(20_000)
 
-    def glance(self, symbol):
-        return Glance(self.book.expected(symbol), self.now, self.book.version)
+    def position_check(self, symbol):
+        return PositionCheck(self.book.expected(symbol), self.now, self.book.version)
 
     def isolated_leverage(self, symbol):
         return Decimal(0)
@@ -85,20 +86,23 @@ class Table:
             for event in events:
                 apply(self.book, event, self.now)
             self.intents += [event for event in events if isinstance(event, Intent)]
-            if not (events := plan(self.book, self).events):
+            plan = make_plan(self.book, self)
+            if not all(turn.is_wanted for turn in plan.turns):
+                self.turn_since = None
+            if not (events := plan.events):
                 return
         raise AssertionError(f"The plan never comes to rest: {events}")
 
     def send(self, **changes):
         """Returns the signal's id. A field set to None is left out."""
-        number = len(self.book.tickets)
+        number = len(self.book.signals)
         fields = {"id": f"s{number}", "created_at": self.now, "account": "main", "symbol": "SOLUSDT", "side": "long"}
         if "action" not in changes:
             fields |= {"amount": "1", "stop_loss": "95", "allow_repeat": True}
         signal = signal_from({name: value for name, value in (fields | changes).items() if value is not None})
         place = {"appended_at": self.now, "partition": 0, "offset": number}
         routed = Routed(account="main", signal=signal, symbol_key=symbol_key(signal.symbol), digest=signal.id, **place)
-        self.record(*receive(self.book, Order(routed=routed), self.policy, None))
+        self.record(*receive(self.book, JudgedSignal(routed=routed), self.policy, None))
         return signal.id
 
     def open(self, price=100, **changes):
@@ -120,9 +124,9 @@ class Table:
         return [intent for intent in self.intents if intent.leg is leg]
 
     def outcome(self, signal_id):
-        result = result_of(self.book, self.book.tickets[signal_id])
+        result = result_of(self.book, self.book.signals[signal_id])
         return result and (result.status, result.reason)
 
 
 def _report(intent, state, **fill):
-    return Report(client_id=intent.client_id, venue_id=intent.client_id, state=state, **fill)
+    return OrderReport(client_id=intent.client_id, venue_id=intent.client_id, state=state, **fill)

@@ -3,7 +3,7 @@
 import pytest
 
 from onceward_schemas.event import Leg, Restricted, Unknown
-from onceward_services.book.apply import DAY_MS
+from onceward_schemas.message import DAY_MS
 from tests.services.book.table import NOON, Table
 
 SHORT = {"side": "short", "stop_loss": "105"}

@@ -2,7 +2,7 @@ import re
 from pathlib import Path
 
 from onceward_schemas.result import Reason, Status
-from onceward_services.book.order import TRANSITIONS
+from onceward_services.book.model.order import TRANSITIONS
 
 DOCS = Path(__file__).parents[3] / "docs"
 

@@ -5,16 +5,16 @@ from decimal import Decimal
 import pytest
 
 from onceward_schemas.control import Command
-from onceward_schemas.correction import Survey, SymbolSurvey
+from onceward_schemas.correction import AccountSnapshot, SymbolSnapshot
 from onceward_schemas.event import Absent, Found, Heartbeat, Leg, Missing, Reject, Squared
 from onceward_schemas.result import Reason
-from onceward_schemas.venue import Fill, Position, Report
-from onceward_services.book.apply import MEMORY_MS, apply
-from onceward_services.book.markets import Markets
+from onceward_schemas.venue import Fill, OrderReport, Position
+from onceward_services.book.decide.receive import is_forgotten, obey
+from onceward_services.book.fold.apply import MEMORY_MS, apply
 from onceward_services.book.memory import age
-from onceward_services.book.receive import is_forgotten, obey
+from onceward_services.book.model.markets import Markets
+from onceward_services.book.reconcile.review import review
 from onceward_services.book.results import result_of
-from onceward_services.book.review import review
 from onceward_services.journal.fold import Fold
 from tests.services.book.table import NOON, Table, market
 
@@ -36,9 +36,11 @@ def take(table, events):
     table.record()
 
 
-def survey(table, long):
+def snapshot(table, long):
     times = {"basis": table.book.version, "wanted_at": table.now, "asked_at": table.now}
-    seen = Survey(**times, symbols={"SOLUSDT": SymbolSurvey(fills=())}, positions={"SOLUSDT": Position(long=long)})
+    seen = AccountSnapshot(
+        **times, symbols={"SOLUSDT": SymbolSnapshot(fills=())}, positions={"SOLUSDT": Position(long=long)}
+    )
     take(table, review(table.book, seen, table.policy))
 
 
@@ -46,7 +48,7 @@ def presume(table, position=1, **fields):
     """An entry with no reply, and a position that grows by its size."""
     lot = table.send(**fields)
     wait(table, 2)
-    survey(table, position)
+    snapshot(table, position)
     table.confirm()
     assert table.book.lot(lot).unproven == 1
     return lot
@@ -75,7 +77,7 @@ def test_what_a_person_has_ruled_out_is_not_presumed_again(table):
     wait(table, 10)
     command = Command(verb="resolve", signal_id=lot, outcome="not_placed", by="test", at=table.now)
     take(table, obey(table.book, command, 0, table.now))
-    survey(table, 1)
+    snapshot(table, 1)
     assert table.outcome(lot) == ("not_placed", "resolved")
     assert cancelled(table, lot) == [Leg.STOP]
 
@@ -88,15 +90,15 @@ def test_a_short_that_does_not_show_yet_is_not_the_fill_of_an_absent_long(table)
     short = table.send(side="short", stop_loss="105")
     table.fill(table.sent(Leg.ENTRY)[-1])
     [stop] = table.sent(Leg.STOP)
-    table.record(Found(report=Report(client_id=stop.client_id, venue_id="9", state="open"), asked_at=table.now))
-    survey(table, 0)
+    table.record(Found(report=OrderReport(client_id=stop.client_id, venue_id="9", state="open"), asked_at=table.now))
+    snapshot(table, 0)
     assert (table.outcome(short), cancelled(table, short)) == (("protected", None), [])
 
 
 def test_a_presumed_lots_target_goes_when_its_stop_fires(table):
     lot = presume(table, take_profit="110")
     [stop] = table.sent(Leg.STOP)
-    report = Report(client_id=stop.client_id, venue_id="9", state="filled", filled=1, average_price=95)
+    report = OrderReport(client_id=stop.client_id, venue_id="9", state="filled", filled=1, average_price=95)
     table.record(Found(report=report, asked_at=table.now))
     assert cancelled(table, lot) == [Leg.TARGET]
 
@@ -121,7 +123,7 @@ def test_a_close_beside_the_customers_position_waits_until_its_stop_is_gone(tabl
     table.confirm()
     assert table.sent(Leg.CLOSE) == []
     [stop] = table.sent(Leg.STOP)
-    table.record(Found(report=Report(client_id=stop.client_id, venue_id="1", state="ended"), asked_at=table.now))
+    table.record(Found(report=OrderReport(client_id=stop.client_id, venue_id="1", state="ended"), asked_at=table.now))
     assert len(table.sent(Leg.CLOSE)) == 1
 
 
@@ -132,7 +134,7 @@ def test_a_close_that_found_nothing_to_reduce_waits_for_a_survey(table):
     table.record(Reject(client_id=close.client_id, reason=Reason.NOTHING_TO_REDUCE, detail="", code="-2022"))
     wait(table, 10)
     assert table.sent(Leg.CLOSE) == [close]
-    survey(table, 1)
+    snapshot(table, 1)
     assert len(table.sent(Leg.CLOSE)) == 2
 
 
@@ -154,7 +156,7 @@ def test_a_partial_close_is_sized_after_a_target_that_filled_unseen(table):
     wait(table, 1)
     table.send(action="close", percent=50)
     [target] = table.sent(Leg.TARGET)
-    report = Report(client_id=target.client_id, venue_id="9", state="filled", filled=1, average_price=105)
+    report = OrderReport(client_id=target.client_id, venue_id="9", state="filled", filled=1, average_price=105)
     table.record(Found(report=report, asked_at=table.now))
     table.confirm()
     assert [close.quantity for close in table.sent(Leg.CLOSE)] == [Decimal("0.5")]
@@ -166,14 +168,14 @@ def test_a_partial_close_is_sized_after_a_stop_that_fired_unseen(table):
     wait(table, 1)
     table.send(action="close", percent=50)
     stop = table.sent(Leg.STOP)[1]
-    report = Report(client_id=stop.client_id, venue_id="9", state="filled", filled=1, average_price=97)
+    report = OrderReport(client_id=stop.client_id, venue_id="9", state="filled", filled=1, average_price=97)
     table.record(Found(report=report, asked_at=table.now))
     table.confirm()
     assert [close.quantity for close in table.sent(Leg.CLOSE)] == [Decimal("0.5")]
 
 
 def filled(intent, quantity, state="filled", **more):
-    return Report(
+    return OrderReport(
         client_id=intent.client_id, venue_id=intent.client_id, state=state, filled=quantity, average_price=99, **more
     )
 
@@ -192,16 +194,16 @@ def test_exits_that_oversell_a_lot_whose_entry_still_rests_are_charged_when_it_e
 def test_a_stop_that_fires_during_a_survey_leaves_the_position_unjudged(table):
     table.open()
     wait(table, 20)
-    seen = SymbolSurvey(orders=(filled(table.sent(Leg.STOP)[0], 1, at=table.now + 5),), fills=())
+    seen = SymbolSnapshot(orders=(filled(table.sent(Leg.STOP)[0], 1, at=table.now + 5),), fills=())
     times = {"basis": table.book.version, "wanted_at": table.now, "asked_at": table.now}
-    during = Survey(**times, symbols={"SOLUSDT": seen}, positions={"SOLUSDT": Position(long=1)})
+    during = AccountSnapshot(**times, symbols={"SOLUSDT": seen}, positions={"SOLUSDT": Position(long=1)})
     take(table, review(table.book, during, table.policy))
-    assert (table.book.expected("SOLUSDT"), table.book.holdings["SOLUSDT"].doubted) == (Position(), False)
+    assert (table.book.expected("SOLUSDT"), table.book.symbols["SOLUSDT"].doubted) == (Position(), False)
 
 
 def test_a_price_that_comes_after_the_next_close_still_gets_a_version_of_its_own(table):
     table.open(amount="4")
-    first = table.book.tickets[table.send(action="close", percent=25)]
+    first = table.book.signals[table.send(action="close", percent=25)]
     table.confirm()
     [close] = table.sent(Leg.CLOSE)
     table.fill(close, price=None)
@@ -223,8 +225,8 @@ def test_a_close_that_never_shows_does_not_keep_a_mismatch_open_for_ever(table):
     for _ in range(3):
         missing = tuple(intent.client_id for intent in table.sent(Leg.CLOSE))
         times = {"basis": table.book.version, "wanted_at": table.now, "asked_at": table.now}
-        seen = {"SOLUSDT": SymbolSurvey(missing=missing, fills=(by_hand,))}
-        latest = Survey(**times, symbols=seen, positions={"SOLUSDT": Position(short=3)})
+        seen = {"SOLUSDT": SymbolSnapshot(missing=missing, fills=(by_hand,))}
+        latest = AccountSnapshot(**times, symbols=seen, positions={"SOLUSDT": Position(short=3)})
         take(table, review(table.book, latest, table.policy))
         wait(table, 25)
     assert (table.outcome(lot), table.outcome(close)) == (("closed", "external"), ("closed", "signal"))
@@ -234,10 +236,10 @@ def test_a_purchase_that_a_lagging_read_hid_is_not_presumed_ours_for_ever(table)
     by_hand = Fill(id="1", venue_id="m", client_id="manual", quantity=3, price=100, at=table.now - 500)
     lot = table.send()
     wait(table, 2)
-    seen = {"SOLUSDT": SymbolSurvey(missing=(table.sent(Leg.ENTRY)[0].client_id,), fills=(by_hand,))}
+    seen = {"SOLUSDT": SymbolSnapshot(missing=(table.sent(Leg.ENTRY)[0].client_id,), fills=(by_hand,))}
     for _ in range(3):
         times = {"basis": table.book.version, "wanted_at": table.now, "asked_at": table.now}
-        latest = Survey(**times, symbols=seen, positions={"SOLUSDT": Position(long=3)})
+        latest = AccountSnapshot(**times, symbols=seen, positions={"SOLUSDT": Position(long=3)})
         take(table, review(table.book, latest, table.policy))
         table.confirm()
         wait(table, 25)
@@ -254,11 +256,11 @@ def test_a_read_that_lags_behind_our_own_sale_is_not_growth(table, absent):
         table.record(Absent(client_id=table.sent(Leg.ENTRY)[-1].client_id))
     table.record(Found(report=filled(table.sent(Leg.TARGET)[0], 1), asked_at=table.now))
     table.confirm()
-    survey(table, 4)
+    snapshot(table, 4)
     wait(table, 5)
     assert (table.book.lot(lost).presumed, table.sent(Leg.CLOSE)) == (0, [])
     wait(table, 11)
-    survey(table, 4)
+    snapshot(table, 4)
     assert table.book.lot(lost).presumed == 1  # No read lags for so long.
 
 
@@ -276,11 +278,11 @@ def test_a_refused_partial_close_is_remembered_while_it_could_act(table):
     cut = table.send(action="close", percent="0.1")
     assert table.outcome(cut) == ("denied", "below_minimum")
     age(table.book, table.now + 3 * MEMORY_MS, keep=())
-    assert cut in table.book.tickets
+    assert cut in table.book.signals
 
 
 def test_the_rest_of_a_batch_is_not_taken_for_forgotten(table):
-    routed = table.book.tickets[table.send(stop_loss=None)].routed
+    routed = table.book.signals[table.send(stop_loss=None)].routed
     age(table.book, table.now + 2 * MEMORY_MS, keep=())
     assert not is_forgotten(table.book, routed.model_copy(update={"offset": routed.offset + 1}))
 
@@ -288,7 +290,7 @@ def test_the_rest_of_a_batch_is_not_taken_for_forgotten(table):
 def test_a_fast_clock_does_not_make_the_book_forget(table):
     signal = table.send(stop_loss=None)
     Fold(books={"main": table.book}).beat(Heartbeat(published=0, venue_time=table.now), table.now + 2 * MEMORY_MS)
-    assert signal in table.book.tickets
+    assert signal in table.book.signals
 
 
 def test_only_a_lot_with_a_stop_waits_for_its_turn_to_be_closed(table):
@@ -312,7 +314,7 @@ def test_a_close_that_waited_for_the_rate_limit_looks_at_its_stop_again(table):
     table.now += 1
     table.open()
     table.now += 1
-    table.send(action="close", created_at=table.book.tickets[first].signal.created_at)
+    table.send(action="close", created_at=table.book.signals[first].signal.created_at)
     table.has_budget = False
     table.confirm()
     table.now += 10_000

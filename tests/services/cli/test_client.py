@@ -12,10 +12,11 @@ from opentelemetry import trace
 from onceward_infra.errors import Refusal
 from onceward_infra.kafka.log import KafkaLog
 from onceward_infra.kafka.topics import ensure_topics
-from onceward_infra.log import Outgoing, Topic
+from onceward_infra.log import Outgoing
 from onceward_infra.settings import Account, Kafka, Settings
 from onceward_schemas.parsing import parse_signal
 from onceward_schemas.result import DeadLetter, Result
+from onceward_schemas.topics import Topic
 from onceward_services.client import Client, Invalid, stamped
 
 ENTRY = {"symbol": "BTCUSDT", "side": "long", "amount": Decimal("0.05")}

@@ -12,8 +12,9 @@ import pytest
 
 from onceward_infra.config import load_settings
 from onceward_infra.ports import free_port
-from onceward_infra.settings import Kafka, Policy
+from onceward_infra.settings import Kafka
 from onceward_schemas.parsing import READERS
+from onceward_schemas.policy import Policy
 from onceward_services.cli.main import COMMANDS, main
 
 SIGNAL = {"created_at": 1_800_000_000, "account": "main", "symbol": "btcusdt", "side": "buy", "amount": "0.05"}

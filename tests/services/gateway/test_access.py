@@ -12,7 +12,7 @@ from onceward_infra.errors import Refusal
 from onceward_infra.settings import Http, Settings, Source
 from onceward_services.gateway.access import Guard
 from onceward_services.gateway.dashboard import dashboard_routes
-from onceward_services.gateway.model.steering import command_from
+from onceward_services.gateway.model.commands import command_from
 from onceward_services.gateway.refusals import Refusals
 from onceward_services.gateway.relay import Relay
 

@@ -4,17 +4,18 @@ from contextlib import closing
 
 import pytest
 
-from onceward_infra.log import Record, Topic
+from onceward_infra.log import Record
 from onceward_infra.settings import Settings
 from onceward_schemas.event import JournalRecord, OutageReport, Owner, Received
-from onceward_schemas.order import Routed
 from onceward_schemas.result import Result
+from onceward_schemas.routing import Routed
 from onceward_schemas.signal import Signal
+from onceward_schemas.topics import Topic
 from onceward_services.gateway.model import history, queries
 from onceward_services.gateway.model.history import History, connect
-from onceward_services.gateway.model.queries import Search
+from onceward_services.gateway.model.queries import SignalQuery
 from onceward_services.gateway.model.timeline import timeline
-from onceward_services.reports.account import moment
+from onceward_services.operations.views.account import moment
 
 AT = 1_798_709_400_000
 OWNER = JournalRecord(at=AT, mark=Owner(instance="one"))
@@ -47,7 +48,7 @@ def feed(database, topic, *messages):
 def found(database, *text, **filters):
     rows, page = [], queries.Page([], None)
     while not rows or page.older:
-        page = queries.signals(database, Search(*text, **filters), page.older)
+        page = queries.signals(database, SignalQuery(*text, **filters), page.older)
         rows.append(page.rows)
     return [row["signal_id"] for each in rows for row in each]
 
@@ -55,7 +56,7 @@ def found(database, *text, **filters):
 def test_the_highest_version_wins_in_whatever_order_it_is_read(database):
     feed(database, Topic.RESULTS, result("a", "protected", 9), result("a", "filled", 7), result("a", "invalid", 0))
     feed(database, Topic.EVENTS, OWNER, received("a"), received("b"))
-    rows = queries.signals(database, Search()).rows
+    rows = queries.signals(database, SignalQuery()).rows
     assert {row["signal_id"]: (row["status"], row["side"]) for row in rows} == {
         "a": ("protected", "long"),
         "b": ("pending", "long"),
@@ -119,7 +120,7 @@ def test_every_outage_is_on_one_page_with_all_its_accounts(database):
 
 
 def test_the_file_stays_within_its_bound_and_keeps_the_newest(database, monkeypatch):
-    monkeypatch.setattr(history, "MAX_BYTES", 1_000_000)
+    monkeypatch.setattr(history, "MAX_FILE_BYTES", 1_000_000)
     kept = History(database)
     for number in range(500):
         answer = Result(signal_id=f"s{number}", account="main", version=1, status="denied", at=moment(AT + number))

@@ -3,9 +3,9 @@
 from onceward_infra.settings import Account, Settings
 from onceward_schemas.event import Alert, Restricted
 from onceward_services.gateway.model import overview
+from onceward_services.journal.control import ControlFeed
 from onceward_services.journal.fold import Fold
-from onceward_services.reports.status import status_view
-from onceward_services.runtime.control import ControlFeed
+from onceward_services.operations.views.status import status_view
 
 NOW = 1_798_709_400_000
 

@@ -5,8 +5,9 @@ import json
 import zlib
 from collections import defaultdict
 
-from onceward_infra.log import Outgoing, Record, Topic
+from onceward_infra.log import Outgoing, Record
 from onceward_schemas.checkpoint import CheckpointChunk
+from onceward_schemas.topics import Topic
 
 
 class StoredLog:

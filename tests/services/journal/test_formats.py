@@ -9,11 +9,12 @@ from typing import get_args
 import pytest
 from jsonschema import Draft7Validator
 
-from onceward_infra.log import Outgoing, Topic
+from onceward_infra.log import Outgoing
 from onceward_schemas.checkpoint import CheckpointChunk, OrderState, SavedBare
 from onceward_schemas.event import Heartbeat, Interrupted, Refiltered, Synced
 from onceward_schemas.result import Reason
-from onceward_services.book.order import State
+from onceward_schemas.topics import Topic
+from onceward_services.book.model.order import State
 from onceward_services.journal import checkpoints, saving
 from onceward_services.journal.fold import Fold
 from onceward_services.journal.pairing import Pairing
@@ -72,7 +73,7 @@ async def test_a_checkpoint_gives_back_the_same_books_in_the_same_order(log, fol
     loaded = await checkpoints.load(log, 0)
     assert loaded == fold
     book, original = loaded.books["main"], fold.books["main"]
-    assert (list(book.tickets), list(book.active)) == (list(original.tickets), list(original.active))
+    assert (list(book.signals), list(book.active)) == (list(original.signals), list(original.active))
     assert list(book.lot("s0").exits) == list(original.lot("s0").exits)
     assert book.lot("s0").entry.state is State.FILLED
 

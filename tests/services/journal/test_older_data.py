@@ -10,10 +10,12 @@ from pathlib import Path
 import pytest
 
 from onceward_infra.errors import Refusal
-from onceward_infra.log import Record, Topic
-from onceward_infra.settings import Kafka, Policy, Settings
+from onceward_infra.log import Record
+from onceward_infra.settings import Kafka, Settings
 from onceward_schemas.event import JournalRecord
+from onceward_schemas.policy import Policy
 from onceward_schemas.result import Result
+from onceward_schemas.topics import Topic
 from onceward_services.book.results import result_of
 from onceward_services.journal import checkpoints
 from onceward_services.journal.fold import Fold
@@ -110,7 +112,7 @@ def test_the_journal_gives_each_result_that_was_published_with_the_same_version(
     for raw in whole_journal(partition):
         if account := fold.take(raw).account:
             book = fold.books[account]
-            derived += [result_of(book, ticket) for ticket in book.tickets.values()]
+            derived += [result_of(book, each) for each in book.signals.values()]
     results = [Result.decode(record.value) for record in recorded(Topic.RESULTS, partition)]
     assert results
     assert [result for result in results if result not in derived] == []
@@ -121,7 +123,7 @@ def test_each_signal_stands_as_its_last_result_said(books):
     assert set(latest) == {*LOTS, "move", "cut"} - {"in-flight"}
     for signal_id, result in latest.items():
         book = books[result.account]
-        now = result_of(book, book.tickets[signal_id])
+        now = result_of(book, book.signals[signal_id])
         assert now.version >= result.version  # One that changed nothing was not published.
         assert now.model_copy(update={"version": result.version, "at": result.at}) == result
 

@@ -58,7 +58,7 @@ async def exchange(paper, connect):
     return exchange
 
 
-class Desk:
+class AccountContext:
     """A venue without a server, on a clock that the test moves."""
 
     def __init__(self, **settings):
@@ -97,9 +97,9 @@ class Desk:
 
 @pytest.fixture
 def make_desk():
-    return Desk
+    return AccountContext
 
 
 @pytest.fixture
-def desk():
-    return Desk()
+def context():
+    return AccountContext()

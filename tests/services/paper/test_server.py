@@ -14,7 +14,7 @@ import aiohttp
 import pytest
 
 from onceward_services.paper.client import PaperClient
-from onceward_services.paper.records import Ticket
+from onceward_services.paper.records import OrderRequest
 from onceward_services.paper.store import Store, StoreError
 
 SERVE = """
@@ -22,7 +22,7 @@ import asyncio, pathlib, sys
 from onceward_services.paper.server import serve_paper
 asyncio.run(serve_paper(0, pathlib.Path(sys.argv[1]), moving=False, on_ready=lambda port: print(port, flush=True)))
 """
-BUY = Ticket(symbol="SOLUSDT", side="buy", quantity=Decimal(1))
+BUY = OrderRequest(symbol="SOLUSDT", side="buy", quantity=Decimal(1))
 
 
 @contextlib.asynccontextmanager
@@ -57,10 +57,10 @@ async def test_trading_goes_on_after_sigkill(tmp_path, connect):
 
 def test_a_write_cut_short_is_dropped_whole(tmp_path, make_desk):
     def buy_once_more():
-        desk = make_desk()
-        with contextlib.closing(Store(tmp_path, desk.venue.engine)):
-            desk.venue.engine.place("ann", BUY)
-        return len(desk.ledger.orders), desk.ledger.position("SOLUSDT")
+        context = make_desk()
+        with contextlib.closing(Store(tmp_path, context.venue.engine)):
+            context.venue.engine.place("ann", BUY)
+        return len(context.ledger.orders), context.ledger.position("SOLUSDT")
 
     assert [buy_once_more(), buy_once_more()] == [(1, 1), (2, 2)]
     [path] = tmp_path.iterdir()
@@ -68,22 +68,22 @@ def test_a_write_cut_short_is_dropped_whole(tmp_path, make_desk):
     assert [buy_once_more(), buy_once_more()] == [(2, 2), (3, 3)]
 
 
-async def test_what_an_earlier_version_stored_still_opens(tmp_path, desk):
+async def test_what_an_earlier_version_stored_still_opens(tmp_path, context):
     """The file holds a changed market, a long of 2 with its stop at 95, and a price of 97."""
     shutil.copy(Path(__file__).parent / "stored" / "59b8302.jsonl", tmp_path / "paper-venue.jsonl")
-    engine = desk.venue.engine
+    engine = context.venue.engine
     with contextlib.closing(Store(tmp_path, engine)):
-        [row] = await desk.read("v3/positionRisk")
+        [row] = await context.read("v3/positionRisk")
         assert (row["positionAmt"], row["markPrice"], row["liquidationPrice"]) == ("2", "97", "0")
         assert (engine.markets["SOLUSDT"].min_notional, engine.accounts["ann"].profile.early_stops) == (10, True)
-        assert await desk.read("v1/markPriceKlines", interval="1m") == [], "past prices are not stored"
+        assert await context.read("v1/markPriceKlines", interval="1m") == [], "past prices are not stored"
         engine.set_price("SOLUSDT", Decimal(94))
-    assert (desk.ledger.positions, desk.ledger.bare_spans()) == ([], [])
+    assert (context.ledger.positions, context.ledger.bare_spans()) == ([], [])
 
 
 @pytest.mark.parametrize(("price", "origins"), [(93, ["api"]), (92, ["api", "trigger"])])
 def test_an_edited_stop_and_isolated_margin_are_kept(tmp_path, make_desk, price, origins):
-    stop = Ticket(symbol="SOLUSDT", side="sell", quantity=Decimal(1), kind="stop", trigger_price=Decimal(95))
+    stop = OrderRequest(symbol="SOLUSDT", side="sell", quantity=Decimal(1), kind="stop", trigger_price=Decimal(95))
     engine = make_desk().venue.engine
     with contextlib.closing(Store(tmp_path, engine)):
         engine.set_account("bob", leverage=Decimal(50), isolated=True)
@@ -97,20 +97,23 @@ def test_an_edited_stop_and_isolated_margin_are_kept(tmp_path, make_desk, price,
     assert [fill.origin for fill in venue.account_ledger("bob").fills] == ["api", "liquidation"]
 
 
-def test_a_directory_that_cannot_be_used_is_refused(tmp_path, desk):
-    with contextlib.closing(Store(tmp_path, desk.venue.engine)), pytest.raises(StoreError, match="another paper venue"):
-        Store(tmp_path, desk.venue.engine)
+def test_a_directory_that_cannot_be_used_is_refused(tmp_path, context):
+    with (
+        contextlib.closing(Store(tmp_path, context.venue.engine)),
+        pytest.raises(StoreError, match="another paper venue"),
+    ):
+        Store(tmp_path, context.venue.engine)
     [path] = tmp_path.iterdir()
     header = path.read_text()
     for text, problem in ((header + "junk\n", "damaged at line 2"), (header.replace("1", "2"), "not in a format")):
         path.write_text(text)
         with pytest.raises(StoreError, match=problem):
-            Store(tmp_path, desk.venue.engine)
+            Store(tmp_path, context.venue.engine)
 
 
-async def test_an_order_executes_though_its_sender_is_gone_before_it_is_read(paper, desk):
-    desk.now_ms = int(time.time() * 1000)
-    body = desk.request("POST", "", symbol="SOLUSDT", side="BUY", type="MARKET", quantity=1, recvWindow=60_000).query
+async def test_an_order_executes_though_its_sender_is_gone_before_it_is_read(paper, context):
+    context.now_ms = int(time.time() * 1000)
+    body = context.request("POST", "", symbol="SOLUSDT", side="BUY", type="MARKET", quantity=1, recvWindow=60_000).query
     head = f"POST /fapi/v1/order HTTP/1.1\r\nHost: localhost\r\nX-MBX-APIKEY: ann\r\nContent-Length: {len(body)}"
     with socket.create_connection(("127.0.0.1", urlsplit(paper.url).port)) as connection:
         connection.sendall(f"{head}\r\n\r\n{body}".encode())

@@ -6,14 +6,16 @@ from random import Random
 
 import pytest
 
-from onceward_infra.log import Outgoing, Topic
-from onceward_infra.settings import Account, Kafka, Policy, Settings
+from onceward_infra.log import Outgoing
+from onceward_infra.settings import Account, Kafka, Settings
 from onceward_schemas.event import JournalRecord
 from onceward_schemas.message import to_json
+from onceward_schemas.policy import Policy
 from onceward_schemas.result import Result
+from onceward_schemas.topics import Topic
 from onceward_services.client import stamped
 from onceward_services.runtime.instance import World, wall_ms
-from onceward_services.venues.wire import new_session
+from onceward_services.venues.transport.wire import new_http_client
 from tests.services.paper.conftest import paper  # noqa: F401
 from tests.simulation.kafka import Cluster, SimulatedGroup, SimulatedLog, values
 from tests.simulation.scheduler import Process
@@ -47,7 +49,7 @@ class Services:
         Streams(self.cluster, settings, Random())
 
     async def start(self, exits):
-        session, stop, process = await exits.enter_async_context(new_session()), asyncio.Event(), self.cluster.world
+        session, stop, process = await exits.enter_async_context(new_http_client()), asyncio.Event(), self.cluster.world
         tasks = []
         for name, (kind, topics) in SERVICES.items():
             log, group = SimulatedLog(self.cluster, process), SimulatedGroup(self.cluster, process, name, topics)

@@ -7,7 +7,7 @@ import pytest
 
 from onceward_infra.errors import Refusal
 from onceward_infra.settings import Account
-from onceward_services.book.sight import Priority
+from onceward_services.book.model.priority import Priority
 from onceward_services.paper.faults import Ban, Canned, Rule
 from onceward_services.paper.limits import Limits
 from onceward_services.venues.adapter import ReadFailed
@@ -68,7 +68,7 @@ async def lose_reply(paper, operation, **rule):
 
 async def synced_adapter(services):
     await services.until(lambda: services.events("synced"))
-    line = services.instances["placement"].venues.lines["ann"]
+    line = services.instances["placement"].venues.sessions["ann"]
     await services.until(lambda: line.endpoint.markets)
     return line.at(Priority.RESOLVE), line.endpoint.markets.get(SOL)
 

@@ -1,7 +1,8 @@
 """A key that can withdraw opens nothing."""
 
-from onceward_infra.log import Outgoing, Topic
+from onceward_infra.log import Outgoing
 from onceward_schemas.control import Command, Control
+from onceward_schemas.topics import Topic
 
 
 async def test_entries_are_denied_until_the_key_can_no_longer_withdraw(start, paper):

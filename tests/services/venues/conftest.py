@@ -8,18 +8,18 @@ from random import Random
 import pytest
 
 from onceward_infra.settings import Settings
+from onceward_infra.tasks import Tasks
 from onceward_schemas.event import Ack, Intent, Leg, Terms
 from onceward_schemas.signal import Level, Side
-from onceward_services.book.ids import first_stop_id
-from onceward_services.book.sight import Priority
+from onceward_services.book.model.ids import first_stop_id
+from onceward_services.book.model.priority import Priority
+from onceward_services.journal.bans import Bans
 from onceward_services.paper.faults import Rule
 from onceward_services.paper.limits import Limits
 from onceward_services.runtime.instance import wall_ms
-from onceward_services.runtime.tasks import Tasks
-from onceward_services.venues.adapter import Sought
-from onceward_services.venues.bans import Bans
+from onceward_services.venues.adapter import OrderRef
 from onceward_services.venues.registry import Venues
-from onceward_services.venues.wire import new_session
+from onceward_services.venues.transport.wire import new_http_client
 from tests.services.paper.conftest import paper  # noqa: F401
 from tests.simulation.venues import VENUES
 
@@ -27,13 +27,13 @@ from tests.simulation.venues import VENUES
 class Counter:
     """The account "ann" at a venue. Sizes are given in the base asset, and prices in percent of the market's."""
 
-    def __init__(self, venue, paper, line, bans):  # noqa: F811
-        self.venue, self.paper, self.line, self.bans = venue, paper, line, bans
-        self.adapter, self.symbol, self._numbers = line.at(Priority.PROTECT), venue.symbols[0], count()
+    def __init__(self, venue, paper, session, bans):  # noqa: F811
+        self.venue, self.paper, self.session, self.bans = venue, paper, session, bans
+        self.adapter, self.symbol, self._numbers = session.at(Priority.PROTECT), venue.symbols[0], count()
 
     async def open(self):
-        await self.line.endpoint.read_markets(self.adapter)
-        self.market = self.line.endpoint.markets.get(self.symbol)
+        await self.session.endpoint.read_markets(self.adapter)
+        self.market = self.session.endpoint.markets.get(self.symbol)
         self.price = await self.adapter.price(self.market)
 
     def at(self, percent):
@@ -43,7 +43,7 @@ class Counter:
         return self.market.quantity_of(Decimal(size), self.price)
 
     def _intent(self, leg, size, at, **fields):
-        fields = {"deadline": self.line.now() + 5_000, "price": at and self.at(at)} | fields
+        fields = {"deadline": self.session.now() + 5_000, "price": at and self.at(at)} | fields
         client_id = f"ow{next(self._numbers):029}0"
         return Intent(client_id=client_id, lot="lot", leg=leg, side=Side.LONG, quantity=self.contracts(size), **fields)
 
@@ -60,7 +60,7 @@ class Counter:
             first_stop_deadline=0,
             position_read_at=0,
         )
-        return Sought(intent, terms, intent, None, frozenset())
+        return OrderRef(intent, terms, intent, None, frozenset())
 
     def exit(self, entry, leg, size, at=None):
         return entry._replace(intent=self._intent(leg, size, at))
@@ -89,10 +89,10 @@ async def counter(paper, venue):  # noqa: F811
     await paper.set_limits(Limits.lifted())
     await paper.set_account("ann", kind=venue.kind)
     async with AsyncExitStack() as exits:
-        session, tasks = await exits.enter_async_context(new_session()), await exits.enter_async_context(Tasks())
+        http, tasks = await exits.enter_async_context(new_http_client()), await exits.enter_async_context(Tasks())
         settings, announced = Settings(accounts={"ann": venue.account("ann", paper.url)}), []
-        venues = Venues(settings, session, tasks, Bans(), announced.append, wall_ms, Random())
+        venues = Venues(settings, http, tasks, Bans(), announced.append, wall_ms, Random())
         venues.share = 1
-        counter = Counter(venue, paper, venues.lines["ann"], announced)
+        counter = Counter(venue, paper, venues.sessions["ann"], announced)
         await counter.open()
         yield counter

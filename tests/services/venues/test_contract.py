@@ -83,7 +83,7 @@ async def test_a_definite_refusal_is_told_with_its_reason(counter):
 
 
 async def test_a_request_that_leaves_after_its_deadline_is_refused_where_the_venue_can(counter):
-    outcome = await counter.place(counter.entry(deadline=counter.line.now() - 100))
+    outcome = await counter.place(counter.entry(deadline=counter.session.now() - 100))
     filled = bool((await counter.ledger()).fills)
     if counter.adapter.traits.enforces_deadline:
         assert (type(outcome), outcome.reason, filled) == (Reject, "clock", False)
@@ -94,7 +94,7 @@ async def test_a_request_that_leaves_after_its_deadline_is_refused_where_the_ven
 async def test_a_cancel_whose_reply_is_lost_is_settled_by_a_look_up(counter):
     entry = await counter.placed(counter.entry(at=99))
     await counter.fault("cancel", reply="drop")
-    report = await counter.adapter.cancel(entry, counter.line.now() + 5_000) or await counter.adapter.look_up(entry)
+    report = await counter.adapter.cancel(entry, counter.session.now() + 5_000) or await counter.adapter.look_up(entry)
     assert (report.state, report.filled) == ("ended", 0)
     assert [order.status for order in (await counter.ledger()).entries()] == ["cancelled"]
 
@@ -113,7 +113,7 @@ async def test_junk_in_reply_to_a_read_is_a_failure_and_never_an_empty_answer(co
     orders = [entry, counter.exit(entry, Leg.STOP, 9, at=95), counter.exit(entry, Leg.CLOSE, 9)]
     for name, reply in JUNK.items():
         await counter.fault("read", reply=reply, times=None)
-        reads = [adapter.open_orders(market), adapter.fills(market, counter.line.now()), adapter.positions([market])]
+        reads = [adapter.open_orders(market), adapter.fills(market, counter.session.now()), adapter.positions([market])]
         reads += [adapter.equity(market), *map(adapter.look_up, orders)]
         answers = await asyncio.gather(*reads, return_exceptions=True)
         assert {type(answer) for answer in answers} == {ReadFailed}, (name, answers)
@@ -140,7 +140,7 @@ async def test_open_orders_are_read_past_the_first_page(counter):
 async def test_fills_are_read_past_the_first_page_and_the_first_week(counter):
     for _ in range(number := PAST_A_PAGE.get(counter.venue.name, 1001)):
         await counter.paper.manual_order("ann", counter.symbol, "buy", 1)
-    fills = await counter.adapter.fills(counter.market, counter.line.now() - 8 * 86_400_000)
+    fills = await counter.adapter.fills(counter.market, counter.session.now() - 8 * 86_400_000)
     held = counter.contracts((await counter.ledger()).position(counter.symbol))
     assert (len({fill.id for fill in fills}), sum(fill.quantity for fill in fills)) == (number, held)
     assert (await counter.adapter.positions([counter.market])).held[counter.symbol].long == held
@@ -154,7 +154,7 @@ async def test_after_a_ban_nothing_more_is_sent(counter, account):
     assert ban.until > ban.since
 
     # A venue that names no end is tried again after a second, which a slow machine could outlast.
-    counter.line.endpoint.bans.add(ban.model_copy(update={"until": ban.until + 600_000}))
+    counter.session.endpoint.bans.add(ban.model_copy(update={"until": ban.until + 600_000}))
     seen = len((await counter.ledger()).requests)
     assert (await counter.place(counter.entry())).reason == "banned"
     with pytest.raises(ReadFailed):
@@ -163,7 +163,7 @@ async def test_after_a_ban_nothing_more_is_sent(counter, account):
 
 
 async def test_equity_is_in_the_quote_currency(counter):
-    market = counter.line.endpoint.markets.get(counter.venue.symbols[1])
+    market = counter.session.endpoint.markets.get(counter.venue.symbols[1])
     rate = await counter.adapter.price(market) if market.quote == "JPY" else 1
     assert await counter.adapter.equity(market) == pytest.approx(1_000_000 * Decimal(rate), rel=Decimal("1e-4"))
 
@@ -174,7 +174,7 @@ async def test_a_key_that_can_withdraw_is_told(counter):
 
 
 async def test_a_reply_that_is_too_long_is_cut_off_and_leaves_the_order_unknown(counter, monkeypatch):
-    monkeypatch.setattr("onceward_services.venues.wire.MAX_REPLY_BYTES", 100_000)
+    monkeypatch.setattr("onceward_services.venues.transport.wire.MAX_REPLY_BYTES", 100_000)
     await counter.fault("entry", reply=Canned(status=200, body=" " * 1_000_000))
     outcome = await counter.place(counter.entry())
     assert (outcome.kind, "cut off" in outcome.detail) == ("unknown", True)

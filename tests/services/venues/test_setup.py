@@ -8,7 +8,7 @@ from onceward_infra.config import load_settings
 from onceward_infra.errors import Refusal
 from onceward_infra.secrets import check_credentials, credentials
 from onceward_services.venues.registry import adapter_of
-from onceward_services.venues.wire import Request, new_session
+from onceward_services.venues.transport.wire import Request, new_http_client
 
 KEY = 'api_key_env = "KEY"\nmax_order_notional = 100\n'
 PAIR = KEY + 'secret_env = "KEY"\n'
@@ -36,7 +36,7 @@ def load(tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", NETWORKS)
 async def test_testnet_changes_where_requests_go(load, name):
     keys, api, *hosts = NETWORKS[name]
-    async with new_session() as session:
+    async with new_http_client() as session:
         for testnet, host in zip(("false", "true"), hosts, strict=True):
             account = load(f'venue = "{name}"\ntestnet = {testnet}\n{keys}').accounts["main"]
             kind = adapter_of(account)

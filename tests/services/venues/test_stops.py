@@ -150,7 +150,7 @@ async def test_junk_is_never_read_as_cross_margin(counter):
 async def test_a_price_range_holds_a_spike_that_has_passed(counter, ahead_s):
     await counter.paper.inject(Skew(ahead_s=ahead_s))
     since = await counter.adapter.server_time()
-    await counter.line.endpoint.read_clock(counter.adapter)
+    await counter.session.endpoint.read_clock(counter.adapter)
     assert await counter.adapter.price_range(counter.market, since) == (100, 100)
     for price in (94, 103, 100):
         await counter.paper.set_price(counter.symbol, price)

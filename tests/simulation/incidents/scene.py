@@ -2,9 +2,10 @@
 
 from decimal import Decimal
 
-from onceward_infra.log import Outgoing, Topic
-from onceward_infra.settings import Policy
+from onceward_infra.log import Outgoing
+from onceward_schemas.policy import Policy
 from onceward_schemas.result import Result
+from onceward_schemas.topics import Topic
 from onceward_services.paper.commands import ManualOrder
 from tests.simulation.kafka import values
 from tests.simulation.stage import events, send, unwind
@@ -136,7 +137,7 @@ class Scene:
         if self.hedge:
             terms.setdefault("position_side", "long" if side == "buy" else "short")
         order = ManualOrder(account=account, side=side, quantity=quantity, **{"symbol": SYMBOL} | terms)
-        return self.engine.place(account, order.ticket())
+        return self.engine.place(account, order.requested())
 
     # What the venue saw
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from onceward_services.placement import round as rounds
-from onceward_services.reconciler.inspector import Inspector
+from onceward_services.placement import batch
+from onceward_services.reconciler.account import AccountReconciler
 from tests.simulation.incidents.scene import OANDA, SWEEP_S
 from tests.simulation.incidents.test_floods import revoke_key
 
@@ -72,9 +72,9 @@ def failing_for_a(monkeypatch, owner, name, account_of):
 @pytest.mark.parametrize(
     ("owner", "name", "account_of", "alert"),
     [
-        (rounds, "plan", lambda book: book.account, "internal_error"),
-        (rounds, "review", lambda book: book.account, "internal_error"),
-        (Inspector, "_markets", lambda inspector: inspector._account, "unreachable"),
+        (batch, "plan", lambda book: book.account, "internal_error"),
+        (batch, "review", lambda book: book.account, "internal_error"),
+        (AccountReconciler, "_markets", lambda account_reconciler: account_reconciler._account, "unreachable"),
     ],
 )
 def test_a_fault_of_ours_on_one_account_alerts_and_spares_the_rest(
@@ -94,7 +94,7 @@ def test_a_fault_of_ours_on_one_account_alerts_and_spares_the_rest(
 
 def test_an_open_is_answered_while_planning_fails(new_scene, monkeypatch, caplog):
     scene = new_scene(accounts=BOTH).start()
-    failing_for_a(monkeypatch, rounds, "plan", lambda book: book.account)
+    failing_for_a(monkeypatch, batch, "plan", lambda book: book.account)
     assert trade(scene, "a", "s1") == ("denied", "internal_error")
     caplog.clear()
 

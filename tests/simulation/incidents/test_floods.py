@@ -2,9 +2,10 @@
 
 import pytest
 
-from onceward_infra.log import Topic
 from onceward_schemas.result import DeadLetter
-from onceward_services.book import limits, memory
+from onceward_schemas.topics import Topic
+from onceward_services.book import memory
+from onceward_services.book.decide import limits
 from onceward_services.paper.faults import Canned, Rule
 from tests.simulation.incidents.scene import SWEEP_S
 from tests.simulation.kafka import values
@@ -59,7 +60,7 @@ def test_a_lot_keeps_only_its_latest_moves(new_scene):
         scene.wait(0.4)
     scene.wait(SWEEP_S)
     lot = scene.book().lot("s1")
-    assert (len(lot.exits) <= 18, len(lot.moves), len(scene.book().tickets)) == (True, 16, 17)
+    assert (len(lot.exits) <= 18, len(lot.moves), len(scene.book().signals)) == (True, 16, 17)
     assert [float(trigger) for _, trigger in scene.stops()] == [95.6]
 
 

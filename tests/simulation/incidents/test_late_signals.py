@@ -2,8 +2,8 @@
 
 import pytest
 
-from onceward_infra.log import Topic
 from onceward_schemas.result import DeadLetter
+from onceward_schemas.topics import Topic
 from onceward_services.paper.faults import Lag, Rule
 from tests.simulation.incidents.scene import MARKETS_S, PERPETUALS, SETTLED_S, SPOT, SWEEP_S, SYMBOL, USDM
 from tests.simulation.kafka import values

@@ -2,7 +2,7 @@
 
 import pytest
 
-from onceward_infra.log import Topic
+from onceward_schemas.topics import Topic
 from onceward_services.paper.faults import Rule
 from tests.simulation.incidents.scene import SETTLED_S, SWEEP_S
 from tests.simulation.kafka import values

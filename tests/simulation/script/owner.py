@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from onceward_services.paper.records import Ticket
+from onceward_services.paper.records import OrderRequest
 from onceward_services.paper.refusals import Refused
 from tests.simulation.facts import Edit
 
@@ -33,7 +33,7 @@ class Owner:
     def _place(self, account, side, position_side, **terms):
         hedge, spot = self.engine.account(account).profile.hedge, self.sim.traits.spot
         terms |= {"position_side": position_side if hedge else "both", "spot": spot, "origin": "manual"}
-        self.engine.place(account, Ticket(symbol=self.market.main, side=side, **terms))
+        self.engine.place(account, OrderRequest(symbol=self.market.main, side=side, **terms))
 
     def _be_liquidated(self, account):
         self.sim.note(f"{account} is liquidated")

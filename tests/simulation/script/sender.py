@@ -1,7 +1,8 @@
 """The signals."""
 
-from onceward_infra.log import Outgoing, Topic
+from onceward_infra.log import Outgoing
 from onceward_schemas.message import to_json
+from onceward_schemas.topics import Topic
 from tests.simulation.streams import SIGNAL_PARTITIONS
 from tests.simulation.verdict.signals import SIGN
 

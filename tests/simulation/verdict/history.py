@@ -13,11 +13,11 @@ TRAVEL_MS = 250
 """A few round trips to the venue and to Kafka."""
 RETRY_MS = 1_000
 REACT_MS = 1_500
-"""From a read that shows a change, through the survey that explains it, to the cancel that it calls for."""
+"""From a read that shows a change, through the snapshot that explains it, to the cancel that it calls for."""
 SWEEP_MS = POLICY.sweep_every_s * 1000
 TIMEOUT_MS = POLICY.request_timeout_s * 1000
 ABSENT_MS = (POLICY.send_window_s + POLICY.absent_after_s) * 1000 + 2_000
-"""From an order's intent to the survey that may call it absent."""
+"""From an order's intent to the snapshot that may call it absent."""
 
 
 class History:

@@ -4,9 +4,9 @@ from collections import defaultdict
 from dataclasses import dataclass
 from decimal import Decimal
 
-from onceward_infra.log import Topic
 from onceward_schemas.event import JournalRecord
 from onceward_schemas.result import Result
+from onceward_schemas.topics import Topic
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """The read model's process. `relay.py` starts it."""
 
-import fcntl
 import logging
 import os
 import sys
@@ -12,16 +11,17 @@ from pathlib import Path
 import uvloop
 from aiohttp import web
 
+from onceward_infra import locks
 from onceward_infra.errors import Refusal
 from onceward_infra.kafka.log import KafkaLog
 from onceward_infra.kafka.topics import ensure_topics
 from onceward_infra.settings import Settings
+from onceward_infra.tasks import Tasks, insist
 from onceward_infra.telemetry import start_telemetry
 from onceward_services.gateway.model.api import Api
 from onceward_services.gateway.model.feeding import Follower, birth_of
 from onceward_services.gateway.model.history import History, connect
 from onceward_services.gateway.model.instances import Groups
-from onceward_services.runtime.tasks import Tasks, insist
 
 logger = logging.getLogger("onceward_services.gateway.model")
 
@@ -57,7 +57,7 @@ def main(seat: Path, socket: str) -> None:
     threading.Thread(target=_end_with_the_gateway, args=[Path(socket)], daemon=True).start()
     start_telemetry("gateway")
     with (seat / "history.lock").open("ab") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # a killed gateway's may not have ended yet
+        locks.lock(lock, wait=True)  # a killed gateway's may not have ended yet
         try:
             uvloop.run(serve(settings, seat, socket))
         except Refusal as refusal:

@@ -17,19 +17,19 @@ from onceward_infra.log import Log, LogError
 from onceward_infra.settings import Settings
 from onceward_schemas.parsing import Invalid, read_json
 from onceward_services.gateway.model import overview, queries
+from onceward_services.gateway.model.commands import command_from
 from onceward_services.gateway.model.feeding import Follower
 from onceward_services.gateway.model.instances import INPUTS, Groups
 from onceward_services.gateway.model.overview import Row
-from onceward_services.gateway.model.steering import command_from
 from onceward_services.gateway.model.timeline import timeline
 from onceward_services.gateway.relay import PEER_HEADER
 from onceward_services.gateway.replies import Declined, answer_declined, body_of, reply
-from onceward_services.reports.account import moment
-from onceward_services.reports.commands import account_named, issue
-from onceward_services.reports.outages import OutageView, ongoing, outage_views
-from onceward_services.reports.reading import now_ms
-from onceward_services.reports.sentences import describe_command, describe_order
-from onceward_services.reports.status import StatusView, status_view
+from onceward_services.operations.commands.issuing import account_named, issue
+from onceward_services.operations.views.account import moment
+from onceward_services.operations.views.outages import OutageView, ongoing, outage_views
+from onceward_services.operations.views.reading import now_ms
+from onceward_services.operations.views.sentences import describe_command, describe_order
+from onceward_services.operations.views.status import StatusView, status_view
 
 logger = logging.getLogger(__name__)
 
@@ -101,7 +101,7 @@ class Api:
         return overview.accounts(self._status(), self._settings, text, state, _cursor(query) or 0)
 
     async def _signals(self, query: Query) -> Row:
-        search = queries.Search(*(_text(query, name) for name in ("q", "account", "status", "symbol")))
+        search = queries.SignalQuery(*(_text(query, name) for name in ("q", "account", "status", "symbol")))
         with suppress(Refusal):  # An account that has left the config still has its signals.
             search = search._replace(account=search.account and account_named(self._settings, search.account))
         return queries.signals(self._database, search, _cursor(query))._asdict()
@@ -136,8 +136,8 @@ class Api:
     async def _commands(self, query: Query) -> Row:
         before = _cursor(query) or queries.END
         found = [pair for pair in self._follower.control.commands if pair[0] < before][::-1]
-        rows = [command.model_dump() | {"at": moment(command.at)} for _, command in found[: queries.PAGE]]
-        return {"rows": rows, "older": found[queries.PAGE - 1][0] if len(found) > queries.PAGE else None}
+        rows = [command.model_dump() | {"at": moment(command.at)} for _, command in found[: queries.PAGE_ROWS]]
+        return {"rows": rows, "older": found[queries.PAGE_ROWS - 1][0] if len(found) > queries.PAGE_ROWS else None}
 
 
 def _outage(outage: OutageView) -> Row:

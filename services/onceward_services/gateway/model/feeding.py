@@ -12,17 +12,18 @@ from aiokafka import TopicPartition
 
 from onceward_infra.errors import Refusal
 from onceward_infra.kafka.clients import topic_name
-from onceward_infra.kafka.feed import Batch, Feed
-from onceward_infra.log import Log, LogError, Record, Topic
+from onceward_infra.kafka.feed import Feed, Fetched
+from onceward_infra.log import Log, LogError, Record
 from onceward_infra.settings import Settings
+from onceward_infra.tasks import Tasks, insist
 from onceward_schemas.correction import Alive, Correction
 from onceward_schemas.message import Millis
+from onceward_schemas.topics import Topic
 from onceward_services.gateway.model.history import History
 from onceward_services.gateway.model.instances import Groups, Place
+from onceward_services.journal.control import ControlFeed
 from onceward_services.journal.fold import Fold
-from onceward_services.reports.reading import load_folds, now_ms
-from onceward_services.runtime.control import ControlFeed
-from onceward_services.runtime.tasks import Tasks, insist
+from onceward_services.operations.views.reading import load_folds, now_ms
 
 MEASURE_EVERY_S = 1
 STALE_AFTER_MS = 8_000
@@ -117,7 +118,7 @@ class Follower:
         async with aclosing(feed.arrivals()) as arrivals:
             async for arrival in arrivals:
                 place = places[arrival.place]
-                if isinstance(arrival, Batch):
+                if isinstance(arrival, Fetched):
                     yield place, arrival.records
                     await asyncio.sleep(0)  # A page may be waiting.
                     continue

@@ -7,11 +7,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
-from onceward_infra.log import Record, Topic
-from onceward_schemas.event import JournalRecord, OutageReport, Owner, Received
+from onceward_infra.log import Record
+from onceward_schemas.event import JournalRecord, OutageReport, Received
 from onceward_schemas.result import DeadLetter, Result
 from onceward_schemas.symbols import symbol_key
-from onceward_services.journal.fold import readable
+from onceward_schemas.topics import Topic
+from onceward_services.journal.epochs import judge_midway
+from onceward_services.journal.scan import readable
 
 logger = logging.getLogger(__name__)
 Answer = TypeVar("Answer", Result, DeadLetter)
@@ -19,7 +21,7 @@ Answer = TypeVar("Answer", Result, DeadLetter)
 VERSION = 1
 """Raise it when the tables, or what goes into them, change."""
 
-MAX_BYTES = 4 * 2**30
+MAX_FILE_BYTES = 4 * 2**30
 """Beyond this the oldest rows go. `explain` still has them from the journal."""
 _SIZES = ("page_count", "freelist_count", "page_size")
 
@@ -113,7 +115,7 @@ class History:
             row = (topic.value, partition, records[-1].offset + 1, self._epochs.get(partition, 0))
             self._database.execute("REPLACE INTO positions VALUES (?, ?, ?, ?)", row)
         self.positions[topic, partition] = records[-1].offset + 1
-        if self._bytes_in_use() > MAX_BYTES:
+        if self._bytes_in_use() > MAX_FILE_BYTES:
             self._drop_the_oldest()
 
     def _bytes_in_use(self) -> int:
@@ -130,13 +132,11 @@ class History:
             self._database.execute("DELETE FROM signals WHERE result < (SELECT min(id) FROM results)")
 
     def _counting(self, partition: int, records: Sequence[Record]) -> Iterator[tuple[Record, JournalRecord]]:
-        """Those of the newest owner so far, which is the fold's rule."""
         for raw in records:
             if (record := readable(raw)) is None:
                 continue
-            epoch = raw.offset if isinstance(record.mark, Owner) else record.epoch or 0
-            self._epochs[partition] = max(epoch, self._epochs.get(partition, 0))
-            if record.events and epoch == self._epochs[partition]:
+            counts, self._epochs[partition] = judge_midway(record, raw.offset, self._epochs.get(partition, 0))
+            if counts and record.events:
                 yield raw, record
 
     def _add_events(self, raw: Record, record: JournalRecord) -> None:

@@ -10,9 +10,9 @@ from aiokafka.coordinator.protocol import ConsumerProtocolMemberAssignment
 from onceward_infra.kafka.clients import REPLY_TIMEOUT_S, new_admin, new_consumer, topic_name
 from onceward_infra.kafka.link import Link
 from onceward_infra.kafka.topics import partition_count
-from onceward_infra.log import Topic
 from onceward_infra.settings import Settings
 from onceward_schemas.message import Part
+from onceward_schemas.topics import Topic
 from onceward_services.journal.fold import Fold
 
 Place = tuple[Topic, int]

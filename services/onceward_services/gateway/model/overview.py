@@ -7,10 +7,11 @@ from typing import Any
 from onceward_infra.settings import Settings
 from onceward_schemas.event import AlertCode
 from onceward_schemas.message import Part
-from onceward_services.gateway.model.queries import PAGE
-from onceward_services.reports.account import AccountState, AccountView
-from onceward_services.reports.sentences import describe_command
-from onceward_services.reports.status import StatusView
+from onceward_services.book.status import AccountState
+from onceward_services.gateway.model.queries import PAGE_ROWS
+from onceward_services.operations.views.account import AccountView
+from onceward_services.operations.views.sentences import describe_command
+from onceward_services.operations.views.status import StatusView
 
 MOST_ROWS = 20
 MOST_NAMES = 5
@@ -55,7 +56,7 @@ def positions(status: StatusView, text: str, start: int) -> Row:
         if _has(text, account.account, lot.symbol, lot.symbol.replace("/", ""), lot.signal_id)
     ]
     found.sort(key=lambda pair: pair[1].bare_s is None)
-    return _page(_rows(found[start : start + PAGE]), start, len(found))
+    return _page(_rows(found[start : start + PAGE_ROWS]), start, len(found))
 
 
 def accounts(status: StatusView, settings: Settings, text: str, state: str, start: int) -> Row:
@@ -69,7 +70,7 @@ def accounts(status: StatusView, settings: Settings, text: str, state: str, star
     rows = [
         view.model_dump(include={"account", "state", "detail", "external"})
         | {"venue": venue(view), "lots": len(view.lots)}
-        for view in found[start : start + PAGE]
+        for view in found[start : start + PAGE_ROWS]
     ]
     return _page(rows, start, len(found)) | {"venues": sorted({each.venue for each in settings.accounts.values()})}
 
@@ -113,7 +114,7 @@ def _first(rows: list[Row], total: int | None = None) -> Row:
 
 
 def _page(rows: list[Row], start: int, total: int) -> Row:
-    return {"rows": rows, "total": total, "older": start + PAGE if start + PAGE < total else None}
+    return {"rows": rows, "total": total, "older": start + PAGE_ROWS if start + PAGE_ROWS < total else None}
 
 
 def _has(text: str, *fields: str) -> bool:

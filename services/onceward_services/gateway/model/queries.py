@@ -10,10 +10,10 @@ from onceward_infra.settings import Settings
 from onceward_schemas.event import OutageReport
 from onceward_schemas.message import Millis
 from onceward_schemas.symbols import symbol_key
-from onceward_services.reports.account import moment
-from onceward_services.reports.outages import OutageView, Spell, outage_views
+from onceward_services.operations.views.account import moment
+from onceward_services.operations.views.outages import OutagePeriod, OutageView, outage_views
 
-PAGE = 50
+PAGE_ROWS = 50
 FEW_MATCHES = 5_000
 OUTAGES_A_PAGE = 20
 SPELLS_A_PAGE = 5_000
@@ -34,7 +34,7 @@ class Page(NamedTuple):
     """The cursor of the next page."""
 
 
-class Search(NamedTuple):
+class SignalQuery(NamedTuple):
     text: str = ""
     """The start of a signal's id, or a whole trace id or client order id."""
     account: str = ""
@@ -42,7 +42,7 @@ class Search(NamedTuple):
     symbol: str = ""
 
 
-def signals(database: Connection, search: Search, before: int | None = None) -> Page:
+def signals(database: Connection, search: SignalQuery, before: int | None = None) -> Page:
     """The newest first."""
     given = search._asdict() | {"symbol_key": symbol_key(search.symbol), "before": before}
     filters = [name for name in ("account", "symbol_key", "status") if given[name]]
@@ -57,27 +57,30 @@ def signals(database: Connection, search: Search, before: int | None = None) -> 
         terms.append("(at, id) < (SELECT at, id FROM signals WHERE id = :before)")
     found = database.execute(
         f"""SELECT id, at, (SELECT value FROM results WHERE results.id = result), {", ".join(_COLUMNS)}
-        FROM signals {index} WHERE {" AND ".join(terms) or "1"} ORDER BY at DESC, id DESC LIMIT {PAGE + 1}""",
+        FROM signals {index} WHERE {" AND ".join(terms) or "1"} ORDER BY at DESC, id DESC LIMIT {PAGE_ROWS + 1}""",
         given,
     ).fetchall()
     rows = [
         {"at": moment(at), "result": _without_meta(result), **dict(zip(_COLUMNS, columns, strict=True))}
-        for _, at, result, *columns in found[:PAGE]
+        for _, at, result, *columns in found[:PAGE_ROWS]
     ]
-    return Page(rows, found[PAGE - 1][0] if len(found) > PAGE else None)
+    return Page(rows, found[PAGE_ROWS - 1][0] if len(found) > PAGE_ROWS else None)
 
 
 def dead_letters(database: Connection, before: int | None = None) -> Page:
     query = "SELECT id, value FROM dead_letters WHERE id < ? ORDER BY id DESC LIMIT ?"
-    found = database.execute(query, (before or END, PAGE + 1)).fetchall()
-    return Page([orjson.loads(value) for _, value in found[:PAGE]], found[PAGE - 1][0] if len(found) > PAGE else None)
+    found = database.execute(query, (before or END, PAGE_ROWS + 1)).fetchall()
+    return Page(
+        [orjson.loads(value) for _, value in found[:PAGE_ROWS]],
+        found[PAGE_ROWS - 1][0] if len(found) > PAGE_ROWS else None,
+    )
 
 
 def outages(database: Connection, settings: Settings, now: Millis, before: Millis | None = None) -> Page:
     """Those that have ended, the newest first."""
     query = "SELECT account, report FROM outages WHERE since < ? ORDER BY since DESC LIMIT ?"
     found = database.execute(query, (before or END, SPELLS_A_PAGE)).fetchall()
-    spells = (Spell(account, OutageReport.model_validate_json(report)) for account, report in found)
+    spells = (OutagePeriod(account, OutageReport.model_validate_json(report)) for account, report in found)
     views, more = outage_views(settings, spells, now)[::-1], len(found) == SPELLS_A_PAGE
     if more and len(views) > 1:
         views.pop()  # The limit may have cut it in two.

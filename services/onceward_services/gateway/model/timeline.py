@@ -7,11 +7,11 @@ from typing import Any, Literal
 
 from onceward_schemas.event import Intent, JournalRecord, Received
 from onceward_schemas.message import Part, to_json
-from onceward_schemas.order import Routed
 from onceward_schemas.result import DeadLetter, Result
-from onceward_services.gateway.model.queries import END, PAGE
-from onceward_services.reports.account import moment
-from onceward_services.reports.story import ONGOING, Story, Teller
+from onceward_schemas.routing import Routed
+from onceward_services.gateway.model.queries import END, PAGE_ROWS
+from onceward_services.operations.views.account import moment
+from onceward_services.operations.views.story import ONGOING, Story, Teller
 
 MOST_SKIMMED = 200_000
 """Of the account's records since the signal. A lot that stays open on a busy account can outlast them."""
@@ -45,7 +45,7 @@ def timeline(database: Connection, signal_id: str, account: str | None) -> dict[
         (signal_id, account, MOST_BARS),
     )
     results = [Result.decode(value) for (value,) in values]
-    values = database.execute("SELECT value FROM dead_letters WHERE signal_id = ? LIMIT ?", (signal_id, PAGE))
+    values = database.execute("SELECT value FROM dead_letters WHERE signal_id = ? LIMIT ?", (signal_id, PAGE_ROWS))
     letters = [DeadLetter.decode(value) for (value,) in values]
     ended = max(result.at for result in results) if results and status not in ONGOING else None
     reader = _Reader(signal_id)

@@ -5,8 +5,8 @@ from itertools import islice
 from uuid import UUID
 
 from onceward_services.paper.bybit import shapes
+from onceward_services.paper.bybit.order_requests import request_of
 from onceward_services.paper.bybit.pages import page, require_linear, scope, span
-from onceward_services.paper.bybit.tickets import ticket_of
 from onceward_services.paper.context import Context
 from onceward_services.paper.messages import Json
 from onceward_services.paper.params import BadParam, Params
@@ -24,7 +24,7 @@ def names_an_order(params: Params) -> bool:
 def create(context: Context) -> Json:
     require_linear(context)
     market = context.market
-    return _ack(context.place(ticket_of(context.params, market, context.engine.prices[market.symbol])))
+    return _ack(context.place(request_of(context.params, market, context.engine.prices[market.symbol])))
 
 
 def cancel(context: Context) -> Json:

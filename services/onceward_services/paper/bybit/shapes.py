@@ -3,7 +3,7 @@
 from uuid import UUID
 
 from onceward_services.paper.account import Account
-from onceward_services.paper.bybit import tickets
+from onceward_services.paper.bybit import order_requests
 from onceward_services.paper.engine import POSITION_CLOSED
 from onceward_services.paper.funds import Funds
 from onceward_services.paper.levels import waits_for_fall
@@ -13,8 +13,8 @@ from onceward_services.paper.records import ZERO, Fill, Order, Position
 from onceward_services.paper.refusals import Reason
 from onceward_services.paper.views import as_one, fills_of, given_id, number, number_or_blank, order_of, places
 
-POSITION_INDEXES = {side: int(index) for index, side in tickets.POSITION_SIDES.items()}
-_TIMES_IN_FORCE = {value: name for name, value in tickets.TIMES_IN_FORCE.items()}
+POSITION_INDEXES = {side: int(index) for index, side in order_requests.POSITION_SIDES.items()}
+_TIMES_IN_FORCE = {value: name for name, value in order_requests.TIMES_IN_FORCE.items()}
 
 
 def venue_id(record_id: int) -> str:

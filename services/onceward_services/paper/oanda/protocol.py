@@ -11,7 +11,7 @@ from onceward_services.paper.injector import Injector
 from onceward_services.paper.limits import Limits, RollingWindow
 from onceward_services.paper.messages import Call, Code, Json, Operation, Request, Response
 from onceward_services.paper.oanda import errors, history, reads, writes
-from onceward_services.paper.oanda.desk import Desk, find_order, find_trade
+from onceward_services.paper.oanda.account_view import AccountView, find_order, find_trade
 from onceward_services.paper.oanda.log import TransactionLog
 from onceward_services.paper.params import BadParam, json_params
 from onceward_services.paper.records import Fill, Order, Rejection
@@ -107,18 +107,18 @@ class OandaWire(Wire):
         """OANDA has none: an order executes however late it is."""
 
     def respond(self, endpoint: Endpoint, context: Context) -> Response:
-        desk = Desk(context, self._log(context.account.name))
+        view = AccountView(context, self._log(context.account.name))
         if context.call.request.method == "GET":
-            return json_response(200, endpoint.handle(desk))
-        since = desk.log.last_id()
+            return json_response(200, endpoint.handle(view))
+        since = view.log.last_id()
         try:
-            body = endpoint.handle(desk)
+            body = endpoint.handle(view)
             status = 201 if endpoint.handle in (writes.create_order, writes.replace_order) else 200
         except (ApiError, BadParam, Refused) as error:
             refusal = self.in_own_words(error)
-            body, status = self._reject(desk, refusal), refusal.status or 400
-        related = [str(each.id) for each in desk.log.transactions[since:]]
-        return json_response(status, desk.reply(body | {"relatedTransactionIDs": related}))
+            body, status = self._reject(view, refusal), refusal.status or 400
+        related = [str(each.id) for each in view.log.transactions[since:]]
+        return json_response(status, view.reply(body | {"relatedTransactionIDs": related}))
 
     def explain(self, bad: BadParam) -> ApiError:
         return errors.explain(bad)
@@ -144,9 +144,9 @@ class OandaWire(Wire):
         elif isinstance(change, Fill) and (market := self.engine.markets[change.symbol]).forex:
             self._log(change.account).note_fill(change, market)
 
-    def _reject(self, desk: Desk, refusal: ApiError) -> Json:
+    def _reject(self, view: AccountView, refusal: ApiError) -> Json:
         """A rejection is a transaction too."""
-        call = desk.context.call
+        call = view.context.call
         name, kind = _rejected(call)
         details: Json = {"type": f"{kind}_REJECT", "rejectReason": refusal.code}
         details |= {
@@ -154,8 +154,8 @@ class OandaWire(Wire):
         }
         if call.client_id and call.operation != "cancel":
             details["clientExtensions"] = {"id": call.client_id}
-        self.engine.apply(Rejection(desk.account.name, self.engine.now_ms(), details))
-        return {f"{name}RejectTransaction": desk.transaction(desk.log.transactions[-1])} | _error(refusal)
+        self.engine.apply(Rejection(view.account.name, self.engine.now_ms(), details))
+        return {f"{name}RejectTransaction": view.transaction(view.log.transactions[-1])} | _error(refusal)
 
     def _symbol(self, name: str | None, of: str, params: dict[str, str]) -> str | None:
         """A request that names a trade or an order is about that one's instrument."""

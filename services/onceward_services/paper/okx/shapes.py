@@ -6,14 +6,14 @@ from onceward_services.paper.account import Account
 from onceward_services.paper.funds import Funds
 from onceward_services.paper.markets import MAX_LEVERAGE, Market
 from onceward_services.paper.messages import Json
-from onceward_services.paper.okx import tickets
+from onceward_services.paper.okx import order_requests
 from onceward_services.paper.okx.contracts import contract_size, contracts, inst_id
 from onceward_services.paper.records import ZERO, Attachment, Fill, Order, Position
 from onceward_services.paper.refusals import Reason
 from onceward_services.paper.views import fills_of, given_id, number, number_or_blank, order_of
 
-_POSITION_SIDES = {side: name for name, side in tickets.POSITION_SIDES.items()}
-_LIMIT_TYPES = {value: name for name, value in tickets.LIMIT_TYPES.items()}
+_POSITION_SIDES = {side: name for name, side in order_requests.POSITION_SIDES.items()}
+_LIMIT_TYPES = {value: name for name, value in order_requests.LIMIT_TYPES.items()}
 _ALGO_STATES = {"open": "live", "triggered": "effective", "rejected": "order_failed"}
 
 
@@ -47,7 +47,7 @@ def _client_id(shown: Order) -> str:
 def _triggers(legs: Iterable[Order | Attachment]) -> Json:
     shape = {f"{prefix}{name}": "" for prefix in ("sl", "tp") for name in ("TriggerPx", "OrdPx", "TriggerPxType")}
     for leg in legs:
-        prefix = tickets.PREFIXES[leg.kind]
+        prefix = order_requests.PREFIXES[leg.kind]
         shape[f"{prefix}TriggerPx"] = number(leg.trigger_price)
         shape[f"{prefix}OrdPx"] = "-1"
         shape[f"{prefix}TriggerPxType"] = "mark" if leg.on_mark_price else "last"
@@ -90,7 +90,7 @@ def algo(account: Account, head: Order, skew_ms: int, at_ms: int | None = None) 
         "closeFraction": "1" if head.close_position else "",
         "ordId": str(actual.id) if actual else "",
         "ordIdList": [str(actual.id)] if actual else [],
-        "actualSide": tickets.PREFIXES[fired.kind] if fired else "",
+        "actualSide": order_requests.PREFIXES[fired.kind] if fired else "",
         "actualSz": contracts(head.symbol, actual.quantity if actual else ZERO),
         "triggerTime": str(fired.updated_ms + skew_ms) if fired else "",
         "failCode": _fail_code(fired) if fired and not actual else "",

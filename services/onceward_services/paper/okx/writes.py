@@ -4,7 +4,7 @@ from onceward_services.paper.context import Context
 from onceward_services.paper.messages import Json
 from onceward_services.paper.okx.contracts import market_of
 from onceward_services.paper.okx.lists import find_algo, find_plain
-from onceward_services.paper.okx.tickets import algo_tickets, plain_ticket
+from onceward_services.paper.okx.order_requests import algo_requests, plain_request
 from onceward_services.paper.params import Params
 from onceward_services.paper.records import Order
 from onceward_services.paper.refusals import ApiError, Reason, Refused
@@ -13,21 +13,21 @@ from onceward_services.paper.views import given_id
 
 def place(context: Context, item: Params) -> Json:
     market = market_of(context, item)
-    ticket = plain_ticket(item, market, context.engine.prices[market.symbol])
-    if ticket.attached and _is_taken(context, ticket.attached[0].client_id):
+    requested = plain_request(item, market, context.engine.prices[market.symbol])
+    if requested.attached and _is_taken(context, requested.attached[0].client_id):
         raise ApiError(51068, "The id already exists within algoClOrdId and attachAlgoClOrdId.")
-    order = context.place(ticket)
+    order = context.place(requested)
     return {"ordId": str(order.id), "clOrdId": given_id(order)}
 
 
 def place_algo(context: Context, item: Params) -> Json:
     market = market_of(context, item)
-    tickets = algo_tickets(item, market, context.engine.prices[market.symbol])
-    if _is_taken(context, tickets[0].client_id):
+    requests = algo_requests(item, market, context.engine.prices[market.symbol])
+    if _is_taken(context, requests[0].client_id):
         raise ApiError(51065, "algoClOrdId already exists.")
-    if tickets[0].ends_with_position and not context.account.reducible(tickets[0]):
+    if requests[0].ends_with_position and not context.account.reducible(requests[0]):
         raise Refused(Reason.NOTHING_TO_REDUCE)
-    order = context.place(*tickets) if len(tickets) == 1 else context.place_pair(*tickets)[0]
+    order = context.place(*requests) if len(requests) == 1 else context.place_pair(*requests)[0]
     return {"algoId": str(order.id), "algoClOrdId": given_id(order), "clOrdId": ""}
 
 

@@ -7,7 +7,7 @@ from onceward_services.paper.messages import Json
 from onceward_services.paper.records import Order
 from onceward_services.paper.refusals import ApiError, Reason, Refused
 from onceward_services.paper.spot import shapes
-from onceward_services.paper.spot.tickets import oco_tickets, ticket_of
+from onceward_services.paper.spot.order_requests import oco_requests, request_of
 from onceward_services.paper.views import as_one, fills_of, working
 
 _DETAIL = {name: name for name in ("ACK", "RESULT", "FULL")}
@@ -15,9 +15,9 @@ _DETAIL = {name: name for name in ("ACK", "RESULT", "FULL")}
 
 def place(context: Context) -> Json:
     market, params = context.market, context.params
-    ticket = ticket_of(params, market, context.engine.prices[market.symbol])
+    requested = request_of(params, market, context.engine.prices[market.symbol])
     detail = params.choice("newOrderRespType", _DETAIL, "FULL" if params.text("type") in ("MARKET", "LIMIT") else "ACK")
-    order = context.place(ticket)
+    order = context.place(requested)
     if detail == "ACK":
         return shapes.ack(order, context.skew_ms)
     fills = {"fills": [shapes.fill(each) for each in fills_of(context.account, order)]} if detail == "FULL" else {}
@@ -26,11 +26,11 @@ def place(context: Context) -> Json:
 
 def place_oco(context: Context) -> Json:
     market = context.market
-    tickets = oco_tickets(context.params, market, context.engine.prices[market.symbol])
-    name = tickets[0].echo["listClientOrderId"]
+    requests = oco_requests(context.params, market, context.engine.prices[market.symbol])
+    name = requests[0].echo["listClientOrderId"]
     if name and any(each.echo.get("listClientOrderId") == name for each in context.account.open.values()):
         raise Refused(Reason.DUPLICATE_CLIENT_ID)
-    legs = context.place_pair(*tickets)
+    legs = context.place_pair(*requests)
     return shapes.order_list(legs, context.skew_ms) | {
         "orderReports": [shapes.report(leg, context.skew_ms) for leg in legs]
     }

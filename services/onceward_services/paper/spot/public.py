@@ -4,8 +4,8 @@ from onceward_services.paper.context import Context
 from onceward_services.paper.houses import HOUSES
 from onceward_services.paper.markets import MAX_PRICE, WIDE_BAND, Market
 from onceward_services.paper.messages import Json
+from onceward_services.paper.spot.order_requests import TYPES
 from onceward_services.paper.spot.shapes import fixed
-from onceward_services.paper.spot.tickets import TYPES
 from onceward_services.paper.views import number
 
 

@@ -7,19 +7,19 @@ from onceward_services.paper.messages import Json
 from onceward_services.paper.records import ZERO, Order
 from onceward_services.paper.refusals import ApiError, Reason, Refused
 from onceward_services.paper.usdm import shapes
-from onceward_services.paper.usdm.tickets import algo_ticket, plain_ticket
+from onceward_services.paper.usdm.order_requests import algo_request, plain_request
 from onceward_services.paper.views import DAY_MS
 
 
 def place_order(context: Context) -> Json:
     market = context.market
     wants_result = context.params.choice("newOrderRespType", {"ACK": False, "RESULT": True}, "ACK")
-    order = context.place(plain_ticket(context.params, market, context.engine.prices[market.symbol]))
+    order = context.place(plain_request(context.params, market, context.engine.prices[market.symbol]))
     return shapes.order_receipt(order if wants_result else replace(order, status="open", filled=ZERO), context.skew_ms)
 
 
 def place_algo_order(context: Context) -> Json:
-    return shapes.algo_receipt(context.place(algo_ticket(context.params, context.market)), context.skew_ms)
+    return shapes.algo_receipt(context.place(algo_request(context.params, context.market)), context.skew_ms)
 
 
 def cancel_order(context: Context) -> Json:

@@ -5,11 +5,11 @@ from onceward_services.paper.houses import MAX_CONDITIONALS
 from onceward_services.paper.markets import MAX_PRICE, Market
 from onceward_services.paper.messages import Json
 from onceward_services.paper.records import ZERO, Fill, Order, Position
-from onceward_services.paper.usdm import tickets
+from onceward_services.paper.usdm import order_requests
 from onceward_services.paper.views import number, places
 
-_TYPES = {kind: name for name, kind in (tickets.PLAIN_TYPES | tickets.ALGO_TYPES).items()}
-_TIMES_IN_FORCE = {value: name for name, value in tickets.TIMES_IN_FORCE.items()}
+_TYPES = {kind: name for name, kind in (order_requests.PLAIN_TYPES | order_requests.ALGO_TYPES).items()}
+_TIMES_IN_FORCE = {value: name for name, value in order_requests.TIMES_IN_FORCE.items()}
 _STATUSES = {
     "open": "NEW",
     "filled": "FILLED",
@@ -148,14 +148,14 @@ def symbol_info(market: Market) -> Json:
         "baseAsset": market.base,
         "quoteAsset": market.quote,
         "marginAsset": market.quote,
-        "pricePrecision": tickets.price_precision(market),
+        "pricePrecision": order_requests.price_precision(market),
         "quantityPrecision": places(market.step),
         "baseAssetPrecision": 8,
         "quotePrecision": 8,
         "underlyingType": "COIN",
         "filters": _filters(market),
         "orderTypes": list(_TYPES.values()),
-        "timeInForce": list(tickets.TIMES_IN_FORCE),
+        "timeInForce": list(order_requests.TIMES_IN_FORCE),
     }
 
 
@@ -166,7 +166,10 @@ def _filters(market: Market) -> list[Json]:
         "minQty": number(market.min_quantity),
         "maxQty": number(market.max_quantity),
     }
-    band = {"multiplierUp": number(1 + tickets.PRICE_BAND), "multiplierDown": number(1 - tickets.PRICE_BAND)}
+    band = {
+        "multiplierUp": number(1 + order_requests.PRICE_BAND),
+        "multiplierDown": number(1 - order_requests.PRICE_BAND),
+    }
     return [
         {"filterType": "PRICE_FILTER", "tickSize": tick, "minPrice": tick, "maxPrice": number(MAX_PRICE)},
         {"filterType": "LOT_SIZE", **lot},

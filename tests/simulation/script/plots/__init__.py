@@ -4,7 +4,7 @@ from tests.simulation.script.plots import absences, beside, limits, unseen
 
 ROUND = 200
 IN_A_ROUND = {
-    unseen.outrun_a_survey: 7,
+    unseen.outrun_a_snapshot: 7,
     unseen.close_after_a_stop: 6,
     unseen.lose_a_close: 6,
     unseen.lose_an_entry: 4,

@@ -11,8 +11,8 @@ from tests.simulation.verdict.signals import OPPOSITE
 from tests.simulation.world import POLICY
 
 
-async def outrun_a_survey(script):
-    """A lot is opened and closed, and another entry lost, while one slow survey is under way."""
+async def outrun_a_snapshot(script):
+    """A lot is opened and closed, and another entry lost, while one slow snapshot is under way."""
     sender, venue, position = script.sender, script.venue, script.sender.position()
     await script.start(script.random.choice([0.1, 0.8]))
     venue.inject(Rule(operation="entry", reply="drop"))

@@ -1,0 +1,143 @@
+"""From an open signal to its intent: the market, the size, the checks and the terms, all fixed once."""
+
+from decimal import Decimal
+
+from onceward_schemas.event import Intent, Leg, Terms
+from onceward_schemas.message import Millis, ms
+from onceward_schemas.result import Reason
+from onceward_schemas.signal import Side
+from onceward_schemas.venue import Market
+from onceward_services.book.decide import checks
+from onceward_services.book.decide.context import Deny, Plan, ReadRequest, Wait
+from onceward_services.book.decide.early import goes_first
+from onceward_services.book.decide.slots import check_slots
+from onceward_services.book.model.ids import client_id, first_stop_id
+from onceward_services.book.model.lot import stop_at, to_tick
+from onceward_services.book.model.markets import DOLLARS, LISTING_MS, Markets
+from onceward_services.book.model.state import Book, SignalState
+
+
+def entry_for(plan: Plan, book: Book, signal_state: SignalState, position_read_at: Millis) -> Intent:
+    """Raises `Deny`, or `Wait` for a reading that it has asked for."""
+    context, signal, policy = plan.context, signal_state.signal, plan.context.policy
+    side, level = signal.side, signal.stop_loss or policy.default_stop_loss
+    assert side is not None and level is not None
+    markets = _markets(plan, signal_state)
+    market = _market(markets, signal_state)
+    traits = context.traits
+    checks.check_venue(signal, market, traits)
+    # Asked for before the price, so that the requests travel together.
+    if (leverage := context.readings.isolated_leverage(market.key)) is None:
+        plan.reads.append((ReadRequest.LEVERAGE, market.key))
+    mark = price_of(plan, market)
+    limit = signal.price and to_tick(signal.price, market, up=side is Side.SHORT)
+    # A limit beyond the market fills at the market.
+    better = min if side is Side.LONG else max
+    price = mark if limit is None else better(limit, mark)
+
+    checks.check_prices(signal, limit, mark, market, policy)
+    stop = stop_at(level, side, price, market)
+    checks.check_stop(stop, level, side, price, market)
+    quantity = _size(plan, signal_state, market, price, stop)
+    sellable = market.round_down(quantity * (1 - traits.base_fee_rate))
+    checks.check_size(quantity, sellable, price, stop, market)
+    checks.check_targets(signal, side, sellable, price, market)
+    rate = _dollars_per(plan, markets, market.quote)
+    checks.check_limits(book, market, side, quantity, price, rate, policy, context.now)
+    check_slots(book, market, traits, has_target=bool(signal.take_profit))
+    attached = traits.attaches_stop == "always" or (traits.attaches_stop == "market" and limit is None)
+    stop_first = not attached and goes_first(context, book, market, side, is_limit=limit is not None)
+    if limit is not None and not (stop_first or traits.own_trade):
+        checks.check_polling(context)
+    if leverage is None:
+        raise Wait(Reason.VENUE_UNREACHABLE, "The account's leverage could not be read.")
+    checks.check_leverage(stop, side, price, leverage, market)
+
+    entry_id = client_id(context.prefix, signal_state, "entry", len(signal_state.refusals))
+    terms = Terms(
+        market=market,
+        traits=traits,
+        hedged=bool(book.hedged),
+        reference_price=price,
+        stop=level,
+        targets=signal.take_profit,
+        break_even=policy.break_even if signal.break_even is None else signal.break_even,
+        cancel_at=context.now + ms(signal.expires_in_s) if signal.expires_in_s else None,
+        attached_stop=stop if attached else None,
+        stop_first=stop_first,
+        first_stop_id=first_stop_id(entry_id),
+        first_stop_deadline=plan.deadline + ms(policy.request_timeout_s),
+        position_read_at=position_read_at,
+        dollar_rate=rate,
+        home=context.home,
+    )
+    return Intent(
+        client_id=entry_id,
+        lot=signal_state.id,
+        leg=Leg.ENTRY,
+        side=side,
+        quantity=quantity,
+        price=limit,
+        deadline=plan.deadline,
+        terms=terms,
+    )
+
+
+def _markets(plan: Plan, signal_state: SignalState) -> Markets:
+    markets = plan.context.markets
+    tradable = markets and (market := markets.get(signal_state.symbol)) and market.active
+    if markets is None or (not tradable and markets.read_at < signal_state.received_at - LISTING_MS):
+        plan.reads.append((ReadRequest.MARKETS, ""))
+        raise Wait(Reason.VENUE_UNREACHABLE, "The venue's markets could not be read.")
+    return markets
+
+
+def _market(markets: Markets, signal_state: SignalState) -> Market:
+    spelling = signal_state.signal.symbol
+    match markets.matching(signal_state.symbol, spelling):
+        case []:
+            raise Deny(Reason.UNKNOWN_SYMBOL, f"{spelling} is not among this account's markets.")
+        case [market] if market.active:
+            return market
+        case [market]:
+            raise Deny(Reason.MARKET_CLOSED, f"{market.symbol} is not trading.")
+        case several:
+            names = " or ".join(market.symbol for market in several)
+            raise Deny(Reason.AMBIGUOUS_SYMBOL, f"{spelling} could mean {names}. Write one of those.")
+
+
+def price_of(plan: Plan, market: Market) -> Decimal:
+    if (price := plan.price(market.key)) is None:
+        raise Wait(Reason.VENUE_UNREACHABLE, f"The price of {market.symbol} could not be read.")
+    return price
+
+
+def _dollars_per(plan: Plan, markets: Markets, asset: str) -> Decimal:
+    """Limits are in dollars, or a limit of 10,000 would let 10,000 BTC of ETH/BTC through."""
+    if asset in DOLLARS:
+        return Decimal(1)
+    if (found := markets.dollar_rate(asset)) is None:
+        raise Deny(Reason.MAX_ORDER_NOTIONAL, f"No market prices {asset} in dollars, so no limit could be checked.")
+    price = price_of(plan, found[0])
+    return 1 / price if found[1] else price
+
+
+def _size(plan: Plan, signal_state: SignalState, market: Market, price: Decimal, stop: Decimal) -> Decimal:
+    signal = signal_state.signal
+    if signal_state.refusals:
+        return market.round_down(signal_state.refusals[-1][0].quantity)  # Another attempt is never a larger one.
+    multiplier = plan.context.policy.size_multiplier
+    if signal.amount is not None:
+        return market.round_down(market.quantity_of(signal.amount * multiplier, price))
+    one_contract = market.notional_of(Decimal(1), price)
+    if signal.notional is not None:
+        return market.round_down(signal.notional * multiplier / one_contract)
+    if (equity := plan.context.readings.equity(market.key)) is None:
+        plan.reads.append((ReadRequest.EQUITY, market.key))
+        raise Wait(Reason.VENUE_UNREACHABLE, "The account's equity could not be read.")
+    if signal.equity_percent is not None:
+        return market.round_down(equity * signal.equity_percent * multiplier / (100 * one_contract))
+    assert signal.risk_percent is not None
+    return market.round_down(
+        equity * signal.risk_percent * multiplier * price / (100 * one_contract * abs(price - stop))
+    )

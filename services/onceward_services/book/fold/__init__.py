@@ -1,0 +1,1 @@
+"""How each event of the journal changes the model. Nothing else changes it."""

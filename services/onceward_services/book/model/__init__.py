@@ -1,0 +1,1 @@
+"""What is known about an account: its signals, lots, orders and symbols."""

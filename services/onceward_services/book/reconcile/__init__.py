@@ -1,0 +1,1 @@
+"""What the venue must be asked, and the events that follow from its answer."""

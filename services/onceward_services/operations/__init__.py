@@ -1,0 +1,1 @@
+"""What operators see and do. The command line and the gateway share it."""

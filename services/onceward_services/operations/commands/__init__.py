@@ -1,0 +1,1 @@
+"""Halt, resume, flatten, resolve and abandon: checked, recorded on `control`, and awaited."""

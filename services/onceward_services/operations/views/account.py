@@ -1,0 +1,169 @@
+"""One account, as its book has it. Quantities are in the base asset, but for external positions."""
+
+from datetime import UTC, datetime
+from decimal import Decimal
+
+from onceward_schemas.control import Ban
+from onceward_schemas.event import AlertCode, Leg
+from onceward_schemas.message import Millis, Part
+from onceward_schemas.result import Reason
+from onceward_schemas.signal import Action, Side
+from onceward_services.book.model.lot import Lot
+from onceward_services.book.model.order import Order, State
+from onceward_services.book.model.state import FLAT, Book
+from onceward_services.book.status import AccountState, doubted_orders, state_of
+
+
+class TargetView(Part):
+    price: Decimal | None
+    quantity: Decimal
+
+
+class LotView(Part):
+    signal_id: str
+    symbol: str
+    side: Side
+    quantity: Decimal
+    price: Decimal | None
+    """The average fill, or the limit of an entry that has none."""
+    resting: Decimal
+    """What its limit entry may still add."""
+    stop_price: Decimal | None
+    """Of a stop that the venue has confirmed."""
+    targets: tuple[TargetView, ...]
+    bare_s: float | None
+    """For how long it has had no confirmed stop."""
+    closing: Reason | None
+
+
+class UnknownOrder(Part):
+    signal_id: str
+    client_id: str
+    leg: Leg
+    symbol: str
+    side: Side
+    quantity: Decimal
+    age_s: float
+    deadline: datetime
+    detail: str | None
+
+
+class WaitingSignal(Part):
+    signal_id: str
+    action: Action
+    symbol: str
+    side: Side | None
+    age_s: float
+
+
+class External(Part):
+    """What the account has on a symbol that is not ours. It is left alone."""
+
+    symbol: str
+    long: Decimal
+    short: Decimal
+    """In the venue's contracts."""
+    orders: tuple[str, ...]
+
+
+class AlertView(Part):
+    code: AlertCode
+    subject: str
+    detail: str
+
+
+class AccountView(Part):
+    account: str
+    state: AccountState
+    detail: str | None
+    remedy: str | None
+    """The command that ends the state, where one does."""
+    stale: bool
+    """Nobody owns its partition, so all of this is only the last that was known."""
+    lots: tuple[LotView, ...]
+    unknown_orders: tuple[UnknownOrder, ...]
+    waiting: tuple[WaitingSignal, ...]
+    external: tuple[External, ...]
+    alerts: tuple[AlertView, ...]
+
+
+def moment(at: Millis) -> datetime:
+    return datetime.fromtimestamp(at / 1000, UTC)
+
+
+def seconds(start: Millis, end: Millis) -> float:
+    """Never below zero, since the two may be by different clocks."""
+    return round(max(0, end - start) / 1000, 1)
+
+
+def account_view(book: Book, now: Millis, *, stale: bool = False, ban: Ban | None = None) -> AccountView:
+    state, detail, remedy = state_of(book, stale, ban)
+    lots = book.lots()
+    return AccountView(
+        account=book.account,
+        state=state,
+        detail=detail,
+        remedy=remedy,
+        stale=stale,
+        lots=tuple(_lot(lot, now) for lot in lots if lot.open or _resting(lot)),
+        unknown_orders=tuple(
+            _unknown(lot, order, now)
+            for lot in lots
+            for order in doubted_orders(lot)
+            if stale or order.state is not State.SENT  # a live owner is about to hear the reply
+        ),
+        waiting=tuple(
+            WaitingSignal(
+                signal_id=each.id,
+                action=each.signal.action,
+                symbol=each.signal.symbol,
+                side=each.signal.side,
+                age_s=seconds(each.received_at, now),
+            )
+            for each in book.active_signals()
+            if each.waiting
+        ),
+        external=tuple(
+            External(symbol=symbol, long=held.foreign.long, short=held.foreign.short, orders=held.foreign_orders)
+            for symbol, held in book.symbols.items()
+            if held.foreign != FLAT or held.foreign_orders
+        ),
+        alerts=tuple(AlertView(code=a.code, subject=a.subject, detail=a.detail) for a in book.alerts.values()),
+    )
+
+
+def _resting(lot: Lot) -> Decimal:
+    return Decimal(0) if lot.entry.in_doubt else lot.committed - lot.open
+
+
+def _lot(lot: Lot, now: Millis) -> LotView:
+    def base(quantity: Decimal) -> Decimal:
+        return lot.market.base_of(quantity, lot.price)
+
+    targets = (order.intent for order in lot.legs(Leg.TARGET) if order.standing)
+    return LotView(
+        signal_id=lot.id,
+        symbol=lot.market.symbol,
+        side=lot.side,
+        quantity=base(lot.open),
+        price=lot.entry.average_price or lot.entry.intent.price,
+        resting=base(_resting(lot)),
+        stop_price=lot.stop.intent.price if lot.stop else None,
+        targets=tuple(TargetView(price=target.price, quantity=base(target.quantity)) for target in targets),
+        bare_s=seconds(lot.bare.since, now) if lot.bare else None,
+        closing=lot.ending.reason if lot.ending else None,
+    )
+
+
+def _unknown(lot: Lot, order: Order, now: Millis) -> UnknownOrder:
+    return UnknownOrder(
+        signal_id=lot.id,
+        client_id=order.id,
+        leg=order.leg,
+        symbol=lot.market.symbol,
+        side=lot.side,
+        quantity=lot.market.base_of(order.intent.quantity, lot.price),
+        age_s=seconds(order.sent_at, now),
+        deadline=moment(order.intent.deadline),
+        detail=order.detail,
+    )

@@ -1,0 +1,232 @@
+"""One batch of a partition: what has come in becomes events, and accounts are planned. Nothing here waits or sends."""
+
+import logging
+from collections.abc import Iterable
+from functools import partial
+
+from onceward_infra import tracing
+from onceward_infra.tracing import mark_failed, span
+from onceward_schemas.event import (
+    Ack,
+    Alert,
+    AlertCode,
+    Cancel,
+    Cleared,
+    ClockStepped,
+    Event,
+    Evidence,
+    Found,
+    Intent,
+    Interrupted,
+    Leg,
+    Missing,
+    Received,
+    Refused,
+    Reject,
+    StopMoved,
+    TopicFault,
+    Unknown,
+)
+from onceward_schemas.message import Millis
+from onceward_schemas.result import DeadLetter, Reason, Status
+from onceward_schemas.routing import Release, Routed
+from onceward_schemas.topics import Topic
+from onceward_services.book.decide.alerts import TOPIC_FAULT_MS
+from onceward_services.book.decide.context import Plan, ReadRequest
+from onceward_services.book.decide.plan import make_plan
+from onceward_services.book.fold.restrictions import is_alike
+from onceward_services.book.model.order import Order
+from onceward_services.book.model.state import Book
+from onceward_services.book.reconcile.questions import resting_entries
+from onceward_services.journal.writer import Journal
+from onceward_services.placement.context import AccountContext
+from onceward_services.runtime import spans
+
+logger = logging.getLogger(__name__)
+
+MOST_PASSES = 100
+AFTER_A_FAULT_MS = 1_000
+
+
+class Batch:
+    """All that goes into one append to the journal, and all that is to be sent and said once it is durable."""
+
+    def __init__(
+        self, journal: Journal, contexts: dict[str, AccountContext], partition: int, prefix: str, wall_ms: Millis
+    ) -> None:
+        self.touched: dict[str, dict[str, None]] = {}
+        """By account, the signals whose result may have changed."""
+        self.repeats: list[tuple[Routed, str | None]] = []
+        """Each repost, with its trace. It is answered with the current result."""
+        self.to_send: list[tuple[AccountContext, Intent | Cleared | Cancel]] = []
+        self.alerts: list[tuple[str, Alert]] = []
+        self.unsupported: list[tuple[AccountContext, Reject]] = []
+        self.dead_letters: list[tuple[DeadLetter, str | None]] = []
+        self.releases: list[Release] = []
+        self._journal, self.contexts, self.partition, self.prefix = journal, contexts, partition, prefix
+        self.wall_ms = wall_ms
+        self._to_plan: dict[str, None] = {}
+        self._recorded: set[str] = set()
+        self._is_routine = True
+
+    @property
+    def can_linger(self) -> bool:
+        """It holds only routine news, and a reply is due for an account that the news is about."""
+        contexts = (self.contexts.get(account) for account in self._recorded)
+        return self._is_routine and any(context and context.is_busy for context in contexts)
+
+    def book(self, account: str) -> Book:
+        return self._journal.fold.book(account)
+
+    def has_book(self, account: str) -> bool:
+        return account in self._journal.fold.books
+
+    def now(self, account: str) -> Millis:
+        """One time for all that an account does until it has been planned, which therefore makes one record."""
+        context = self.contexts.get(account)
+        if account not in self._to_plan:
+            self._to_plan[account] = None
+            if context:
+                self._keep_time(context)
+        return context.now if context else self.wall_ms
+
+    def _keep_time(self, context: AccountContext) -> None:
+        book = self.book(context.account)
+        if (step_ms := context.read_the_clock(book.time)) is not None and book.version:
+            self.record(context.account, [ClockStepped(by_ms=step_ms)])
+
+    def record(self, account: str, events: Iterable[Event]) -> list[str]:
+        """Apply events to the book, and note what they call for. Returns the signals whose result may have changed."""
+        now, changed = self.now(account), []
+        for event in events:
+            with spans.applying(self.book(account), event, now):
+                changed += self._journal.record(account, event, now)
+            self._recorded.add(account)
+            self._is_routine &= isinstance(event, Received | Ack | Found)
+            if isinstance(event, Cleared | Cancel) or (isinstance(event, Intent) and not event.is_held):
+                self.to_send.append((self.contexts[account], event))
+                self.contexts[account].session.book_write()
+            elif isinstance(event, Alert):
+                self.alerts.append((account, event))
+            elif isinstance(event, Reject) and event.reason is Reason.UNSUPPORTED and account in self.contexts:
+                self.unsupported.append((self.contexts[account], event))
+        self.touch(account, changed)
+        return changed
+
+    def take_evidence(self, account: str, evidence: Evidence) -> None:
+        """That another account has no such order says nothing about ours."""
+        context = self.contexts.get(account)
+        if not isinstance(evidence, Missing) or (context and context.is_at_home):
+            self.record(account, [evidence])
+
+    def touch(self, account: str, signal_ids: Iterable[str]) -> None:
+        self.touched.setdefault(account, {}).update(dict.fromkeys(signal_ids))
+
+    def take_fault(self, fault: TopicFault) -> None:
+        """It concerns every account of the partition."""
+        for account in self.contexts:
+            self.tell_fault(account, fault)
+
+    def tell_fault(self, account: str, fault: TopicFault) -> None:
+        book, now = self.book(account), self.now(account)
+        is_known = any(is_alike(known, fault) and now < at + TOPIC_FAULT_MS for at, known in book.topic_faults)
+        # Those of the journal are always recorded, since only that tells a later reader that they were dealt with.
+        if fault.topic == Topic.EVENTS or not is_known:
+            self.record(account, [fault])
+        if fault.topic == Topic.EVENTS and fault.holds and not book.abandoned:
+            self.record(account, [Interrupted(cause=Reason.RESYNCING, detail=fault.detail, since=now)])
+
+    def take_new_keys(self, accounts: Iterable[str]) -> None:
+        """What the book knows was read with another key, or before the account last left the config."""
+        for account in accounts:
+            if self.book(account).synced:
+                since, detail = self.now(account), "The account's key or venue was changed."
+                self.record(account, [Interrupted(cause=Reason.RESYNCING, detail=detail, since=since)])
+
+    def miss_the_reconciler(self, silent_ms: int) -> None:
+        for account in self.contexts:
+            book = self.book(account)
+            if not (book.abandoned or book.has_a_lasting_outage):
+                detail, since = "No reconciler is running.", self.now(account) - silent_ms
+                self.record(account, [Interrupted(cause=Reason.NO_RECONCILER, detail=detail, since=since)])
+
+    def plan_all(self) -> None:
+        for account in self.contexts:
+            self.now(account)
+
+    def plan(self, due: list[str]) -> list[tuple[str, int | None]]:
+        """Plans these accounts, and those that have had news. Returns how soon to plan each again."""
+        accounts = [account for account in dict.fromkeys([*due, *self._to_plan]) if account in self.contexts]
+        delays = [(account, self._plan(self.contexts[account])) for account in accounts]
+        self._to_plan = {}
+        return delays
+
+    def _plan(self, context: AccountContext) -> int | None:
+        """Plan and apply, until there is nothing more to decide. Returns how soon to plan again."""
+        account, book = context.account, self.book(context.account)
+        now = self.now(account)
+        if book.synced and (outage := context.session.outage()):
+            self.record(account, [outage])
+            context.session.failures.clear()
+        # However many passes it takes, an entry never leaves in an earlier append than its early stop.
+        has_entered, passes = False, 0
+        while passes < MOST_PASSES or has_entered:
+            context.session.endpoint.polls.count(account, *resting_entries(book))
+            try:
+                plan = _plan_with_turns(book, context)
+            except Exception as error:
+                self.fail(context, error)
+                return AFTER_A_FAULT_MS
+            self._carry_out(plan, context)
+            if not plan.events:
+                return None if plan.wake_at is None else plan.wake_at - now
+            has_entered, passes = any(map(_is_entry, plan.events)), passes + 1
+        return 0
+
+    def _carry_out(self, plan: Plan, context: AccountContext) -> None:
+        context.at_rest |= plan.at_rest
+        for symbol in plan.ageing_prices:
+            context.readings.start(ReadRequest.PRICE, symbol)
+        self.record(context.account, plan.events)
+        for event in plan.events:
+            if isinstance(event, Unknown) and (found := self.book(context.account).find(event.client_id)):
+                _trace_no_response(context, found[1])
+            elif isinstance(event, Refused | StopMoved):
+                context.decided(entered=False)
+            elif _is_entry(event):
+                context.decided(entered=True)
+        if not plan.events:  # Otherwise the next pass asks again for whatever it still lacks.
+            for request, subject in plan.reads:
+                context.readings.start(request, subject)
+
+    def fail(self, context: AccountContext, error: Exception) -> None:
+        """A fault in deciding for one account takes out that account alone. The next plan that works ends the alert."""
+        book = self.book(context.account)
+        detail = f"Deciding for this account failed ({type(error).__name__}), so its stops are not looked after."
+        if not any(alert.code is AlertCode.INTERNAL_ERROR for alert in book.alerts.values()):
+            logger.exception("Cannot decide", extra={"account": context.account})
+            self.record(context.account, [Alert(code=AlertCode.INTERNAL_ERROR, detail=detail)])
+        opens = [each.id for each in book.active_signals() if each.waiting and each.is_waiting_open]
+        denial = partial(Refused, status=Status.DENIED, reason=Reason.INTERNAL_ERROR, detail=detail)
+        self.record(context.account, [denial(signal_id=signal_id) for signal_id in opens])
+
+
+def _plan_with_turns(book: Book, context: AccountContext) -> Plan:
+    """A turn can be given at once. The plan that asked for it is then dropped, and made again with it."""
+    plan = make_plan(book, context)
+    while context.turns.request(plan.turns):
+        plan = make_plan(book, context)
+    return plan
+
+
+def _is_entry(event: Event) -> bool:
+    return isinstance(event, Intent) and event.leg is Leg.ENTRY
+
+
+def _trace_no_response(context: AccountContext, order: Order) -> None:
+    """The request's own span is exported only when it ends, which a crash would prevent."""
+    intent, waited_ms = order.intent, context.now - order.sent_at
+    attributes = {tracing.ACCOUNT: context.account, tracing.CLIENT_ORDER_ID: order.id, tracing.OUTCOME: "unknown"}
+    parent = context.trace_of(intent.signal_id or intent.lot)
+    with span(f"{intent.leg} unanswered", parent=parent, attributes=attributes, ago_ms=waited_ms) as current:
+        mark_failed(current, Reason.TIMEOUT.value)

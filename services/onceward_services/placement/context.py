@@ -1,0 +1,150 @@
+"""One account as placement holds it: its venue session, its clock, its cached reads and its turns."""
+
+from collections.abc import Awaitable, Container
+
+from onceward_schemas.event import Home
+from onceward_schemas.message import Millis
+from onceward_schemas.policy import Policy
+from onceward_schemas.venue import Traits
+from onceward_services.book.decide.home import lots_elsewhere
+from onceward_services.book.model.markets import Markets
+from onceward_services.book.model.priority import Priority
+from onceward_services.book.model.state import STEP_MS
+from onceward_services.placement.admission import AccountTurns
+from onceward_services.placement.host import PartitionHost
+from onceward_services.placement.read_cache import ReadCache
+from onceward_services.venues.adapter import T
+from onceward_services.venues.transport.session import VenueSession
+
+
+class AccountContext:
+    """What the planner may know about one account (`PlanContext`). `now` is fixed for one batch."""
+
+    def __init__(self, session: VenueSession, host: PartitionHost) -> None:
+        self.session, self.host, self.account = session, host, session.account.name
+        self.now: Millis = session.now()
+        self.broker_behind_ms = 0
+        self.readings = ReadCache(session, host, lambda: self.now, self.trace_of)
+        self.turns = AccountTurns(session, host, lambda: self.now, party=self)
+        self.at_rest: dict[str, int] = {}
+        self.causes: dict[str, str] = {}  # By lot: the span of the correction that last changed it.
+        self._stepped_ms = session.endpoint.clock.stepped_ms
+        self._was_measured = True
+        self._writes_in_flight = 0
+
+    @property
+    def prefix(self) -> str:
+        return self.host.prefix
+
+    @property
+    def policy(self) -> Policy:
+        return self.session.account.policy
+
+    @property
+    def traits(self) -> Traits:
+        return self.session.endpoint.kind.traits
+
+    @property
+    def markets(self) -> Markets | None:
+        return self.session.endpoint.markets
+
+    @property
+    def reconciled(self) -> bool:
+        return self.host.reconciled
+
+    @property
+    def banned_until(self) -> Millis:
+        return self.session.banned_until
+
+    @property
+    def clock_skew_ms(self) -> int:
+        return self.session.endpoint.clock.skew_ms
+
+    @property
+    def home(self) -> Home:
+        return self.session.home
+
+    @property
+    def key_fault(self) -> str | None:
+        return self.session.key_fault
+
+    @property
+    def has_key(self) -> bool:
+        return self.session.has_key
+
+    @property
+    def is_at_home(self) -> bool:
+        return not lots_elsewhere(self.host.book(self.account), self.home)
+
+    @property
+    def takes_entries(self) -> bool:
+        return self.host.takes_entries
+
+    @property
+    def closing_down(self) -> bool:
+        return self.host.closing_down
+
+    @property
+    def can_poll_another(self) -> bool:
+        return self.session.endpoint.polls.has_room
+
+    def poll_every_ms(self, *, covered: bool) -> int:
+        return self.session.endpoint.polls.every_ms(covered=covered)
+
+    def turn(self, lot: str) -> Millis | None:
+        return self.turns.since(lot)
+
+    def affords(self, priority: Priority) -> bool:
+        # An order may weigh nothing, but an entry must not go when its stop could not be read back.
+        weight = 1 if priority >= Priority.RESOLVE else self.session.endpoint.kind.write_weight
+        return self.session.affords(priority, weight, orders=1)
+
+    def take_over(self) -> None:
+        """Forget what was cached for the last books. They may have run ahead, and used the same versions."""
+        self.at_rest.clear()
+        self._stepped_ms = self.session.endpoint.clock.stepped_ms
+
+    def read_the_clock(self, book_time: Millis) -> int | None:
+        """Set `now`. If the venue's clock has stepped, return by how much the book's stamps must follow it."""
+        clock, broker_ms = self.session.endpoint.clock, self.host.broker_ms()
+        self.now = clock.now()
+        self.broker_behind_ms = 0 if broker_ms is None else self.now - broker_ms
+        step_ms, self._stepped_ms = clock.stepped_ms - self._stepped_ms, clock.stepped_ms
+        was_measured, self._was_measured = self._was_measured, clock.measured
+        is_book_ahead = clock.measured and book_time + step_ms > self.now + STEP_MS
+        if is_book_ahead and was_measured:
+            step_ms = self.now - book_time  # The clock stepped back while no instance was running.
+        elif is_book_ahead:
+            step_ms = 0  # Only the last stamps are wrong: they were by this machine's clock.
+        elif not step_ms:
+            return None
+        self.turns.restart()
+        self.readings.follow_the_clock(step_ms)
+        return step_ms
+
+    @property
+    def is_busy(self) -> bool:
+        """A reply from the venue is awaited."""
+        return self.readings.is_reading or self._writes_in_flight > 0
+
+    async def reply_to(self, write: Awaitable[T]) -> T:
+        self._writes_in_flight += 1
+        try:
+            return await write
+        finally:
+            self._writes_in_flight -= 1
+
+    def decided(self, *, entered: bool) -> None:
+        """A waiting signal has been decided. The next one gets a turn and readings of its own."""
+        self.turns.end_entry_turn(entered=entered)
+        self.readings.forget_for_next_signal(entered=entered)
+
+    def keep_only(self, signal_ids: Container[str]) -> None:
+        self.causes = {signal_id: cause for signal_id, cause in self.causes.items() if signal_id in signal_ids}
+        self.at_rest = {lot: version for lot, version in self.at_rest.items() if lot in signal_ids}
+        self.readings.forget_price_ranges()
+        self.turns.keep_only(signal_ids)
+
+    def trace_of(self, signal_id: str) -> str | None:
+        signal_state = self.host.book(self.account).signals.get(signal_id)
+        return self.causes.get(signal_id) or (signal_state.traceparent if signal_state else None)

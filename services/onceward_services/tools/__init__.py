@@ -1,0 +1,1 @@
+"""Rigs that run onceward on one machine: `up`, the demo and the drill."""

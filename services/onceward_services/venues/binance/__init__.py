@@ -1,0 +1,1 @@
+"""Binance USD-M futures and spot."""

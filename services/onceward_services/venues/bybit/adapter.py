@@ -1,0 +1,207 @@
+"""Bybit linear perpetuals, on a unified account."""
+
+from collections.abc import Callable, Sequence
+from decimal import Decimal
+from typing import Any
+
+from onceward_schemas.event import Ack, Intent, Leg, Terms
+from onceward_schemas.message import Millis, plain
+from onceward_schemas.signal import Side
+from onceward_schemas.venue import Fill, Market, OrderReport, Traits
+from onceward_services.venues.adapter import (
+    LONGEST_WINDOW_MS,
+    Adapter,
+    Catalogue,
+    OrderRef,
+    Outcome,
+    Permissions,
+    PositionRow,
+    Positions,
+    T,
+    buys,
+    echoed,
+    every_page,
+    positions_from,
+    positive,
+)
+from onceward_services.venues.bybit import replies
+from onceward_services.venues.bybit.replies import Row, result, rows
+from onceward_services.venues.transport.budget import Limit
+from onceward_services.venues.transport.wire import Reply, Request
+
+LINEAR = {"category": "linear"}
+RISES, FALLS = 1, 2
+WEEK_MS = 7 * 86_400_000
+
+
+class Bybit(Adapter):
+    exchange_id = "bybit"
+    # A resting entry would get one more stop with each partial fill, all under one name.
+    traits = Traits(attaches_stop="market", takes_early_stop=True, refuses_id="always")
+    address_limits = (Limit(600, 5_000),)
+    key_limits = (Limit(10, 1_000),)
+    positions_weight = 1
+    look_up_weight = write_weight = 1
+    leverage_weight = 2  # On cross margin one request is enough.
+
+    pushback = staticmethod(replies.pushback)
+    blames_clock = staticmethod(replies.blames_clock)
+    explain = staticmethod(replies.explain)
+
+    async def server_time(self) -> Millis:
+        return await self._get("market/time", {}, lambda reply: int(result(reply)["timeNano"]) // 1_000_000)
+
+    async def catalogue(self) -> Catalogue:
+        markets = await self._list("market/instruments-info", {"limit": 1000}, replies.market)
+        return Catalogue(markets, self.address_limits, self.key_limits)
+
+    async def price(self, market: Market) -> Decimal:
+        params = LINEAR | {"symbol": market.id}
+        return await self._get("market/tickers", params, lambda reply: positive(rows(reply)[0]["markPrice"]))
+
+    async def place(self, intent: Intent, terms: Terms) -> Outcome:
+        params = {
+            "symbol": terms.market.id,
+            "orderLinkId": intent.client_id,
+            "side": "Buy" if buys(intent) else "Sell",
+            "qty": plain(intent.quantity),
+            "orderType": "Market",
+            "positionIdx": {Side.LONG: 1, Side.SHORT: 2}[intent.side] if terms.hedged else 0,
+        }
+        params |= _entry(intent, terms) if intent.leg is Leg.ENTRY else _exit(intent)
+        return await self._post("order/create", params, intent.client_id, intent.deadline, orders=1)
+
+    async def cancel(self, order: OrderRef, deadline: Millis) -> OrderReport | None:
+        """The reply says only that the request was queued."""
+        params = {"symbol": order.terms.market.id, **_which(order)}
+        await self._post("order/cancel", params, order.intent.client_id, deadline)
+        return None
+
+    async def look_up(self, order: OrderRef) -> OrderReport | None:
+        market, client_id, terms = order.terms.market, order.intent.client_id, order.terms
+        if order.venue_id or client_id != terms.first_stop_id or terms.attached_stop is None:
+            return await self._order(market, _which(order), client_id)
+        # An attached stop cannot be asked for until its id is known.
+        places: list[tuple[str, dict[str, Any]]] = [
+            ("order/realtime", {}),
+            ("order/realtime", {"openOnly": 1}),
+            ("order/history", {"startTime": order.entry.deadline - LONGEST_WINDOW_MS}),
+        ]
+        for path, where in places:
+            for report in await self._list(path, {"symbol": market.id, "limit": 50, **where}, replies.report):
+                if report.client_id == client_id:
+                    return report
+        return None
+
+    async def open_orders(self, market: Market) -> list[OrderReport]:
+        return await self._list("order/realtime", {"symbol": market.id, "limit": 50}, replies.report)
+
+    async def fills(self, market: Market, since: Millis) -> list[Fill]:
+        fills: list[Fill] = []
+        for start in range(since, self.caller.now() + 1, WEEK_MS):
+            params = {"symbol": market.id, "startTime": start, "endTime": start + WEEK_MS - 1, "limit": 100}
+            fills += reversed(await self._list("execution/list", params, replies.fill))
+        return fills
+
+    async def client_id_of(self, market: Market, venue_id: str) -> str | None:
+        report = await self._order(market, {"orderId": venue_id}, None)
+        return report.client_id if report else None
+
+    async def positions(self, markets: Sequence[Market]) -> Positions:
+        held: list[PositionRow] = []
+        for coin in dict.fromkeys(["USDT", *(market.settle for market in markets)]):
+            held += await self._list("position/list", {"settleCoin": coin, "limit": 200}, replies.position)
+        return positions_from(held)
+
+    async def isolated_leverage(self, market: Market) -> Decimal | None:
+        """The margin mode is the account's, and the leverage the symbol's. Of two sides, the higher is taken."""
+
+        def leverage(reply: Reply) -> Decimal:
+            return max(positive(row["leverage"]) for row in rows(reply))
+
+        if await self._get("account/info", {}, lambda reply: result(reply)["marginMode"]) != "ISOLATED_MARGIN":
+            return None
+        return await self._get("position/list", LINEAR | {"symbol": market.id}, leverage)
+
+    async def equity(self, market: Market | None) -> Decimal:
+        """In dollars: all of a unified account backs its positions."""
+        params = {"accountType": "UNIFIED"}
+        return await self._get("account/wallet-balance", params, lambda reply: Decimal(rows(reply)[0]["totalEquity"]))
+
+    async def hedged(self) -> bool:
+        """The mode shows only in a symbol's rows. If another symbol's differs, the refusal of an entry will tell."""
+        params = LINEAR | {"symbol": "BTCUSDT"}
+        return await self._get("position/list", params, lambda reply: int(rows(reply)[0]["positionIdx"]) != 0)
+
+    async def permissions(self) -> Permissions:
+        def parse(reply: Reply) -> Permissions:
+            key = result(reply)
+            granted = key["permissions"]
+            trades = not key["readOnly"] and bool(granted.get("ContractTrade") or granted.get("Derivatives"))
+            return Permissions(trades=trades, withdraws="Withdraw" in granted.get("Wallet", ()))
+
+        return await self._get("user/query-api", {}, parse)
+
+    async def _order(self, market: Market, which: dict[str, str], client_id: str | None) -> OrderReport | None:
+        """The first list forgets closed orders when the venue restarts, and the second lags."""
+
+        def parse(reply: Reply) -> OrderReport | None:
+            for report in map(replies.report, rows(reply)):
+                echoed(report.client_id, client_id)
+                return report
+            return None
+
+        params = LINEAR | {"symbol": market.id, **which}
+        return await self._get("order/realtime", params, parse) or await self._get("order/history", params, parse)
+
+    async def _list(self, path: str, params: dict[str, Any], read: Callable[[Row], T | None]) -> list[T]:
+        def parse(reply: Reply) -> tuple[list[T], str]:
+            items = [item for item in map(read, rows(reply)) if item is not None]
+            return items, result(reply)["nextPageCursor"] if rows(reply) else ""
+
+        return await every_page(lambda at: self._get(path, LINEAR | params | ({"cursor": at} if at else {}), parse))
+
+    async def _get(self, path: str, params: dict[str, Any], parse: Callable[[Reply], T]) -> T:
+        api = "public" if path.startswith("market/") else "private"
+        return await self.caller.read(
+            lambda: Request("GET", api, f"v5/{path}", params, 1, stamp=self.caller.now(), window_ms=5000), parse
+        )
+
+    async def _post(
+        self, path: str, params: dict[str, Any], client_id: str, deadline: Millis, orders: int = 0
+    ) -> Outcome:
+        def judge(reply: Reply) -> Outcome:
+            if refusal := replies.refusal(reply, client_id):
+                return refusal
+            if not (venue_id := result(reply)["orderId"]):
+                raise ValueError("no order id")
+            echoed(result(reply)["orderLinkId"], params.get("orderLinkId"))
+            return Ack(report=OrderReport(client_id=client_id, venue_id=venue_id, state="open"))
+
+        # The venue refuses a request after its timestamp + window, however long the sender was paused.
+        window = self.caller.window_ms
+        request = Request("POST", "private", f"v5/{path}", LINEAR | params, 1, orders, deadline - window, window)
+        return await self.caller.write(request, client_id, judge)
+
+
+def _entry(intent: Intent, terms: Terms) -> dict[str, Any]:
+    params: dict[str, Any] = {}
+    if intent.price is not None:
+        params |= {"orderType": "Limit", "price": plain(intent.price), "timeInForce": "GTC"}
+    if terms.attached_stop is not None:
+        # A `Full` stop would take the whole position: other lots, and the customer's own.
+        params |= {"stopLoss": plain(terms.attached_stop), "tpslMode": "Partial"}
+        params |= {"slTriggerBy": "MarkPrice", "slOrderType": "Market"}
+    return params
+
+
+def _exit(intent: Intent) -> dict[str, Any]:
+    if intent.price is None:
+        return {"reduceOnly": True}
+    direction = RISES if buys(intent) == (intent.leg is Leg.STOP) else FALLS
+    trigger = {"triggerPrice": plain(intent.price), "triggerDirection": direction, "triggerBy": "MarkPrice"}
+    return {"reduceOnly": True, **trigger}
+
+
+def _which(order: OrderRef) -> dict[str, str]:
+    return {"orderId": order.venue_id} if order.venue_id else {"orderLinkId": order.intent.client_id}

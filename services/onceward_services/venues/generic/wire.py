@@ -1,0 +1,91 @@
+"""A wire whose ccxt client also makes unified calls. Their requests are diverted to the line, and come back here."""
+
+import copy
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
+from functools import cache
+from typing import Any, Self
+
+import ccxt.async_support as ccxt
+
+from onceward_infra.secrets import Credentials
+from onceward_schemas.message import Millis
+from onceward_services.venues.transport.budget import Limit
+from onceward_services.venues.transport.wire import RawReplies, Request, Wire, new_client
+
+WINDOW_MS = 10_000
+OPTIONS = {
+    "defaultType": "swap",
+    "defaultSubType": "linear",
+    "fetchCurrencies": False,
+    "builderFee": False,
+}
+
+DIVERTED: ContextVar[Callable[[Request, float], Awaitable[Any]] | None] = ContextVar("diverted", default=None)
+"""Takes each request of the unified call that is under way, and its cost."""
+
+
+class _Diverting(RawReplies):
+    calculate_rate_limiter_cost: Callable[..., float]
+
+    async def fetch2(self, path: str, api: list[str], method: str, params: Any, config: Any) -> Any:
+        if (divert := DIVERTED.get()) is None:
+            raise ccxt.NotSupported("a request outside any call")
+        cost = self.calculate_rate_limiter_cost(api, method, path, params, config)
+        return await divert(Request(method, " ".join(api), path, params), cost)
+
+
+@cache
+def template(exchange_id: str, base_url: str | None = None, testnet: bool = False) -> Any:
+    """Accounts get shallow copies of it. It holds the markets for all of them."""
+    kind = type(exchange_id, (_Diverting, getattr(ccxt, exchange_id)), {})
+    client = new_client(kind, base_url, testnet, OPTIONS)
+    client.markets = {}  # Or a call would load them for itself.
+    return client
+
+
+def feature(client: Any, *path: str) -> Any:
+    """What ccxt's `features` say of the exchange's linear swaps."""
+    found = client.features
+    for name in ("swap", "linear", *path):
+        found = (found or {}).get(name)
+    return found
+
+
+def limit_of(client: Any) -> Limit:
+    """`rateLimit` is the milliseconds that a cost of one takes."""
+    return Limit(int(WINDOW_MS / client.rateLimit), WINDOW_MS)
+
+
+class UnifiedWire(Wire):
+    exchange_id: str
+    _template: Any
+
+    @classmethod
+    def open(cls, exchange_id: str, base_url: str | None, session: Any, credentials: Credentials) -> Self:
+        wire = cls._copying(shared := template(exchange_id, base_url, credentials.testnet), session, credentials)
+        wire._client.options = dict(shared.options)  # ccxt keeps what it learns of an account there.
+        wire.exchange_id, wire._template = exchange_id, shared
+        return wire
+
+    def client(self, now: Callable[[], Millis]) -> Any:
+        """With the latest markets, and signing with the venue's time."""
+        if self._client.markets is not self._template.markets:
+            self._client.set_markets_from_exchange(self._template)
+        self._client.milliseconds, self._client.seconds = now, lambda: now() // 1000
+        return self._client
+
+    def share_markets(self, rows: list[dict[str, Any]]) -> None:
+        self._client.set_markets(rows)
+        self._template.set_markets_from_exchange(self._client)
+
+    def locate(self, request: Request) -> str:
+        urls = self._client.urls["api"]
+        for name in request.api.split():
+            urls = urls.get(name, urls) if isinstance(urls, dict) else urls
+        origin = self._client.implode_hostname(urls) if isinstance(urls, str) else f"https://{self.exchange_id}"
+        return f"{origin}/{request.path}"
+
+    async def _transmit(self, request: Request) -> None:
+        signed = self._client.sign(request.path, request.api.split(), request.method, copy.copy(request.params))
+        await self._client.fetch(signed["url"], signed["method"], signed["headers"], signed["body"])

@@ -1,0 +1,1 @@
+"""OANDA forex."""

@@ -1,0 +1,206 @@
+"""OKX perpetual swaps, on cross margin. Sizes are in contracts."""
+
+from collections.abc import Callable, Sequence
+from decimal import Decimal
+from typing import Any
+
+from onceward_schemas.event import Ack, Intent, Leg, Terms
+from onceward_schemas.message import Millis, plain
+from onceward_schemas.venue import Fill, Market, OrderReport, Traits
+from onceward_services.book.decide.context import PriceRange
+from onceward_services.venues.adapter import (
+    Adapter,
+    Catalogue,
+    OrderRef,
+    Outcome,
+    Permissions,
+    Positions,
+    T,
+    buys,
+    echoed,
+    every_page,
+    positions_from,
+    positive,
+)
+from onceward_services.venues.candles import candles_needed, range_of
+from onceward_services.venues.okx import replies
+from onceward_services.venues.okx.replies import Row, only_row, rows
+from onceward_services.venues.transport.budget import Limit
+from onceward_services.venues.transport.wire import Reply, Request
+
+SWAP = {"instType": "SWAP"}
+ALGOS = {Leg.STOP: "sl", Leg.TARGET: "tp"}
+PAGE = 100
+RECENT_MS = 2 * 86_400_000
+"""The list of recent fills goes back three days, and may be read six times as often as the history."""
+
+
+class Okx(Adapter):
+    exchange_id = "okx"
+    traits = Traits(attaches_stop="always", refuses_id="while_open")
+    address_limits = ()  # Private requests are counted by user, and prices by instrument.
+    key_limits = (Limit(20, 2_000),)  # That of stops on one instrument, which is the lowest.
+    positions_weight = 0
+    look_up_weight = 0
+
+    pushback = staticmethod(replies.pushback)
+    blames_clock = staticmethod(replies.blames_clock)
+    explain = staticmethod(replies.explain)
+
+    async def server_time(self) -> Millis:
+        return await self._get("public/time", {}, lambda reply: int(rows(reply)[0]["ts"]))
+
+    async def catalogue(self) -> Catalogue:
+        markets = await self._get("public/instruments", SWAP, lambda r: [*filter(None, map(replies.market, rows(r)))])
+        return Catalogue(markets, self.address_limits, self.key_limits)
+
+    async def price(self, market: Market) -> Decimal:
+        params = SWAP | {"instId": market.id}
+        return await self._get("public/mark-price", params, lambda reply: positive(rows(reply)[0]["markPx"]))
+
+    async def price_range(self, market: Market, since: Millis) -> PriceRange | None:
+        now = self.caller.now()
+        params = {"instId": market.id, "bar": "1m", "limit": min(candles_needed(since, now), PAGE)}
+        return await self._get("market/mark-price-candles", params, lambda reply: range_of(rows(reply), since, now))
+
+    async def place(self, intent: Intent, terms: Terms) -> Outcome:
+        # Where `clOrdId` is missing, even from a stop, ccxt makes one up and adds its broker's tag.
+        params: dict[str, Any] = {"instId": terms.market.id, "tdMode": "cross", "clOrdId": intent.client_id}
+        params |= {"side": "buy" if buys(intent) else "sell", "sz": plain(intent.quantity), "ordType": "market"}
+        if terms.hedged:
+            params["posSide"] = intent.side.value
+        elif intent.leg is not Leg.ENTRY:
+            params["reduceOnly"] = True
+        if intent.leg in ALGOS:
+            assert intent.price is not None
+            params |= {"ordType": "conditional", "algoClOrdId": intent.client_id, **_trigger(intent.leg, intent.price)}
+            return await self._post("trade/order-algo", params, intent, intent.deadline, orders=1)
+        if intent.price is not None:
+            params |= {"ordType": "limit", "px": plain(intent.price)}
+        if intent.leg is Leg.ENTRY and terms.attached_stop is not None:
+            stop = {"attachAlgoClOrdId": terms.first_stop_id, **_trigger(Leg.STOP, terms.attached_stop)}
+            params["attachAlgoOrds"] = [stop]
+        return await self._post("trade/order", params, intent, intent.deadline, orders=1)
+
+    async def cancel(self, order: OrderRef, deadline: Millis) -> OrderReport | None:
+        """The reply says only that the request was taken."""
+        intent, where = order.intent, {"instId": order.terms.market.id}
+        if intent.leg not in ALGOS:
+            await self._post("trade/cancel-order", where | {"clOrdId": intent.client_id}, intent, deadline)
+            return None
+        await self._post("trade/cancel-algos", [where | {"algoClOrdId": intent.client_id}], intent, deadline)
+        report = await self.look_up(order)
+        if report and report.state == "triggered":
+            await self._post("trade/cancel-order", where | {"ordId": report.venue_id}, intent, deadline)
+            return None
+        return report
+
+    async def look_up(self, order: OrderRef) -> OrderReport | None:
+        client_id, market = order.intent.client_id, order.terms.market
+        if order.intent.leg not in ALGOS:
+            return await self._order(market, {"clOrdId": client_id}, client_id)
+
+        def parse(reply: Reply) -> tuple[OrderReport, list[str]] | None:
+            if (row := only_row(reply)) is None:
+                return None
+            echoed(row["algoClOrdId"], client_id)
+            return replies.algo(row), replies.sent_by(row)
+
+        if (found := await self._get("trade/order-algo", {"algoClOrdId": client_id}, parse)) is None:
+            # The list of open stops can be ahead of the history that a look-up reads.
+            return next((report for report in await self._open_algos(market) if report.client_id == client_id), None)
+        return await self._follow(market, *found)
+
+    async def _follow(self, market: Market, algo: OrderReport, venue_ids: list[str]) -> OrderReport:
+        """A stop's own state does not say whether the orders that it sent have filled. A large one sends several."""
+        if not venue_ids:
+            return algo
+        sent = [report for each in venue_ids if (report := await self._order(market, {"ordId": each}, None))]
+        filled = sum((report.filled for report in sent), Decimal(0))
+        cost = sum(report.filled * (report.average_price or 0) for report in sent)
+        over = len(sent) == len(venue_ids) and all(report.state in ("filled", "ended") for report in sent)
+        state = "triggered" if not over else "filled" if all(report.state == "filled" for report in sent) else "ended"
+        outcome = {"filled": filled, "average_price": cost / filled if cost else None, "state": state}
+        return algo.model_copy(update={"venue_id": venue_ids[-1], "at": sent[-1].at if sent else algo.at, **outcome})
+
+    async def open_orders(self, market: Market) -> list[OrderReport]:
+        ordinary = await self._list("trade/orders-pending", market, {}, "ordId", replies.report)
+        return ordinary + await self._open_algos(market)
+
+    async def _open_algos(self, market: Market) -> list[OrderReport]:
+        kinds = {"ordType": "conditional,oco"}
+        return await self._list("trade/orders-algo-pending", market, kinds, "algoId", replies.algo)
+
+    async def fills(self, market: Market, since: Millis) -> list[Fill]:
+        path = "trade/fills" if since > self.caller.now() - RECENT_MS else "trade/fills-history"
+        return (await self._list(path, market, {"begin": since}, "billId", replies.fill))[::-1]
+
+    async def client_id_of(self, market: Market, venue_id: str) -> str | None:
+        report = await self._order(market, {"ordId": venue_id}, None)
+        return report.client_id if report else None
+
+    async def positions(self, markets: Sequence[Market]) -> Positions:
+        return await self._get("account/positions", SWAP, lambda r: positions_from(map(replies.position, rows(r))))
+
+    async def equity(self, market: Market | None) -> Decimal:
+        def parse(reply: Reply) -> Decimal:
+            account = rows(reply)[0]
+            if market is None:
+                return Decimal(account["totalEq"])
+            held = (asset for asset in account["details"] if asset["ccy"] == market.settle)
+            return sum((Decimal(asset["eqUsd" if market.inverse else "eq"]) for asset in held), Decimal(0))
+
+        return await self._get("account/balance", {}, parse)
+
+    async def hedged(self) -> bool:
+        modes = {"long_short_mode": True, "net_mode": False}
+        return await self._get("account/config", {}, lambda reply: modes[rows(reply)[0]["posMode"]])
+
+    async def permissions(self) -> Permissions:
+        granted = await self._get("account/config", {}, lambda reply: rows(reply)[0]["perm"].split(","))
+        return Permissions(trades="trade" in granted, withdraws="withdraw" in granted)
+
+    async def _order(self, market: Market, which: dict[str, str], client_id: str | None) -> OrderReport | None:
+        def parse(reply: Reply) -> OrderReport | None:
+            if (row := only_row(reply)) is None:
+                return None
+            echoed(row["clOrdId"], client_id)
+            return replies.report(row)
+
+        return await self._get("trade/order", {"instId": market.id, **which}, parse)
+
+    async def _list(
+        self, path: str, market: Market, params: dict[str, Any], cursor: str, read: Callable[[Row], T]
+    ) -> list[T]:
+        def parse(reply: Reply) -> tuple[list[T], str]:
+            page = rows(reply)
+            return [*map(read, page)], page[-1][cursor] if len(page) >= PAGE else ""
+
+        first = SWAP | {"instId": market.id, "limit": PAGE, **params}
+        return await every_page(lambda after: self._get(path, first | ({"after": after} if after else {}), parse))
+
+    async def _get(self, path: str, params: dict[str, Any], parse: Callable[[Reply], T]) -> T:
+        api = "public" if path.startswith(("public/", "market/")) else "private"
+        return await self.caller.read(lambda: Request("GET", api, path, params, stamp=self.caller.now()), parse)
+
+    async def _post(
+        self, path: str, params: Row | list[Row], intent: Intent, deadline: Millis, orders: int = 0
+    ) -> Outcome:
+        def judge(reply: Reply) -> Outcome:
+            if refusal := replies.refusal(reply, intent.client_id):
+                return refusal
+            [row] = rows(reply)
+            if not (venue_id := row["algoId" if "algo" in path else "ordId"]):
+                raise ValueError("no order id")
+            return Ack(report=OrderReport(client_id=intent.client_id, venue_id=venue_id, state="open"))
+
+        # The venue drops a plain order after `expTime`. Stops have no such rule: a late one is removed when it shows.
+        headers = {"expTime": str(deadline)} if path == "trade/order" else None
+        request = Request("POST", "private", path, params, orders=orders, stamp=self.caller.now(), headers=headers)
+        return await self.caller.write(request, intent.client_id, judge)
+
+
+def _trigger(leg: Leg, price: Decimal) -> dict[str, str]:
+    """An order price of -1 means at the market."""
+    kind = ALGOS[leg]
+    return {f"{kind}TriggerPx": plain(price), f"{kind}TriggerPxType": "mark", f"{kind}OrdPx": "-1"}

@@ -1,0 +1,1 @@
+"""How a request reaches any venue: connections, rate budgets, bans and the clock."""

@@ -1,0 +1,136 @@
+"""What all accounts on one venue share in this process: its clock, markets and prices, and the address's budget."""
+
+import asyncio
+import math
+from collections.abc import Awaitable, Callable, Sequence
+from decimal import Decimal
+from random import Random
+
+from onceward_infra.tasks import Tasks
+from onceward_schemas.control import Ban
+from onceward_schemas.message import Millis
+from onceward_schemas.venue import Market
+from onceward_services.book.model.markets import Markets
+from onceward_services.journal.bans import Bans
+from onceward_services.venues.adapter import Adapter, Pushback, ReadFailed, Unlisted
+from onceward_services.venues.transport.budget import Budget, Limit
+from onceward_services.venues.transport.clock import VenueClock
+from onceward_services.venues.transport.polls import Polls
+
+FRESH_PRICE_MS = 500
+"""An entry is checked against a price no older than this. One half as old is already being read again."""
+
+FIRST_BAN_MS, LONGEST_BAN_MS = 1_000, 120_000
+"""For a venue that does not say how long to stop."""
+SERVICES_PER_ADDRESS = 2
+
+
+class Endpoint:
+    def __init__(
+        self,
+        name: str,
+        kind: type[Adapter],
+        egress: str,
+        clock: VenueClock,
+        share: Callable[[], float],
+        bans: Bans,
+        announce: Callable[[Ban], None],
+        tasks: Tasks,
+        random: Random,
+    ) -> None:
+        self.name, self.kind, self.egress, self.clock, self.bans, self.random = name, kind, egress, clock, bans, random
+        self.budget = Budget(kind.address_limits, share)
+        self.polls = Polls(self.budget, kind.look_up_weight, lambda: share() * SERVICES_PER_ADDRESS)
+        self.key_limits: Sequence[Limit] = kind.key_limits
+        self.markets: Markets | None = None
+        self.accounts = 0
+        self.last_wait_ms = 0
+        """How long the request took that has ended last, with or without a reply."""
+        self._announce, self._tasks = announce, tasks
+        self._prices: dict[str, tuple[Decimal, int]] = {}
+        self.price_asked_at: dict[str, Millis] = {}
+        self._reading: dict[str, asyncio.Task[str | None]] = {}
+        self._backoff_ms = 0
+
+    def push_back(self, pushback: Pushback, account: str) -> None:
+        """Stops this process at once, and tells the others."""
+        now, known = self.clock.now(), self.banned_until(account)
+        if (until := pushback.until) is None:
+            if now < known:
+                return
+            if now < known + LONGEST_BAN_MS:  # Soon after the last ban, so that one was too short.
+                self._backoff_ms = min(LONGEST_BAN_MS, max(FIRST_BAN_MS, 2 * self._backoff_ms))
+            else:
+                self._backoff_ms = FIRST_BAN_MS
+            until = now + self._backoff_ms
+        ban = Ban(
+            endpoint=self.name,
+            egress=self.egress if pushback.whole_address else None,
+            account=None if pushback.whole_address else account,
+            since=now,
+            # Jitter, so that what waited does not all arrive in the ban's last millisecond.
+            until=until + self.random.randint(50, 250),
+            cause=pushback.cause,
+        )
+        if self.bans.add(ban, by_ms=250):
+            self._announce(ban)
+
+    def price(self, symbol: str) -> Decimal | None:
+        """If it is fresh."""
+        return self._prices[symbol][0] if self._price_age_ms(symbol) <= FRESH_PRICE_MS else None
+
+    def is_price_ageing(self, symbol: str) -> bool:
+        return FRESH_PRICE_MS // 2 < self._price_age_ms(symbol) <= FRESH_PRICE_MS
+
+    def _price_age_ms(self, symbol: str) -> float:
+        return self.clock.ticks() - self._prices[symbol][1] if symbol in self._prices else math.inf
+
+    async def read_price(self, market: Market, adapter: Adapter) -> None:
+        async def read() -> None:
+            asked_at = self.clock.now()
+            self._prices[market.key] = await adapter.price(market), self.clock.ticks()
+            self.price_asked_at[market.key] = asked_at
+
+        await self._once(f"price {market.key}", read)
+
+    async def read_clock(self, adapter: Adapter) -> None:
+        async def read() -> None:
+            asked = self.clock.ticks()
+            venue_ms, stepped_ms = await adapter.server_time(), self.clock.stepped_ms
+            self.clock.observe(venue_ms, asked)
+            if self.clock.stepped_ms != stepped_ms:
+                self.bans.shift(self.name, self.clock.stepped_ms - stepped_ms)
+
+        await self._once("clock", read)
+
+    async def read_markets(self, adapter: Adapter) -> None:
+        async def read() -> None:
+            catalogue = await adapter.catalogue()
+            self.markets, self.key_limits = Markets(catalogue.markets, self.clock.now()), catalogue.key_limits
+            self.budget.adopt(catalogue.address_limits)
+
+        if not self.clock.measured:
+            await self.read_clock(adapter)
+        await self._once("markets", read)
+
+    async def _once(self, what: str, read: Callable[[], Awaitable[None]]) -> None:
+        """A thousand accounts that want the same thing at once cost one request."""
+
+        async def attempt() -> str | None:
+            try:
+                await read()
+            except (ReadFailed, Unlisted) as failure:
+                return str(failure) or "The venue does not list the symbol."
+            finally:
+                del self._reading[what]
+            return None
+
+        if what not in self._reading:
+            self._reading[what] = self._tasks.spawn(attempt(), inherit=True)
+        if failure := await asyncio.shield(self._reading[what]):
+            raise ReadFailed(failure)
+
+    def banned_until(self, account: str) -> Millis:
+        if self.clock.measured:
+            self.bans.begin_by(self.name, self.clock.now())
+        return self.bans.until(self.name, self.egress, account)

@@ -1,0 +1,41 @@
+"""How often resting entries are looked up, and how many an address's rate limit can follow."""
+
+from collections.abc import Callable
+
+from onceward_services.book.model.priority import RESTING_MS, SLOWEST_POLL_MS
+from onceward_services.venues.transport.budget import Budget
+
+UNCOVERED_SHARE, COVERED_SHARE = 0.4, 0.1
+"""The parts of the limit for entries that have no stop standing, and for those that have."""
+
+
+class Polls:
+    def __init__(self, budget: Budget, weight: int, share: Callable[[], float]) -> None:
+        """`share` is the part of all accounts that this process has. Others are taken to have as many entries."""
+        self._budget, self._weight, self._share = budget, weight, share
+        self._by_account: dict[str, tuple[int, int]] = {}
+        self._uncovered = self._covered = 0
+
+    def count(self, account: str, uncovered: int = 0, covered: int = 0) -> None:
+        was = self._by_account.get(account, (0, 0))
+        if was == (uncovered, covered):
+            return
+        self._by_account[account] = uncovered, covered
+        self._uncovered += uncovered - was[0]
+        self._covered += covered - was[1]
+        per_ms = self._uncovered / self.every_ms(covered=False) + self._covered / self.every_ms(covered=True)
+        self._budget.reserved_per_ms = per_ms * self._weight / (self._share() or 1)
+
+    @property
+    def has_room(self) -> bool:
+        return self._round_ms(self._uncovered + 1, UNCOVERED_SHARE) <= SLOWEST_POLL_MS
+
+    def every_ms(self, *, covered: bool) -> int:
+        if covered:
+            return max(RESTING_MS, self._round_ms(self._covered, COVERED_SHARE))
+        return max(RESTING_MS, self._round_ms(self._uncovered, UNCOVERED_SHARE))
+
+    def _round_ms(self, entries: int, part: float) -> int:
+        """How long it takes to afford one look at each."""
+        ms_per_weight = max((limit.per_ms / limit.most for limit in self._budget.limits), default=0)
+        return round(entries * self._weight * ms_per_weight / (part * (self._share() or 1)))

@@ -1,0 +1,114 @@
+"""ccxt.pro's clients for the private order streams, cut down to connecting, logging in and keeping alive.
+
+An update only says where to look, so ccxt's parsers and caches are bypassed, and a client needs no markets.
+"""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any, ClassVar, NamedTuple
+
+import ccxt.pro as ccxt
+
+from onceward_services.venues.transport.budget import Limit
+from onceward_services.venues.transport.wire import Reply
+
+
+class Update(NamedTuple):
+    """An order has traded, triggered or ended. That one was accepted is no news: its reply says so."""
+
+    market_id: str
+    client_id: str
+    venue_id: str
+
+
+class StreamClient:
+    """Mixed into a ccxt.pro class. Each connection gets a shallow copy of one instance."""
+
+    connections: ClassVar[Limit]
+    """How many one address may open."""
+    presets: ClassVar[Mapping[str, Any]] = {}
+
+    on_update: Callable[[Update], None]
+    on_refusal: Callable[[Reply], None]
+    timers: list[asyncio.TimerHandle]
+    options: dict[str, Any]
+    spawn: Callable[..., Any]
+    fetch2: Callable[..., Any]
+    retired = False
+
+    def route_message(self, client: Any, message: Any) -> None:
+        try:
+            super().route_message(client, message)  # type: ignore[misc]
+        except Exception:
+            # Left to ccxt, it would stop reading and keep the connection open.
+            client.on_error(ccxt.NetworkError("unreadable"))
+
+    def on_connected(self, client: Any, message: Any = None) -> None:
+        if self.retired:  # ccxt cannot stop a connection that is still being made.
+            self.spawn(client.close)
+
+    def delay(self, after_ms: int, method: Callable[..., Any], *arguments: Any) -> None:
+        """ccxt would go on renewing a listen key after the stream has closed."""
+        now = (loop := asyncio.get_running_loop()).time()
+        timer = loop.call_later(after_ms / 1000, self.spawn, method, *arguments)
+        self.timers = [*(other for other in self.timers if other.when() > now), timer]
+
+    def __del__(self) -> None:
+        """The session is shared, and not this client's to close."""
+
+
+class _Binance(StreamClient):
+    connections = Limit(300, 300_000)
+
+    def handle_order_update(self, client: Any, message: dict[str, Any]) -> None:
+        row = message if message["e"] == "executionReport" else message["o"]
+        # A spot order that is cancelled takes the cancel's id, and keeps its own in `C`.
+        client_id = row.get("caid") or row.get("C") or row["c"]
+        if row["X"] != "NEW":
+            self.on_update(Update(row["s"], client_id, str(row.get("aid") or row["i"])))
+
+    def _skip(self, *_: Any) -> None:
+        """Whatever moves a position is an order's update too. ccxt would read all positions on each connection."""
+
+    handle_acount_update = handle_balance = set_balance_cache = set_positions_cache = _skip  # ccxt's spellings
+
+    async def keep_alive_listen_key(self, params: Any) -> None:
+        """ccxt's own renews a key only once. If this fails the key expires, the venue says so, and we start again."""
+        self.delay(self.options["listenKeyRefreshRate"], self.keep_alive_listen_key, params)
+        with suppress(ConnectionError):
+            await self.fetch2("listenKey", ["fapiPrivate"], "PUT", {}, {})
+
+    def handle_event_stream_terminated(self, client: Any, message: dict[str, Any]) -> None:
+        client.on_error(ccxt.NetworkError("terminated"))
+
+    def handle_ws_error(self, client: Any, message: dict[str, Any]) -> None:
+        self.on_refusal(Reply(int(message["status"]), {}, message.get("error")))
+        client.on_error(ccxt.ExchangeError("refused"))
+
+
+class _Bybit(StreamClient):
+    connections = Limit(500, 300_000)
+    presets: ClassVar = {"enableUnifiedAccount": True, "enableUnifiedMargin": False}  # Or ccxt asks for them.
+
+    def handle_order(self, client: Any, message: dict[str, Any]) -> None:
+        for row in message["data"]:
+            if row["orderStatus"] not in ("New", "Untriggered"):
+                self.on_update(Update(row["symbol"], row["orderLinkId"], row["orderId"]))
+
+
+class _Okx(StreamClient):
+    connections = Limit(3, 1_000)
+
+    def handle_orders(self, client: Any, message: dict[str, Any]) -> None:
+        """Stops have a channel of their own, on another connection. The order that one sends is on this one."""
+        for row in message["data"]:
+            client_id, venue_id = row.get("algoClOrdId") or row["clOrdId"], row.get("algoId") or row["ordId"]
+            if row["state"] != "live":
+                self.on_update(Update(row["instId"], client_id, venue_id))
+
+
+CLIENTS: dict[str, type[StreamClient]] = {
+    exchange_id: type(exchange_id, (mixin, getattr(ccxt, exchange_id)), {})
+    for exchange_id, mixin in {"binanceusdm": _Binance, "binance": _Binance, "bybit": _Bybit, "okx": _Okx}.items()
+}

@@ -1,0 +1,216 @@
+"""One HTTP request and its raw reply. For a venue that ccxt knows, ccxt signs and sends it.
+
+ccxt's own verdict on a reply is not used. It calls some orders failed that may have executed, turns a junk reply into
+an empty list, and picks its table of errors by host name. The adapters judge the status and the body themselves.
+"""
+
+import asyncio
+import copy
+import ssl
+from collections.abc import Mapping
+from functools import cache, partial
+from typing import Any, NamedTuple, NoReturn, Self
+
+import aiohttp
+import ccxt.async_support as ccxt
+import certifi
+import orjson
+from yarl import URL
+
+from onceward_infra.secrets import Credentials
+from onceward_schemas.message import Millis
+from onceward_schemas.result import Reason
+from onceward_services.venues.transport.redaction import redacted
+
+MAX_REPLY_BYTES = 32 * 2**20
+"""Once decompressed. The longest true reply is a venue's list of markets."""
+
+
+class Request(NamedTuple):
+    method: str
+    api: str
+    """ccxt's name for the group of endpoints."""
+    path: str
+    params: Mapping[str, Any] | list[dict[str, Any]]
+    weight: int = 0
+    """Against the address's limit."""
+    orders: int = 0
+    """Against the key's."""
+    stamp: Millis | None = None
+    window_ms: int | None = None
+    """For a venue that takes the time of signing, and how long that is good for, in headers."""
+    headers: Mapping[str, str] | None = None
+
+
+class Reply(NamedTuple):
+    status: int
+    headers: Mapping[str, str]
+    """With names in lower case."""
+    body: Any
+    """None unless it was JSON."""
+
+    @classmethod
+    def of(cls, status: int, headers: Mapping[str, str], text: str) -> "Reply":
+        try:
+            body = orjson.loads(text)
+        except orjson.JSONDecodeError:
+            body = None
+        return cls(status, {name.lower(): value for name, value in headers.items()}, body)
+
+    def retry_at(self, now: Millis) -> Millis | None:
+        wait = self.headers.get("retry-after", "")
+        return now + 1000 * int(wait) if wait.isdecimal() else None
+
+
+class NoResponse(NamedTuple):
+    """No whole reply came. The request may have executed."""
+
+    reason: Reason
+    detail: str
+
+
+class _Replied(Exception):
+    def __init__(self, reply: Reply) -> None:
+        self.reply = reply
+
+
+class RawReplies:
+    def on_rest_response(
+        self, status: int, _: str, __: str, ___: str, headers: dict[str, str], text: str, *____: Any
+    ) -> NoReturn:
+        raise _Replied(Reply.of(status, headers, text))
+
+    def __del__(self) -> None:
+        """The session is shared, and not this client's to close."""
+
+
+class _Session:
+    """What ccxt sees of the shared one."""
+
+    def __init__(self, session: Any) -> None:
+        self.headers: dict[str, str] = {}
+        self.get, self.post, self.put, self.delete = (
+            partial(_request, session, method) for method in ("GET", "POST", "PUT", "DELETE")
+        )
+
+
+def _request(session: Any, method: str, url: URL, **options: Any) -> Any:
+    # A 307 would make aiohttp send the order a second time. `Wire.send` keeps the time, so ccxt's timers are waste.
+    return session.request(method, url, **options | {"allow_redirects": False, "timeout": None})
+
+
+class ReplyTooLarge(Exception):
+    pass
+
+
+class _BoundedResponse(aiohttp.ClientResponse):
+    async def read(self) -> bytes:
+        if self._body is None:
+            try:
+                await self.content.readexactly(MAX_REPLY_BYTES + 1)
+            except asyncio.IncompleteReadError as whole:
+                self._body = whole.partial
+            else:
+                self.close()
+                raise ReplyTooLarge
+        return self._body
+
+
+def new_http_client() -> aiohttp.ClientSession:
+    """For all accounts. Connections are not limited, since a wait for one would come after the deadline was signed."""
+    context = ssl.create_default_context(cafile=certifi.where())
+    connector = aiohttp.TCPConnector(ssl=context, limit=0, keepalive_timeout=45)
+    return aiohttp.ClientSession(
+        connector=connector, cookie_jar=aiohttp.DummyCookieJar(), response_class=_BoundedResponse
+    )
+
+
+@cache
+def _client(exchange_id: str, base_url: str | None, testnet: bool) -> Any:
+    """Building one takes tens of milliseconds and a megabyte, so accounts get shallow copies, which only sign."""
+    kind = type(exchange_id, (RawReplies, getattr(ccxt, exchange_id)), {})
+    return new_client(kind, base_url, testnet)
+
+
+def new_client(kind: type, base_url: str | None, testnet: bool, options: Mapping[str, Any] | None = None) -> Any:
+    client = kind({"enableRateLimit": False, "session": None, "timeout": 120_000, "options": dict(options or {})})
+    client.ssl_context = False  # The session's own is used. This only stops ccxt from building another.
+    if testnet:
+        # Binance has closed the test network of its futures, in favour of demo trading.
+        (client.enable_demo_trading if client.id == "binanceusdm" else client.set_sandbox_mode)(True)
+    if base_url:
+        client.urls["api"] = rebase(client.urls["api"], base_url)
+    return client
+
+
+def rebase(urls: Any, base_url: str) -> Any:
+    """Replace the origin of every URL, however deep. One that was left out would still reach the real venue."""
+    if isinstance(urls, dict):
+        return {name: rebase(url, base_url) for name, url in urls.items()}
+    if not isinstance(urls, str) or "://" not in urls:
+        return urls
+    scheme, _, rest = urls.partition("://")
+    origin = base_url.replace("http", "ws", 1) if scheme.startswith("ws") else base_url
+    return origin.rstrip("/") + rest[len(rest.split("/")[0]) :]
+
+
+class Wire:
+    def __init__(self, client: Any) -> None:
+        self._client = client
+
+    @classmethod
+    def open(cls, exchange_id: str, base_url: str | None, session: Any, credentials: Credentials) -> Self:
+        return cls._copying(_client(exchange_id, base_url, credentials.testnet), session, credentials)
+
+    @classmethod
+    def _copying(cls, template: Any, session: Any, credentials: Credentials) -> Self:
+        client = copy.copy(template)
+        client.session, client.asyncio_loop = _Session(session), asyncio.get_running_loop()
+        client.apiKey, client.secret, client.password = credentials.key, credentials.secret, credentials.passphrase
+        return cls(client)
+
+    def reaches(self, api: str) -> bool:
+        """A test network lacks some groups of endpoints."""
+        return api in self._client.urls["api"]
+
+    def locate(self, request: Request) -> str:
+        """The URL without its query, which holds the signature and is never shown."""
+        urls = self._client.urls["api"]
+        return f"{self._client.implode_hostname(urls.get(request.api) or urls['rest'])}/{request.path}"
+
+    @property
+    def _secrets(self) -> tuple[str, ...]:
+        return self._client.apiKey, self._client.secret, self._client.password or ""
+
+    async def send(self, request: Request, timeout_s: float) -> Reply | NoResponse:
+        try:
+            async with asyncio.timeout(timeout_s):
+                reply = await self._fetch(request)
+            return reply._replace(body=redacted(reply.body, self._secrets))
+        except (TimeoutError, ccxt.RequestTimeout):
+            return NoResponse(Reason.TIMEOUT, f"The venue did not answer within {timeout_s:g} s.")
+        except ReplyTooLarge:
+            return NoResponse(Reason.AMBIGUOUS_REPLY, f"The reply was cut off at {MAX_REPLY_BYTES // 2**20} MiB.")
+        except Exception as error:
+            # Only the type: ccxt's text holds the signed URL.
+            return NoResponse(
+                Reason.CONNECTION_LOST, f"The connection failed ({type(error.__cause__ or error).__name__})."
+            )
+
+    async def _fetch(self, request: Request) -> Reply:
+        try:
+            await self._transmit(request)
+        except _Replied as replied:
+            return replied.reply
+        raise AssertionError("ccxt returned without a reply")
+
+    async def _transmit(self, request: Request) -> None:
+        client = self._client
+        # ccxt takes these from the client, not the request. Nothing is awaited between here and the signature.
+        if request.stamp is not None:
+            client.nonce = lambda: request.stamp
+        if request.window_ms is not None:
+            client.options["recvWindow"] = request.window_ms
+        signed = client.sign(request.path, [request.api], request.method, copy.copy(request.params))
+        headers = {**(signed["headers"] or {}), **(request.headers or {})}
+        await client.fetch(signed["url"], signed["method"], headers, signed["body"])

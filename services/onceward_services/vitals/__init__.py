@@ -1,1 +1,0 @@
-"""What the services tell Prometheus and a trace viewer about their books. Nothing here decides anything."""
