@@ -57,6 +57,18 @@ channels:
           $ref: "#/components/schemas/headers"
         payload:
           $ref: "./json/keyed.json"
+  orders:
+    address: "{prefix}.orders"
+    description: "Internal. Signals with dedup's verdict, for placement."
+    parameters:
+      prefix:
+        $ref: "#/components/parameters/prefix"
+    messages:
+      JudgedSignal:
+        headers:
+          $ref: "#/components/schemas/headers"
+        payload:
+          $ref: "./json/judged-signal.json"
   events:
     address: "{prefix}.events"
     description: "Internal. The journal, which only placement writes."
@@ -126,6 +138,14 @@ operations:
     action: "receive"
     channel:
       $ref: "#/channels/keyed"
+  send-orders:
+    action: "send"
+    channel:
+      $ref: "#/channels/orders"
+  receive-orders:
+    action: "receive"
+    channel:
+      $ref: "#/channels/orders"
   send-events:
     action: "send"
     channel:

@@ -9,7 +9,7 @@ from tempfile import NamedTemporaryFile
 from urllib.parse import urlsplit
 
 from onceward_infra.errors import Refusal
-from onceward_infra.settings import Settings
+from onceward_infra.settings import Account, Settings
 
 LOOPBACK = "127.0.0.1"
 
@@ -70,3 +70,9 @@ def is_private_url(text: str) -> bool:
         is_private = url.scheme == "https" or (url.scheme == "http" and is_loopback(url.hostname or ""))
         return bool(url.hostname) and url.port != 0 and is_private
     return False
+
+
+def base_url_of(account: Account, settings: Settings) -> str | None:
+    if account.venue == "paper" and not account.base_url:
+        return f"http://{LOOPBACK}:{paper_port(settings)}"
+    return account.base_url

@@ -31,7 +31,7 @@ CHANNELS = {
     "results": Channel("Result", "The state of each signal on each account, keyed by account.", ("send",)),
     "dead-letters": Channel("DeadLetter", "Records that could not be used, and why.", ("send",)),
     "keyed": Channel("Keyed", "Internal. Signals and releases on their account's partition, for dedup."),
-    "orders": Channel("Order", "Internal. Signals with dedup's verdict, for placement."),
+    "orders": Channel("JudgedSignal", "Internal. Signals with dedup's verdict, for placement."),
     "events": Channel("JournalRecord", "Internal. The journal, which only placement writes."),
     "corrections": Channel("Correction", "Internal. What the reconciler has read at a venue, for placement."),
     "checkpoints": Channel("CheckpointChunk", "Internal. Snapshots that bound the replay of the journal."),

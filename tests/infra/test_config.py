@@ -102,6 +102,8 @@ def test_a_config_as_people_save_and_type_it_means_the_same(load):
         ("[policy]\ndefault_stop_loss = 2", "policy.default_stop_loss must be a percentage"),
         ('[policy]\ndefault_stop_loss = "0%"', "policy.default_stop_loss must be a percentage"),
         ('[policy]\non_unprotected = "wait"', "policy.on_unprotected must be 'close' or 'alert'"),
+        ("alerts = true", "alerts must be a table, under a line [alerts]"),
+        ("policy = 3\n" + PAPER + "break_even = true", "policy must be a table"),
         ("data_dir = 3", "data_dir must be a path"),
     ],
 )

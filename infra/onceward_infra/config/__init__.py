@@ -14,9 +14,10 @@ from onceward_infra.settings import Settings
 
 def load_settings(path: Path) -> Settings:
     try:
-        return ConfigFile.model_validate(_read(path), context=path.absolute().parent)
+        file = ConfigFile.model_validate(_read(path), context=path.absolute().parent)
     except ValidationError as invalid:
         raise Refusal(f"{path}: {explain(invalid)}") from None
+    return Settings.model_validate(file.model_dump(exclude_unset=True))
 
 
 def _read(path: Path) -> dict[str, Any]:

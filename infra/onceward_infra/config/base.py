@@ -20,8 +20,8 @@ class Table(Section):
         key = str(info.field_name)
         if key.endswith(("_env", "_file")) and not key.startswith("ssl_"):
             _check_place_of_a_secret(key, str(value).strip())
-        if key.endswith(("_file", "_dir")):
-            return _path(value, info.context)
+        if key.endswith("_file"):
+            return read_path(value, info.context)
         if isinstance(value, bool) and cls.model_fields[key].annotation is not bool:
             raise ValueError("cannot be true or false")
         return [_trimmed(item) for item in value] if isinstance(value, list) else _trimmed(value)
@@ -46,7 +46,7 @@ def _check_place_of_a_secret(key: str, text: str) -> None:
         raise ValueError('must be the name of an environment variable, such as "MAIN_KEY", with no $')
 
 
-def _path(value: object, folder: Any) -> Path:
+def read_path(value: object, folder: Any) -> Path:
     if not isinstance(value, str) or not value.strip() or not value.isprintable():
         raise ValueError("must be a path in quotes")
     try:

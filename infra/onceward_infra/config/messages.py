@@ -48,7 +48,7 @@ def explain(invalid: ValidationError) -> str:
         is_of_a_table = len(path) == _header(path).count(".") + 1 and path[0] != "data_dir"
         return f"{name}{'.' if is_of_a_table else ' '}{cause}."
     if error["type"] == "extra_forbidden":
-        return _unknown_key(name, path[-1], _header(path[:-1]))
+        return _unknown_key(name, str(error["loc"][-1]), _header(path[:-1]))
     if error["type"] in ("model_type", "dict_type"):
         return f"{name} must be a table, under a line {_header(path)}."
     expected = _EXPECTED.get(error["type"]) or re.sub(r"^\w+ should", "must", error["msg"])

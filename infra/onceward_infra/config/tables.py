@@ -3,12 +3,13 @@
 import re
 from collections.abc import Iterable
 from decimal import Decimal
+from pathlib import Path
 from typing import Any, Self
 from urllib.parse import urlsplit
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from onceward_infra.config.base import Table
+from onceward_infra.config.base import Table, read_path
 from onceward_infra.config.kafka import SERVER, KafkaTable
 from onceward_infra.config.messages import Sentence
 from onceward_infra.ports import is_loopback
@@ -133,7 +134,7 @@ class SourceTable(Source, Table):
         return self
 
 
-class ConfigFile(Settings, Table):
+class ConfigFile(Settings):
     kafka: KafkaTable = KafkaTable()
     http: HttpTable = HttpTable()
     instance: InstanceTable = InstanceTable()
@@ -146,9 +147,15 @@ class ConfigFile(Settings, Table):
     @classmethod
     def _lay_accounts_over_the_policy(cls, file: dict[str, Any]) -> dict[str, Any]:
         file = {"data_dir": str(Settings().data_dir), "policy": {}, "accounts": {}} | file
-        if isinstance(file["accounts"], dict) and isinstance(file["policy"], dict):
-            file["accounts"] = {name: _account(name, table, file["policy"]) for name, table in file["accounts"].items()}
+        policy = file["policy"] if isinstance(file["policy"], dict) else {}
+        if isinstance(file["accounts"], dict):
+            file["accounts"] = {name: _account(name, table, policy) for name, table in file["accounts"].items()}
         return file
+
+    @field_validator("data_dir", mode="before")
+    @classmethod
+    def _read_data_dir(cls, value: object, info: ValidationInfo) -> Path:
+        return read_path(value, info.context)
 
     @field_validator("accounts")
     @classmethod

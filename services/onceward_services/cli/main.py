@@ -30,6 +30,7 @@ COMMANDS = {
     "abandon": "Stop looking after an account whose key no longer works, so that it can leave the config.",
     "broker": "Run single-node Apache Kafka on loopback.",
     "paper": "Run the paper venue on loopback.",
+    "price": "Show or move a price on the paper venue.",
 }
 SERVICES = {
     "dedup": "onceward_streams.service:run_dedup",

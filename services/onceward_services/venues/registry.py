@@ -7,7 +7,7 @@ from contextlib import suppress
 from random import Random
 from typing import Any
 
-from onceward_infra.ports import LOOPBACK, paper_port
+from onceward_infra.ports import base_url_of
 from onceward_infra.secrets import Credentials, read_keyring
 from onceward_infra.settings import Account, Settings
 from onceward_infra.tasks import Tasks
@@ -46,12 +46,6 @@ START_S = 1.0
 
 def adapter_of(account: Account) -> type[Adapter]:
     return ADAPTERS.get(account.venue) or generic_adapter(account, ADAPTERS)
-
-
-def base_url_of(account: Account, settings: Settings) -> str | None:
-    if account.venue == "paper" and not account.base_url:
-        return f"http://{LOOPBACK}:{paper_port(settings)}"
-    return account.base_url
 
 
 def _home_of(account: Account, keys: Credentials) -> Home:

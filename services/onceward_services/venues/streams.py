@@ -11,11 +11,12 @@ from typing import Any
 
 import aiohttp
 
+from onceward_infra.ports import base_url_of
 from onceward_infra.secrets import Credentials
 from onceward_infra.settings import Settings
 from onceward_infra.tasks import Tasks
 from onceward_services.book.model.priority import Priority
-from onceward_services.venues.registry import Venues, base_url_of
+from onceward_services.venues.registry import Venues
 from onceward_services.venues.transport.budget import CEILING, Budget
 from onceward_services.venues.transport.session import VenueSession
 from onceward_services.venues.transport.stream_clients import CLIENTS, Update
