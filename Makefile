@@ -9,13 +9,17 @@ LOCKED := --require-hashes -r requirements.lock
 # Without cached bytecode, every process would spend seconds compiling ccxt.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test bench lint lint-deploy lock install
+.PHONY: demo quick test bench lint lint-deploy lock install
 
 demo: $(INSTALLED)
 	@$(BIN)/onceward demo $(ARGS)
 
 test: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
+
+quick: $(INSTALLED)
+	$(BIN)/pytest --quiet --numprocesses 2 tests/schemas tests/services/book tests/services/journal tests/docs \
+		tests/infra/test_config.py tests/simulation/incidents/test_stop_first.py $(ARGS)
 
 bench: $(INSTALLED)
 	@$(BIN)/python -m tests.bench.speed $(ARGS)

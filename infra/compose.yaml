@@ -1,4 +1,4 @@
-# Paper trading on one machine, with everything to watch it. See docs/deployment.md.
+# Paper trading on one machine, with everything to watch it. See docs/guides/deployment.md.
 name: onceward
 
 x-onceward: &onceward

@@ -8,11 +8,10 @@ class Refusal(Exception):
 def lost_offset(topic: str, partition: int, offset: int) -> Refusal:
     return Refusal(
         f"Offset {offset} of partition {partition} of `{topic}` is gone, so records were deleted before they were "
-        'read. See "Lost offsets" in docs/operations.md.'
+        'read. See "Lost offsets" in docs/guides/recovery.md.'
     )
 
 
 def lost_journal(what_happened: str) -> Refusal:
-    return Refusal(
-        f'{what_happened} Without the journal an order could be sent twice. See "Lost offsets" in docs/operations.md.'
-    )
+    advice = 'See "Lost offsets" in docs/guides/recovery.md.'
+    return Refusal(f"{what_happened} Without the journal an order could be sent twice. {advice}")

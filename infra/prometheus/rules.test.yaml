@@ -14,7 +14,7 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations:
               summary: A position has had no stop for 1m 10s.
-              runbook: docs/runbook.md#bare_position
+              runbook: docs/guides/runbook.md#bare_position
 
   - interval: 1m
     input_series:
@@ -27,7 +27,7 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations:
               summary: The outcome of an order has been unknown for 1m 20s.
-              runbook: docs/runbook.md#unknown_order
+              runbook: docs/guides/runbook.md#unknown_order
 
   - interval: 1m
     input_series:
@@ -40,7 +40,7 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: An account has not been read for 3m 0s.
-              runbook: docs/runbook.md#unreachable
+              runbook: docs/guides/runbook.md#unreachable
 
   - interval: 1m
     input_series:
@@ -55,7 +55,7 @@ tests:
           - exp_labels: {severity: critical, code: unreachable}
             exp_annotations:
               summary: unreachable is firing (1000).
-              runbook: docs/runbook.md#unreachable
+              runbook: docs/guides/runbook.md#unreachable
 
   - interval: 1m
     input_series:
@@ -68,7 +68,7 @@ tests:
           - exp_labels: {severity: warning, code: halted}
             exp_annotations:
               summary: halted is firing (3).
-              runbook: docs/runbook.md#halted
+              runbook: docs/guides/runbook.md#halted
 
   - interval: 1m
     input_series:
@@ -81,7 +81,7 @@ tests:
           - exp_labels: {severity: critical, venue: paper}
             exp_annotations:
               summary: paper takes no requests for 2m 0s more.
-              runbook: docs/runbook.md#banned
+              runbook: docs/guides/runbook.md#banned
 
   - interval: 1m
     input_series:
@@ -94,7 +94,7 @@ tests:
           - exp_labels: {severity: warning, venue: paper}
             exp_annotations:
               summary: Entries on paper wait for rate budget.
-              runbook: docs/runbook.md#rate_budget
+              runbook: docs/guides/runbook.md#rate_budget
 
   - interval: 1m
     input_series:
@@ -107,7 +107,7 @@ tests:
           - exp_labels: {severity: warning, venue: paper}
             exp_annotations:
               summary: A clock is 3s from that of paper.
-              runbook: docs/runbook.md#clock_skew
+              runbook: docs/guides/runbook.md#clock_skew
 
   - interval: 1m
     input_series:
@@ -120,7 +120,7 @@ tests:
           - exp_labels: {severity: critical, topic: orders}
             exp_annotations:
               summary: Records wait 40s in orders.
-              runbook: docs/runbook.md#lag
+              runbook: docs/guides/runbook.md#lag
 
   - interval: 1m
     input_series:
@@ -135,7 +135,7 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: One fill in ten waits over 5 s for its stop.
-              runbook: docs/runbook.md#slow_stops
+              runbook: docs/guides/runbook.md#slow_stops
 
   - interval: 1m
     input_series:
@@ -152,7 +152,7 @@ tests:
           - exp_labels: {severity: critical, service: placement}
             exp_annotations:
               summary: No placement is ready.
-              runbook: docs/runbook.md#service_down
+              runbook: docs/guides/runbook.md#service_down
 
   - interval: 1m
     input_series:
@@ -165,7 +165,7 @@ tests:
           - exp_labels: {severity: critical, service: dedup, instance: a}
             exp_annotations:
               summary: dedup at a makes no progress.
-              runbook: docs/runbook.md#wedged
+              runbook: docs/guides/runbook.md#wedged
 
   - interval: 1m
     input_series:
@@ -178,7 +178,7 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: A sender's signals cannot be used.
-              runbook: docs/runbook.md#dead_letters
+              runbook: docs/guides/runbook.md#dead_letters
 
   - interval: 1m
     input_series:
@@ -191,7 +191,7 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: The alert webhook takes no messages.
-              runbook: docs/runbook.md#webhook_failing
+              runbook: docs/guides/runbook.md#webhook_failing
 
   - interval: 1m
     input_series:
@@ -209,18 +209,18 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: A change to the config is refused, and the old one stays.
-              runbook: docs/runbook.md#config_refused
+              runbook: docs/guides/runbook.md#config_refused
       - alertname: OncewardLogDropped
         eval_time: 3m
         exp_alerts:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: Log lines are dropped, since nothing reads them in time.
-              runbook: docs/runbook.md#log_dropped
+              runbook: docs/guides/runbook.md#log_dropped
       - alertname: OncewardSignalsRefused
         eval_time: 3m
         exp_alerts:
           - exp_labels: {severity: warning, reason: forbidden}
             exp_annotations:
               summary: "The gateway refuses signals: forbidden."
-              runbook: docs/runbook.md#signals_refused
+              runbook: docs/guides/runbook.md#signals_refused

@@ -36,7 +36,7 @@ def test_every_rule_is_seen_to_fire():
 
 
 def test_the_runbook_has_an_entry_for_every_rule_and_every_page():
-    runbook = (ROOT / "docs/runbook.md").read_text()
+    runbook = (ROOT / "docs/guides/runbook.md").read_text()
     anchors = {rule["annotations"]["runbook"].partition("#")[2] for rule in RULES} - {"{{ $labels.code }}"}
     assert set(re.findall(r"^### `(\w+)`$", runbook, re.MULTILINE)) == anchors | TITLES.keys()
     assert [rule["alert"] for rule in RULES if rule["alert"] not in runbook] == []
@@ -55,7 +55,9 @@ def test_the_compose_config_loads_and_fits_its_containers():
 
 def test_the_charts_config_loads_and_so_does_the_example_in_the_docs(tmp_path):
     values = read("helm/onceward/values.yaml")
-    example = yaml.safe_load(re.search(r"```yaml\n(.*?)```", (ROOT / "docs/deployment.md").read_text(), re.DOTALL)[1])
+    example = yaml.safe_load(
+        re.search(r"```yaml\n(.*?)```", (ROOT / "docs/guides/deployment.md").read_text(), re.DOTALL)[1]
+    )
     for each in (values, example):
         (tmp_path / "onceward.toml").write_text(each["config"])
         http = load_settings(tmp_path / "onceward.toml").http

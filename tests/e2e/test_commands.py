@@ -102,10 +102,11 @@ def processes():
 
 
 class Up:
-    def __init__(self, config, stem):
+    def __init__(self, config, stem, variables=None):
         self.out, self.err = stem.with_suffix(".out"), stem.with_suffix(".err")
         with self.out.open("w") as out, self.err.open("w") as err:
-            self.process = subprocess.Popen([*ONCEWARD, "up", "--config", config], stdout=out, stderr=err, env=ENV)
+            command, env = [*ONCEWARD, "up", "--config", config], ENV | (variables or {})
+            self.process = subprocess.Popen(command, stdout=out, stderr=err, env=env)
 
     def ready(self):
         until(lambda: "ready" in self.out.read_text() or self.process.poll() is not None)

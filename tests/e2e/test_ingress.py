@@ -40,7 +40,7 @@ async def start_gateway(rig):
 
 def alert(move):
     """The manual's message, filled in as TradingView would. aiohttp sends text as text/plain."""
-    message = re.search(r'```json\n(\{"token".*?)```', (ROOT / "docs/sending.md").read_text(), re.S)[1]
+    message = re.search(r'```json\n(\{"token".*?)```', (ROOT / "docs/guides/sending.md").read_text(), re.S)[1]
     filled = {f"strategy.{name}": value for name, value in zip(POSITION_FIELDS, move.split(), strict=True)}
     filled |= {"timenow": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}", "ticker": "ETHUSDT.P", "strategy.order.id": "Long"}
     return re.sub(r"\{\{(.*?)\}\}", lambda found: filled[found[1]], message).replace("YOUR-TOKEN", TOKEN)

@@ -1,4 +1,4 @@
-"""Runs only when ONCEWARD_JAEGER names a Jaeger v2 binary. docs/observability.md says how to build one."""
+"""Runs only when ONCEWARD_JAEGER names a Jaeger v2 binary. CONTRIBUTING.md says how to build one."""
 
 import json
 import os

@@ -26,7 +26,7 @@ from tests.e2e.console import onceward
 from tests.e2e.scenario import Trader
 from tests.e2e.test_contained import view
 
-MANUAL = (Path(__file__).parents[2] / "docs/kafka.md").read_text()
+MANUAL = (Path(__file__).parents[2] / "docs/guides/kafka.md").read_text()
 RIGHTS = {(row[0], row[1]) for row in re.findall(r"^\| (Topic|Group) \| (\w+) \|", MANUAL, re.M)}
 SECRET = "right horse+battery"
 

@@ -216,7 +216,7 @@ def test_every_metric_that_the_rules_the_dashboard_and_the_docs_name_is_in_a_scr
     named = {name for query in queries for name in re.findall(r"onceward_\w+", query)}
     assert len(named) > 15
     assert named <= scraped
-    documented = set(re.findall(r"onceward_\w+", (INFRA.parent / "docs/observability.md").read_text()))
+    documented = set(re.findall(r"onceward_\w+", (INFRA.parent / "docs/guides/monitoring.md").read_text()))
     assert documented == {re.sub("_(bucket|count|sum)$", "", name) for name in scraped if name.startswith("onceward")}
     assert "onceward.fill_to_stop" in played[0]["/v1/metrics"]
 

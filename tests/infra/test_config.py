@@ -155,7 +155,7 @@ def test_two_accounts_may_share_a_key_only_on_different_endpoints(load, monkeypa
 
 
 def test_the_manual_has_every_key_and_its_example_loads(load):
-    manual = (Path(__file__).parents[2] / "docs" / "configuration.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/reference/configuration.md").read_text()
     keys = {key for table in KEYS_BY_TABLE.values() for key in table}
     assert {key for key in keys if f"`{key}`" not in manual and f"`[{key}" not in manual} == set()
     assert set(load(manual.split("```toml")[1].split("```")[0]).accounts) == {"practice", "main"}

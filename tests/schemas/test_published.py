@@ -16,7 +16,7 @@ from onceward_schemas.topics import Topic
 
 ROOT = Path(__file__).parents[2]
 SCHEMAS = ROOT / "schemas"
-MANUAL = (ROOT / "docs/signals.md").read_text()
+MANUAL = (ROOT / "docs/reference/signals.md").read_text()
 EXAMPLES = re.findall(r"```json\n(.*?)```", MANUAL, re.S)
 SIGNALS = [example for example in EXAMPLES if "created_at" in example]
 

@@ -61,7 +61,7 @@ async def _configs(admin: Any, names: list[str]) -> dict[str, Config]:
     configs: dict[str, Config] = {}
     for code, _, _, name, entries in reply.resources:
         if for_code(code) is TopicAuthorizationFailedError:
-            raise Refusal(f"This client needs the right DescribeConfigs on the topic {name}. See docs/kafka.md.")
+            raise Refusal(f"This client needs the right DescribeConfigs on the topic {name}. See docs/guides/kafka.md.")
         if code:
             raise log_error(for_code(code)(), f"the config of {name}")
         configs[name] = {key: value for key, value, *_ in entries}
@@ -74,7 +74,7 @@ def _check_beyond_repair(name: str, topic: str, config: Config, replicas: int, b
     if replicas == 1 < brokers:
         raise Refusal(
             f"The topic {name} has a replication factor of 1 on a cluster of {brokers} brokers, so one broker could "
-            "lose what it has acknowledged. Give it three with kafka-reassign-partitions.sh: see docs/kafka.md."
+            "lose what it has acknowledged. Give it three with kafka-reassign-partitions.sh: see docs/guides/kafka.md."
         )
 
 

@@ -52,7 +52,7 @@ async def ensure_topics(settings: Settings, *, wait: bool = False) -> None:
     try:
         await insist(partial(_ensure, settings), despite=Unavailable, every_s=0.1, on_failure=wait_or_refuse)
     except KafkaRefusal as error:
-        raise Refusal(f"{error}, at {address}. Check this client's rights: see docs/kafka.md.") from None
+        raise Refusal(f"{error}, at {address}. Check this client's rights: see docs/guides/kafka.md.") from None
 
 
 async def partition_count(settings: Settings, topic: Topic) -> int:

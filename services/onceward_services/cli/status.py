@@ -48,7 +48,7 @@ def print_status(status: StatusView, most: int | None = MOST_ROWS) -> None:
         ("Commands not yet obeyed", "yellow", _pending(status)),
         ("Waiting signals", None, _waiting(accounts)),
         ("Lots", None, _lots(accounts, bare=False)),
-        ("Positions and orders that are external, and left alone", None, _external(accounts)),
+        ("Positions and orders that are foreign, and left alone", None, _foreign(accounts)),
     ]
     tally = ", ".join(f"{states[state]:,} {STATES.get(state, state)}" for state in AccountState if states[state])
     say(f"{count(len(accounts), 'account')} at {clock(status.at)}: {tally or 'none'}.")
@@ -159,7 +159,7 @@ def _waiting(accounts: Iterable[AccountView]) -> Iterator[Row]:
             yield account.account, signal.signal_id, what, f"for {length(signal.age_s)}"
 
 
-def _external(accounts: Iterable[AccountView]) -> Iterator[Row]:
+def _foreign(accounts: Iterable[AccountView]) -> Iterator[Row]:
     for account in accounts:
         for each in account.external:
             orders = f"{count(len(each.orders), 'order')}: {some(each.orders)}" if each.orders else ""

@@ -1,4 +1,4 @@
-"""The benchmarks of docs/performance.md. They need the machine to themselves."""
+"""The benchmarks of docs/reference/performance.md. They need the machine to themselves."""
 
 import argparse
 from functools import partial

@@ -65,7 +65,7 @@ def test_every_command_has_help_takes_a_config_and_is_documented(onceward, comma
     ran = onceward(command, "--help")
     assert ran.status == 0
     assert "-config" in ran.out
-    assert f"`{command}" in (Path(__file__).parents[3] / "docs/commands.md").read_text()
+    assert f"`{command}" in (Path(__file__).parents[3] / "docs/reference/commands.md").read_text()
 
 
 def test_send_has_an_option_for_every_field(onceward):

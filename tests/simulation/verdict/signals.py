@@ -1,4 +1,4 @@
-"""What a signal asks for, as docs/signals.md puts it. A signal is the dict that the script sent."""
+"""What a signal asks for, as docs/reference/signals.md puts it. A signal is the dict that the script sent."""
 
 from decimal import Decimal
 

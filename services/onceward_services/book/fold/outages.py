@@ -59,7 +59,7 @@ def _difference(book: Book, event: e.Event) -> tuple[str, bool] | None:
             return f"{event.symbol} is {describe(held)} at the venue, and {expected} in the book.", True
         case e.Squared() if event.foreign != book.foreign(event.symbol):
             was = describe(book.foreign(event.symbol))
-            return f"The external position on {event.symbol} is {describe(event.foreign)}, and was {was}.", True
+            return f"The foreign position on {event.symbol} is {describe(event.foreign)}, and was {was}.", True
         case e.Listed(listed=False):
             return f"{event.symbol} is no longer listed.", True
     return None

@@ -70,7 +70,7 @@ export function signals(data, query) {
 export function accounts(data, query) {
   const steer = (scope, verbs) => verbs.map((verb) => button(sentence(verb), { verb, ...scope }));
   const verbsOf = ({ state }) => [["halted", "manage_only"].includes(state) ? "resume" : "halt", "flatten"];
-  const external = (row) => row.external.length > 0 && `External, and left alone: ${names(row.external.map((each) => each.symbol))}.`;
+  const external = (row) => row.external.length > 0 && `Foreign, and left alone: ${names(row.external.map((each) => each.symbol))}.`;
   const columns = [
     ACCOUNT,
     ["Venue", (row) => row.venue],

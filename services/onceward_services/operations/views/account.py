@@ -1,4 +1,4 @@
-"""One account, as its book has it. Quantities are in the base asset, but for external positions."""
+"""One account, as its book has it. Quantities are in the base asset, but for foreign positions."""
 
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -56,7 +56,7 @@ class WaitingSignal(Part):
     age_s: float
 
 
-class External(Part):
+class ForeignView(Part):
     """What the account has on a symbol that is not ours. It is left alone."""
 
     symbol: str
@@ -83,7 +83,7 @@ class AccountView(Part):
     lots: tuple[LotView, ...]
     unknown_orders: tuple[UnknownOrder, ...]
     waiting: tuple[WaitingSignal, ...]
-    external: tuple[External, ...]
+    external: tuple[ForeignView, ...]
     alerts: tuple[AlertView, ...]
 
 
@@ -124,7 +124,7 @@ def account_view(book: Book, now: Millis, *, stale: bool = False, ban: Ban | Non
             if each.waiting
         ),
         external=tuple(
-            External(symbol=symbol, long=held.foreign.long, short=held.foreign.short, orders=held.foreign_orders)
+            ForeignView(symbol=symbol, long=held.foreign.long, short=held.foreign.short, orders=held.foreign_orders)
             for symbol, held in book.symbols.items()
             if held.foreign != FLAT or held.foreign_orders
         ),

@@ -152,7 +152,7 @@ def _of_symbol(event: SymbolEvent) -> str:
             return f"The position on {event.symbol} differs from the book. Entries wait while its fills are read."
         case e.Squared():
             orders = f", with {len(event.foreign_orders)} open orders" if event.foreign_orders else ""
-            return f"The book and the venue agree on {event.symbol}. External: {describe(event.foreign)}{orders}."
+            return f"The book and the venue agree on {event.symbol}. Foreign: {describe(event.foreign)}{orders}."
         case e.Margined():
             sides = [f"the {side} at {plain(price)}" for side, price in event.liquidation_prices.items()]
             return (
