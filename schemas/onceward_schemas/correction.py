@@ -31,7 +31,7 @@ class SymbolSnapshot(Part):
 class AccountSnapshot(Part):
     """An account at one time. Every read in it was answered, in full."""
 
-    kind: Literal["survey"] = "survey"
+    kind: Literal["survey"] = "survey"  # Its stored name.
     basis: int
     """The book's version before the first request. The snapshot is stale for a symbol that has changed since."""
     wanted_at: Millis

@@ -1,10 +1,10 @@
 """The owner's side of the journal. Kafka cannot fence a paused producer, so the records' own offsets do.
 
 1. A new owner appends an `owner` mark, whose offset is its epoch, and replays up to it.
-2. It applies events to its books as it decides them, and appends them as a group.
+2. It applies events to its books as it decides them, and appends them as a batch.
 3. If they land at the offsets it expected, nobody else has written, and their intents may be sent.
 4. If not, it reads the gap. Records of a former owner do not count, and do no harm. A newer `owner` mark does.
-5. After that, or after an append that failed, its books are worthless, and nothing of that group is sent.
+5. After that, or after an append that failed, its books are worthless, and nothing of that batch is sent.
 """
 
 from typing import Self
@@ -26,7 +26,7 @@ class Journal:
     def __init__(self, log: Log, partition: int, fold: Fold, epoch: int) -> None:
         self.fold, self.epoch = fold, epoch
         self._log, self._partition = log, partition
-        self._group: dict[str, list[tuple[Millis, list[Event]]]] = {}
+        self._batch: dict[str, list[tuple[Millis, list[Event]]]] = {}
 
     @classmethod
     async def claim(cls, log: Log, partition: int, instance: str, at: Millis) -> Self:
@@ -39,7 +39,7 @@ class Journal:
 
     def record(self, account: str, event: Event, at: Millis) -> list[str]:
         """Apply an event now. Nothing may be done about it until `flush` has returned."""
-        records = self._group.setdefault(account, [])
+        records = self._batch.setdefault(account, [])
         if not records or records[-1][0] != at:
             records.append((at, []))
         records[-1][1].append(event)
@@ -47,17 +47,17 @@ class Journal:
 
     async def flush(self) -> None:
         """Raises `Fenced` or `LogError`, after which this journal must be dropped."""
-        group, self._group = self._group, {}
+        batch, self._batch = self._batch, {}
         await self._append(
             [
                 JournalRecord(epoch=self.epoch, at=at, account=account, events=tuple(events))
-                for account, records in group.items()
+                for account, records in batch.items()
                 for at, events in records
             ]
         )
 
     async def beat(self, heartbeat: Heartbeat, at: Millis) -> None:
-        assert not self._group
+        assert not self._batch
         await self._append([JournalRecord(epoch=self.epoch, at=at, mark=heartbeat)])
         self.fold.beat(heartbeat, at)
 

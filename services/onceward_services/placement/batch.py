@@ -96,7 +96,10 @@ class Batch:
             self.record(context.account, [ClockStepped(by_ms=step_ms)])
 
     def record(self, account: str, events: Iterable[Event]) -> list[str]:
-        """Apply events to the book, and note what they call for. Returns the signals whose result may have changed."""
+        """Apply events to the book, and note what they call for. Returns the signals whose result may have changed.
+
+        Only here does an intent become a request. A replay of the journal never comes this way, so it sends nothing.
+        """
         now, changed = self.now(account), []
         for event in events:
             with spans.applying(self.book(account), event, now):
@@ -105,7 +108,7 @@ class Batch:
             self._is_routine &= isinstance(event, Received | Ack | Found)
             if isinstance(event, Cleared | Cancel) or (isinstance(event, Intent) and not event.is_held):
                 self.to_send.append((self.contexts[account], event))
-                self.contexts[account].session.book_write()
+                self.contexts[account].session.reserve_write()
             elif isinstance(event, Alert):
                 self.alerts.append((account, event))
             elif isinstance(event, Reject) and event.reason is Reason.UNSUPPORTED and account in self.contexts:

@@ -18,7 +18,7 @@ from onceward_services.venues.transport.session import VenueSession
 
 
 class AccountContext:
-    """What the planner may know about one account (`PlanContext`). `now` is fixed for one batch."""
+    """Placement's state for one account. The planner sees it as a `PlanContext`, with `now` fixed for one batch."""
 
     def __init__(self, session: VenueSession, host: PartitionHost) -> None:
         self.session, self.host, self.account = session, host, session.account.name
@@ -49,8 +49,8 @@ class AccountContext:
         return self.session.endpoint.markets
 
     @property
-    def reconciled(self) -> bool:
-        return self.host.reconciled
+    def has_reconciler(self) -> bool:
+        return self.host.has_reconciler
 
     @property
     def banned_until(self) -> Millis:

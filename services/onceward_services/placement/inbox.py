@@ -13,7 +13,7 @@ from onceward_services.journal.unreadable import set_aside
 from onceward_services.placement.batch import Batch
 from onceward_services.placement.corrections import take_correction
 from onceward_services.placement.instructions import take_instruction
-from onceward_services.placement.signals import take_order, take_overdue_close
+from onceward_services.placement.signals import take_overdue_close, take_signal
 from onceward_services.runtime.instance import World
 
 RECONCILER_S = 3.0
@@ -38,10 +38,10 @@ class Inbox:
         self._resume_at: int | None = None
         self._claimed_at = self._clock()
         self._alive_at: float | None = None
-        self._was_reconciled = False
+        self._had_reconciler = False
 
     @property
-    def reconciled(self) -> bool:
+    def has_reconciler(self) -> bool:
         return self._alive_at is not None and self._clock() < self._alive_at + RECONCILER_S
 
     @property
@@ -70,8 +70,8 @@ class Inbox:
                 take_correction(batch, correction, raw)
             elif correction.fact.offset > self._epoch:
                 self._alive_at = self._clock()
-        if self.reconciled != self._was_reconciled:
-            self._was_reconciled = self.reconciled
+        if self.has_reconciler != self._had_reconciler:
+            self._had_reconciler = self.has_reconciler
             batch.plan_all()
         silent_s = self._clock() - (self._alive_at or self._claimed_at)
         if silent_s > self._world.settings.kafka.session_timeout_s + RECONCILER_S:
@@ -95,7 +95,7 @@ class Inbox:
         count = size = 0
         while self._orders and count < BATCH_SIGNALS and size < BATCH_BYTES:
             raw = self._orders.popleft()
-            take_order(batch, raw)
+            take_signal(batch, raw)
             count, size, self.orders_at = count + 1, size + len(raw.value), raw.offset + 1
         self._bytes -= size
         if not self._orders and self._resume_at is not None:

@@ -38,7 +38,7 @@ logger = logging.getLogger(__name__)
 TICK_S = 0.5
 DRAIN_S = 1.2
 LINGER_S = 0.1
-"""The longest that routine news waits for the replies that are about to follow it. No request ever does."""
+"""The longest that routine news waits for the replies that are about to follow it. No request waits."""
 BEAT_EVERY_SIGNALS = 200
 """Heartbeats come sooner in a flood, since finished signals are compacted only at one."""
 CHECKPOINT_EVERY = 300
@@ -75,8 +75,8 @@ class PartitionOwner:
     # What contexts and the instance see.
 
     @property
-    def reconciled(self) -> bool:
-        return self._inbox is not None and self._inbox.reconciled
+    def has_reconciler(self) -> bool:
+        return self._inbox is not None and self._inbox.has_reconciler
 
     @property
     def takes_entries(self) -> bool:
@@ -101,7 +101,7 @@ class PartitionOwner:
         self._route(account, evidence, within_ms)
 
     def take(self, account: str, evidence: Evidence, within_ms: int) -> None:
-        """No account is planned before all evidence has been recorded."""
+        """Queue a reply for the next batch, and plan its account at once or within `within_ms`."""
         self._evidence.append((account, evidence))
         if within_ms:
             self._timers.add_in(account, within_ms)
@@ -248,7 +248,7 @@ class PartitionOwner:
         # Each partition at its own moment. Their checkpoints, all at once, would hold up every stop.
         phase = self._partition / self._world.settings.kafka.partitions
         while True:
-            await self._play(batch, journal, inbox, outbox)
+            await self._run_batch(batch, journal, inbox, outbox)
             if self._is_done():
                 break
             if self._must_read_again:
@@ -304,7 +304,7 @@ class PartitionOwner:
         with suppress(LogError):
             await self._world.log.append(Topic.CHECKPOINTS, self._partition, chunks)
 
-    # Rounds.
+    # Batches.
 
     def _new_batch(self, journal: Journal) -> Batch:
         return Batch(journal, self._contexts, self._partition, self.prefix, self._world.wall_ms())
@@ -326,20 +326,23 @@ class PartitionOwner:
             batch.touch(account, changes)
         return batch
 
-    async def _play(self, batch: Batch, journal: Journal, inbox: Inbox, outbox: Outbox) -> None:
-        """One batch, from decision to request. No request leaves before its intent is durable."""
+    async def _run_batch(self, batch: Batch, journal: Journal, inbox: Inbox, outbox: Outbox) -> None:
+        """One batch, from decision to request. No request here leaves before its intent is durable.
+
+        Only a first stop can, in `sender._protect`: its entry's intent has authorised it.
+        """
         # 1. Decide. The books run ahead of the journal from here.
-        evidence = self._decide(batch, inbox, outbox, evidence=0)
+        replies_taken = self._decide(batch, inbox, outbox, replies_taken=0)
         # 2. If nothing waits for this append, let what is about to come share it.
         if batch.can_linger and not inbox.has_orders:
             with suppress(TimeoutError):
                 async with asyncio.timeout(LINGER_S):
                     while batch.can_linger and not inbox.has_orders:
                         await self._timers.wait()
-                        evidence = self._decide(batch, inbox, outbox, evidence)
+                        replies_taken = self._decide(batch, inbox, outbox, replies_taken)
         # 3. Make it durable, and learn that nobody else has claimed the partition.
         await journal.flush()
-        del self._evidence[:evidence]
+        del self._evidence[:replies_taken]
         if journal.fold.faults:
             withhold_entries(batch, journal.fold)
             self._timers.wake()
@@ -351,11 +354,11 @@ class PartitionOwner:
             self.tasks.spawn(self._instance.control.publish(halt))
         outbox.seal(journal.fold.offset, inbox.orders_at)
 
-    def _decide(self, batch: Batch, inbox: Inbox, outbox: Outbox, evidence: int) -> int:
-        """Give the batch all that has come in, and plan. `evidence` counts the venue's replies that it has had."""
-        for account, fact in self._evidence[evidence:]:
+    def _decide(self, batch: Batch, inbox: Inbox, outbox: Outbox, replies_taken: int) -> int:
+        """Give the batch all that has come in, and plan. `replies_taken` counts the venue's replies that it has had."""
+        for account, fact in self._evidence[replies_taken:]:
             batch.take_evidence(account, fact)
-        evidence, rekeyed, self._to_resync = len(self._evidence), self._to_resync, set()
+        replies_taken, rekeyed, self._to_resync = len(self._evidence), self._to_resync, set()
         batch.take_new_keys(sorted(rekeyed))
         steps = [endpoint.clock.stepped_ms for endpoint in self._instance.venues.endpoints.values()]
         if steps != self._clock_steps:
@@ -374,7 +377,7 @@ class PartitionOwner:
                 self._timers.wake()
         for account, delay_ms in batch.plan(self._timers.take()):
             self._timers.add_in(account, delay_ms)
-        return evidence
+        return replies_taken
 
 
 def _not_configured(account: str) -> Alert:

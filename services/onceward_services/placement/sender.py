@@ -1,4 +1,4 @@
-"""Sends what the journal has made durable, once, and reports what came back."""
+"""Sends what the journal has authorised, once, and reports what came back."""
 
 import asyncio
 from contextlib import suppress
@@ -21,7 +21,7 @@ STOP_AHEAD_MS = 20
 
 
 async def send(context: AccountContext, intent: Intent, terms: Terms) -> None:
-    """Called once for each intent, by the process that journalled it. Nothing here or below tries again."""
+    """Called once for each intent, by the process that decided it. Nothing here or below tries again."""
     outcome = await _place(context, intent, terms)
     context.turns.answered(intent)
     if intent.leg is Leg.ENTRY and isinstance(outcome, Ack) and outcome.report.filled:

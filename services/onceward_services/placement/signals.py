@@ -21,13 +21,13 @@ from onceward_services.journal.unreadable import set_aside
 from onceward_services.placement.batch import Batch
 
 
-def take_order(batch: Batch, raw: Record) -> None:
+def take_signal(batch: Batch, raw: Record) -> None:
     try:
-        order = JudgedSignal.decode(raw.value)
+        judged = JudgedSignal.decode(raw.value)
     except ValueError as error:
         batch.take_fault(set_aside(Topic.ORDERS, batch.partition, raw, error))
         return
-    routed, book = order.routed, batch.book(order.routed.account)
+    routed, book = judged.routed, batch.book(judged.routed.account)
     if is_forgotten(book, routed):
         return
     with _processing(batch, routed, Topic.ORDERS, batch.partition, raw.offset, raw.traceparent):
@@ -39,7 +39,7 @@ def take_order(batch: Batch, raw: Record) -> None:
             )
             _dead_letter(batch, routed, Reason.TOO_OLD, detail, release=True)
         elif context := batch.contexts.get(book.account):
-            batch.record(book.account, receive(book, order, context.policy, traceparent()))
+            batch.record(book.account, receive(book, judged, context.policy, traceparent()))
         else:
             batch.record(book.account, _of_an_unknown_account(routed))
 

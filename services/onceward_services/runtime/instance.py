@@ -49,7 +49,7 @@ class World:
     wall_ms: Callable[[], Millis]
     random: Random
     has_sockets: bool = False
-    """Whether the session can open WebSockets. Without them the reconciler only polls."""
+    """Whether the HTTP client can open WebSockets. Without them the reconciler only polls."""
 
 
 class Worker(Protocol):

@@ -95,7 +95,7 @@ class OrderRef(NamedTuple):
 
 
 class Caller(Protocol):
-    """An account's line to its venue, with the bans, the budget, the retry and the span taken care of."""
+    """An account's session with its venue, with the bans, the budget, the retry and the span taken care of."""
 
     def now(self) -> Millis: ...
 

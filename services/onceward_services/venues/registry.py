@@ -1,4 +1,4 @@
-"""This process's lines to the venues of all configured accounts."""
+"""This process's sessions with the venues of all configured accounts."""
 
 import asyncio
 import hashlib
@@ -78,7 +78,7 @@ class Venues:
         self.configure(settings)
 
     def configure(self, settings: Settings) -> set[str]:
-        """Returns the accounts that are new, or have another key or venue. The line of a removed one stays usable."""
+        """Returns the accounts that are new, or have another key or venue. A removed one's session stays usable."""
         kinds, keyring = (
             {name: adapter_of(account) for name, account in settings.accounts.items()},
             read_keyring(settings),

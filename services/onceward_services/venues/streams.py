@@ -152,7 +152,7 @@ def _client(template: Any, stream: _Stream, http: Any, keys: Credentials) -> Any
 
 
 async def _ask(session: VenueSession, path: str, api: list[str], method: str, params: Any, config: Any) -> Any:
-    """A listen key is had and renewed over the line, like any request. A failure here is no outage."""
+    """A listen key is had and renewed over the session, like any request. A failure here is no outage."""
     if session.now() < session.banned_until:
         raise ConnectionRefusedError
     reply = await session.exchange(

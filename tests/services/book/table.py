@@ -45,7 +45,7 @@ MARKETS = Markets(
 class Table:
     """Its own `PlanContext`. Signals and the venue's replies go in, and intents and results come out."""
 
-    prefix, markets, reconciled, banned_until, clock_skew_ms = "test", MARKETS, True, 0, 0
+    prefix, markets, has_reconciler, banned_until, clock_skew_ms = "test", MARKETS, True, 0, 0
     traits, turn_since, has_budget = Traits(), 0, True
     home, finds_lots_here, broker_behind_ms = Home(endpoint="table", key=""), None, 0
     takes_entries, closing_down, can_poll_another = True, False, True

@@ -127,7 +127,7 @@ def test_a_close_beside_the_customers_position_waits_until_its_stop_is_gone(tabl
     assert len(table.sent(Leg.CLOSE)) == 1
 
 
-def test_a_close_that_found_nothing_to_reduce_waits_for_a_survey(table):
+def test_a_close_that_found_nothing_to_reduce_waits_for_a_snapshot(table):
     table.open()
     table.send(action="close")
     [close] = table.sent(Leg.CLOSE)
@@ -191,7 +191,7 @@ def test_exits_that_oversell_a_lot_whose_entry_still_rests_are_charged_when_it_e
     assert table.book.expected("SOLUSDT").long == -1
 
 
-def test_a_stop_that_fires_during_a_survey_leaves_the_position_unjudged(table):
+def test_a_stop_that_fires_during_a_snapshot_leaves_the_position_unjudged(table):
     table.open()
     wait(table, 20)
     seen = SymbolSnapshot(orders=(filled(table.sent(Leg.STOP)[0], 1, at=table.now + 5),), fills=())

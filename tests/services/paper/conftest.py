@@ -96,7 +96,7 @@ class AccountContext:
 
 
 @pytest.fixture
-def make_desk():
+def make_oanda():
     return AccountContext
 
 

@@ -142,10 +142,10 @@ async def test_a_late_order_executes_and_a_lag_hides_it(paper, oanda):
     assert (await paper.account("ann")).position("EURUSD") == 500
 
 
-async def test_the_log_survives_a_restart(make_desk, tmp_path):
+async def test_the_log_survives_a_restart(make_oanda, tmp_path):
     logs = []
     for orders in ([BUY | STOP, BUY | {"units": "0.5"}, BUY | {"units": "-400"}], []):
-        venue = make_desk().venue
+        venue = make_oanda().venue
         with contextlib.closing(Store(tmp_path, venue.engine)):
             for order in orders:
                 await venue.serve(Request("POST", "/v3/accounts/1/orders", "", TOKEN, json.dumps({"order": order})))

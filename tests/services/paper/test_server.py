@@ -55,9 +55,9 @@ async def test_trading_goes_on_after_sigkill(tmp_path, connect):
         assert (ledger.positions, len({order.id for order in ledger.orders + ledger.conditionals})) == ([], 3)
 
 
-def test_a_write_cut_short_is_dropped_whole(tmp_path, make_desk):
+def test_a_write_cut_short_is_dropped_whole(tmp_path, make_oanda):
     def buy_once_more():
-        context = make_desk()
+        context = make_oanda()
         with contextlib.closing(Store(tmp_path, context.venue.engine)):
             context.venue.engine.place("ann", BUY)
         return len(context.ledger.orders), context.ledger.position("SOLUSDT")
@@ -82,15 +82,15 @@ async def test_what_an_earlier_version_stored_still_opens(tmp_path, context):
 
 
 @pytest.mark.parametrize(("price", "origins"), [(93, ["api"]), (92, ["api", "trigger"])])
-def test_an_edited_stop_and_isolated_margin_are_kept(tmp_path, make_desk, price, origins):
+def test_an_edited_stop_and_isolated_margin_are_kept(tmp_path, make_oanda, price, origins):
     stop = OrderRequest(symbol="SOLUSDT", side="sell", quantity=Decimal(1), kind="stop", trigger_price=Decimal(95))
-    engine = make_desk().venue.engine
+    engine = make_oanda().venue.engine
     with contextlib.closing(Store(tmp_path, engine)):
         engine.set_account("bob", leverage=Decimal(50), isolated=True)
         engine.place("bob", BUY)
         engine.place("ann", BUY)
         engine.amend("ann", engine.place("ann", stop).client_id, trigger_price=Decimal(92))
-    venue = make_desk().venue
+    venue = make_oanda().venue
     with contextlib.closing(Store(tmp_path, venue.engine)):
         venue.engine.set_price("SOLUSDT", Decimal(price))
     assert [fill.origin for fill in venue.account_ledger("ann").fills] == origins

@@ -181,9 +181,9 @@ async def test_bare_time_runs_until_stops_cover_the_whole_position(context):
     assert [(span.seconds, span.ongoing) for span in context.ledger.bare_spans()] == [(2, False), (0.5, True)]
 
 
-async def test_a_seed_fixes_prices_and_faults(make_desk):
+async def test_a_seed_fixes_prices_and_faults(make_oanda):
     async def run(seed):
-        context = make_desk(seed=seed)
+        context = make_oanda(seed=seed)
         context.venue.faults.add(Rule(operation="read", times=None, probability=0.5, reply="drop"))
         context.venue.engine.walk()
         return context.venue.engine.prices, [await context.send("GET", "v1/ping") is Broken.DROPPED for _ in range(20)]
@@ -191,8 +191,8 @@ async def test_a_seed_fixes_prices_and_faults(make_desk):
     assert await run(1) == await run(1) != await run(2)
 
 
-async def test_the_request_log_keeps_only_the_latest(make_desk):
-    context = make_desk(max_requests=2)
+async def test_the_request_log_keeps_only_the_latest(make_oanda):
+    context = make_oanda(max_requests=2)
     for key in ("ann", "bob", "ann", "cat"):
         await context.order(key=key)
     ledger = context.venue.ledger()

@@ -7,7 +7,7 @@ from onceward_schemas.message import ms, plain
 from onceward_schemas.result import Reason
 from onceward_services.book.decide.context import Plan
 from onceward_services.book.fold.outages import describe
-from onceward_services.book.model.lot import WATCH_MS, Lot, exit_name, is_past_liquidation
+from onceward_services.book.model.lot import LOOK_FOR_ABSENT_MS, Lot, exit_name, is_past_liquidation
 from onceward_services.book.model.order import State
 from onceward_services.book.model.state import Book
 
@@ -30,7 +30,7 @@ def plan_alerts(plan: Plan, book: Book, of_lots: list[Cause]) -> None:
             plan.events.append(Alert(code=code, subject=subject, detail=detail))
     for key, alert in book.alerts.items():
         signal_state = book.signals.get(alert.subject) if alert.code in STAYS_UP else None
-        if key not in wanted and (not signal_state or plan.due(signal_state.changed_at + WATCH_MS)):
+        if key not in wanted and (not signal_state or plan.due(signal_state.changed_at + LOOK_FOR_ABSENT_MS)):
             plan.events.append(alert.model_copy(update={"firing": False}))
 
 
@@ -92,7 +92,7 @@ def causes_of_lot(plan: Plan, lot: Lot) -> Iterator[Cause]:
         yield AlertCode.CLOSE_FAILING, lot.id, f"{name} is still open. {lot.tries_at(Leg.CLOSE).detail}".strip()
     if lot.ending and lot.ending.reason is Reason.UNPROTECTED and lot.open:
         yield AlertCode.CLOSED_UNPROTECTED, lot.id, f"{name} is being closed. {lot.ending.detail}"
-    if lot.found_late_at is not None and not plan.due(lot.found_late_at + WATCH_MS):
+    if lot.found_late_at is not None and not plan.due(lot.found_late_at + LOOK_FOR_ABSENT_MS):
         yield AlertCode.LATE_FIND, lot.id, f"An order on {lot.market.symbol} that was judged absent has shown up."
     if lot.unproven:
         detail = (

@@ -10,7 +10,7 @@ from onceward_schemas.event import Intent, Leg
 from onceward_schemas.message import Millis, ms
 from onceward_schemas.result import Reason
 from onceward_services.book.decide.context import Plan
-from onceward_services.book.decide.exits import backed_off, cancel, cancel_even_if_unknown, next_attempt, send
+from onceward_services.book.decide.exits import backed_off, cancel, cancel_even_if_unknown, next_attempt, plan_send
 from onceward_services.book.model.lot import Lot
 from onceward_services.book.model.order import Order, State
 from onceward_services.book.model.state import Book
@@ -41,7 +41,7 @@ def plan_closing(plan: Plan, book: Book, lot: Lot) -> None:
             cancel(plan, order)
     sale = next_sale(lot)
     if sale and _nothing_else_is_selling(plan, book, lot) and _ready(plan, book, lot, sale):
-        send(plan, close_for(plan, book, lot, sale))
+        plan_send(plan, close_for(plan, book, lot, sale))
 
 
 def close_for(plan: Plan, book: Book, lot: Lot, sale: Sale) -> Intent:

@@ -11,7 +11,7 @@ from onceward_schemas.message import Millis, ms
 from onceward_schemas.result import Reason
 from onceward_schemas.signal import Side
 from onceward_services.book.decide.context import Plan, ReadRequest
-from onceward_services.book.decide.exits import backed_off, cancel, cancel_even_if_unknown, next_attempt, send
+from onceward_services.book.decide.exits import backed_off, cancel, cancel_even_if_unknown, next_attempt, plan_send
 from onceward_services.book.decide.slots import has_slot
 from onceward_services.book.model.lot import Lot
 from onceward_services.book.model.order import Order, State
@@ -46,7 +46,7 @@ def keep(plan: Plan, book: Book, lot: Lot, leg: Leg, target: int | None, quantit
         if backed_off(plan, book, lot.tries_at(leg, target), urgent=is_urgent):
             fresh = next_attempt(plan, book, lot, leg, size, price, target=target, part=part)
             if intent := _next_try(plan, book, lot, fresh, attempts):
-                send(plan, intent)
+                plan_send(plan, intent)
                 return  # The next part's id follows from this one's being in the book.
 
 
@@ -81,7 +81,7 @@ def _acknowledged(plan: Plan, orders: list[Order]) -> Order | None:
 def _may_yet_work(plan: Plan, book: Book, lot: Lot, latest: Order, right: list[Order]) -> bool:
     """Whether the latest attempt deserves more time before another is made."""
     if latest.state in (State.SENT, State.TRIGGERED):
-        return True  # The sender's timeout, or the reconciler, ends this wait.
+        return True  # The request's timeout, or the reconciler, ends this wait.
     if latest.state is State.UNKNOWN and latest.reason is None and lot.entry.state is State.FILLED:
         plan.keep_reading(latest)  # It was attached to the entry, and may take a moment to show.
         return not plan.due(latest.state_at + LOOK_UP_WAIT_MS)
@@ -133,7 +133,7 @@ def settle_unknown_stops(plan: Plan, book: Book, lot: Lot) -> None:
         if not is_missing:
             plan.keep_reading(stop)
         elif backed_off(plan, book, lot.tries_at(Leg.STOP), urgent=True) and _may_send_again(plan, lot, stop):
-            send(plan, _again(plan, stop, stop.intent.quantity or lot.market.round_down(lot.open)))
+            plan_send(plan, _again(plan, stop, stop.intent.quantity or lot.market.round_down(lot.open)))
 
 
 def _again(plan: Plan, stop: Order, quantity: Decimal) -> Intent:

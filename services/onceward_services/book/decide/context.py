@@ -111,8 +111,8 @@ class PlanContext(Protocol):
     def markets(self) -> Markets | None: ...
 
     @property
-    def reconciled(self) -> bool:
-        """A reconciler is watching, so a lost reply would be followed up."""
+    def has_reconciler(self) -> bool:
+        """A reconciler is alive, so a lost reply would be followed up."""
 
     @property
     def banned_until(self) -> Millis:

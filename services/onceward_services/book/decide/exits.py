@@ -67,7 +67,7 @@ def next_attempt(
     )
 
 
-def send(plan: Plan, intent: Intent) -> None:
+def plan_send(plan: Plan, intent: Intent) -> None:
     """Put the intent in the plan, if no ban and no rate limit stands in its way."""
     if plan.may_send(PRIORITY[intent.leg]):
         plan.events.append(intent)
@@ -88,8 +88,8 @@ def cancel_even_if_unknown(plan: Plan, order: Order, reason: Reason | None = Non
         cancel(plan, order, reason)
 
 
-def cancel_twins(plan: Plan, lot: Lot) -> None:
-    """A twin is a slow try at a resent stop, which became an order after that stop had ended."""
+def cancel_late_copies(plan: Plan, lot: Lot) -> None:
+    """A slow try at a resent stop can become an order after that stop has ended."""
     for order in lot.exits.values():
         if order.twin_seen_at > order.cancelled_at:
             _send_cancel(plan, order, None)

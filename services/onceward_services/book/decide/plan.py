@@ -110,7 +110,7 @@ def _plan_readings(plan: Plan, lot: Lot) -> None:
         if _is_unanswered(order) and plan.due(order.sent_at + UNANSWERED_MS):
             detail = "The venue has not said what became of it. It will not be sent again; it is being looked up."
             plan.events.append(Unknown(client_id=order.id, reason=Reason.TIMEOUT, detail=detail))
-        if order is lot.entry and not plan.context.reconciled:
+        if order is lot.entry and not plan.context.has_reconciler:
             _stand_in_for_the_reconciler(plan, lot)
         # Some venues acknowledge a market order first, and fill it a moment later.
         is_pending = order.state is State.ACKED or (order.state is State.OPEN and order.intent.price is None)

@@ -15,7 +15,7 @@ from onceward_services.book.decide.closing import leaves_room_for, next_sale, st
 from onceward_services.book.decide.conditionals import LOOK_UP_WAIT_MS, keep, settle_unknown_stops
 from onceward_services.book.decide.context import Plan, try_timeout_ms
 from onceward_services.book.decide.early import stands_early
-from onceward_services.book.decide.exits import cancel_even_if_unknown, cancel_twins
+from onceward_services.book.decide.exits import cancel_even_if_unknown, cancel_late_copies
 from onceward_services.book.decide.targets import plan_targets
 from onceward_services.book.model.lot import Lot, stop_at
 from onceward_services.book.model.order import ZERO, Order, State
@@ -54,7 +54,7 @@ def first_stop(lot: Lot, report: OrderReport, now: Millis, policy: Policy) -> In
 
 
 def plan_protection(plan: Plan, book: Book, lot: Lot) -> None:
-    cancel_twins(plan, lot)
+    cancel_late_copies(plan, lot)
     if not lot.open or lot.is_dust:
         _plan_without_a_position(plan, book, lot)
         return

@@ -33,14 +33,16 @@ def is_forgotten(book: Book, routed: Routed) -> bool:
 def may_be_forgotten(book: Book, routed: Routed) -> bool:
     """It may be a repost of a signal that was traded long ago, whose true result a new one would contradict.
 
-    A signal that has a lot to act on is none: it would have ended that lot, or been remembered for as long.
+    It cannot be one if there is a lot that it could act on: the original would have ended that lot, or still be known.
     """
     signal = routed.signal
     if not may_be_among(routed, book.forgotten):
         return False
     reversed_side = signal.side.opposite if signal.action is Action.OPEN and signal.side else None
     lots = lots_before(book, routed, reversed_side or signal.side)
-    return all(signal.action is Action.MOVE_STOP and is_outgrown(book, lot, time_of(routed)) for lot in lots)
+    is_move = signal.action is Action.MOVE_STOP
+    can_act_on = [lot for lot in lots if not (is_move and is_outgrown(book, lot, time_of(routed)))]
+    return not can_act_on
 
 
 def is_outgrown(book: Book, lot: Lot, time: Millis) -> bool:
@@ -49,14 +51,14 @@ def is_outgrown(book: Book, lot: Lot, time: Millis) -> bool:
 
 
 def receive(
-    book: Book, order: JudgedSignal, policy: Policy, traceparent: str | None, *, overtook: bool = False
+    book: Book, judged: JudgedSignal, policy: Policy, traceparent: str | None, *, overtook: bool = False
 ) -> list[Event]:
     """For a signal whose id is new to the book."""
-    routed, signal = order.routed, order.routed.signal
+    routed, signal = judged.routed, judged.routed.signal
     window_ms = ms(policy.dedup_window_s)
     received = Received(
         routed=routed,
-        duplicate_of=order.duplicate_of or duplicate_of(book, routed, window_ms),
+        duplicate_of=judged.duplicate_of or duplicate_of(book, routed, window_ms),
         window_ms=window_ms,
         expires_at=signal.created_at + ms(policy.max_signal_age_s),
         traceparent=traceparent,

@@ -75,7 +75,7 @@ def _plan_held(plan: Plan, book: Book, lot: Lot, cancel_reason: Reason | None) -
     elif plan.due(min(expires_at, lot.entry.sent_at + ms(context.policy.protect_within_s))):
         detail = f"Its stop was not confirmed in time, so the entry was not sent. {lot.tries_at(Leg.STOP).detail}"
         withdraw(Status.EXPIRED, Reason.VENUE_UNREACHABLE, detail.strip())
-    elif context.takes_entries and book.synced and context.reconciled:
+    elif context.takes_entries and book.synced and context.has_reconciler:
         try:
             if _is_looked_after(plan, book, lot) and plan.may_send(Priority.ENTER):
                 plan.events.append(Cleared(client_id=lot.entry.id, deadline=plan.deadline))

@@ -9,7 +9,7 @@ from onceward_schemas.event import Dusted, Intent, Leg
 from onceward_services.book.decide.checks import is_in_band
 from onceward_services.book.decide.closing import Sale, awaits_a_fresh_read, close_for, next_sale, stop_is_back
 from onceward_services.book.decide.context import Plan
-from onceward_services.book.decide.exits import LONG_BACKOFF_MS, backed_off, cancel, next_attempt, send
+from onceward_services.book.decide.exits import LONG_BACKOFF_MS, backed_off, cancel, next_attempt, plan_send
 from onceward_services.book.decide.protection import FILL_PRICE_MS, emergency_close
 from onceward_services.book.decide.targets import watch_targets
 from onceward_services.book.model.lot import Lot
@@ -54,7 +54,7 @@ def _replace(plan: Plan, book: Book, lot: Lot, live: list[Order]) -> None:
             for order in live:
                 cancel(plan, order)
     elif missing and (sale or backed_off(plan, book, lot.tries_at(Leg.STOP), urgent=True)):
-        send(plan, missing[0])
+        plan_send(plan, missing[0])
 
 
 def _is_safe_to_cancel(plan: Plan, lot: Lot, live: list[Order], sale: Sale | None) -> bool:

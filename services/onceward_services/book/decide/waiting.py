@@ -40,14 +40,14 @@ _LIVE = (State.SENT, State.ACKED, State.OPEN)
 
 def plan_waiting(plan: Plan, book: Book, *, at_home: bool) -> None:
     """Decides at most one signal, since each decision changes what the limits allow the next."""
-    held: dict[str, Wait] = {}  # By symbol, why its first signal waits. No other on that symbol overtakes it.
-    held_moves: set[tuple[str, object, str | None]] = set()  # A move that is like one that waits would wait too.
+    blocked: dict[str, Wait] = {}  # By symbol, why its first signal waits. No other on that symbol overtakes it.
+    blocked_moves: set[tuple[str, object, str | None]] = set()  # A move that is like one that waits would wait too.
     for signal_state in book.active_signals():
         signal, symbol = signal_state.signal, signal_state.symbol
         if signal_state.awaits_another_attempt:
-            held.setdefault(symbol, Wait(Reason.UNKNOWN_ORDER, f"Signal {signal.id} was being tried again."))
+            blocked.setdefault(symbol, Wait(Reason.UNKNOWN_ORDER, f"Signal {signal.id} was being tried again."))
         move = (symbol, signal.side, signal.lot) if signal.action is Action.MOVE_STOP else None
-        if not signal_state.waiting or move in held_moves:
+        if not signal_state.waiting or move in blocked_moves:
             continue
         try:
             if plan.context.key_fault and signal.action is Action.OPEN:
@@ -55,7 +55,7 @@ def plan_waiting(plan: Plan, book: Book, *, at_home: bool) -> None:
             if not at_home:
                 detail = "The account's open lots had not been found since its key or venue changed."
                 raise Wait(Reason.RESYNCING, detail)
-            plan.events += _decide(plan, book, signal_state, held.get(symbol))
+            plan.events += _decide(plan, book, signal_state, blocked.get(symbol))
             return
         except Deny as deny:
             plan.events.append(_refuse(signal_state, Status.DENIED, deny))
@@ -65,13 +65,13 @@ def plan_waiting(plan: Plan, book: Book, *, at_home: bool) -> None:
                 plan.events.append(_refuse(signal_state, Status.EXPIRED, wait))
                 return
             wait.__traceback__ = None  # It holds this frame, which would keep the whole plan for the collector.
-            held.setdefault(symbol, wait)
+            blocked.setdefault(symbol, wait)
             if move:
-                held_moves.add(move)
+                blocked_moves.add(move)
 
 
 def _expiry(context: PlanContext, signal_state: SignalState) -> Millis:
-    """When an open expires. One that reached Kafka in time outlives the next append, which rereads Kafka's clock."""
+    """An open that reached Kafka in time does not expire before the next append has read Kafka's clock again."""
     was_fresh = signal_state.routed.appended_at < signal_state.expires_at
     return max(
         signal_state.expires_at + context.broker_behind_ms, signal_state.received_at + APPEND_MS if was_fresh else 0
@@ -170,7 +170,7 @@ def _position_check(plan: Plan, book: Book, signal_state: SignalState) -> Positi
 def _wait_for_the_account(plan: Plan, book: Book) -> None:
     if not plan.due(plan.context.banned_until):
         raise Wait(Reason.BANNED, "The venue had told us to stop sending.")
-    if not plan.context.reconciled:
+    if not plan.context.has_reconciler:
         raise Wait(Reason.NO_RECONCILER, "No reconciler was running, so a lost reply could not have been followed up.")
     if not book.synced:
         if book.outage and book.outage.cause not in (Reason.OWNER_CHANGED, Reason.NO_RECONCILER):

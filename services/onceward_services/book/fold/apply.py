@@ -48,9 +48,9 @@ def apply(book: Book, event: e.Event, at: Millis) -> list[str]:
             return _touch(book, restrictions.abandon(book), at)
         case e.Refused(signal_id=signal_id):
             book.signals[signal_id].refused = event
-            if held := book.signals[signal_id].lot:
-                evidence.withdraw(book, held, at)
-                return _lot_changed(book, held, at, at)
+            if held_lot := book.signals[signal_id].lot:
+                evidence.withdraw(book, held_lot, at)
+                return _lot_changed(book, held_lot, at, at)
             return _touch(book, [signal_id], at)
         case e.Intent():
             evidence.intend(book, event, at)
@@ -287,9 +287,7 @@ def release_of(signal_state: SignalState) -> Release | None:
 
 
 def update_activity(book: Book, signal_state: SignalState, at: Millis) -> None:
-    has_work = (
-        signal_state.lot.needs_watching(at) if signal_state.lot else not (signal_state.refused or signal_state.done)
-    )
+    has_work = signal_state.lot.is_active(at) if signal_state.lot else not (signal_state.refused or signal_state.done)
     book.set_active(signal_state, has_work and not signal_state.abandoned)
 
 

@@ -18,7 +18,7 @@ from onceward_schemas.event import (
 from onceward_schemas.message import Millis, plain
 from onceward_schemas.result import Reason, Status
 from onceward_schemas.venue import OrderReport
-from onceward_services.book.model.lot import WATCH_MS, Lot
+from onceward_services.book.model.lot import LOOK_FOR_ABSENT_MS, Lot
 from onceward_services.book.model.order import ZERO, Order, State
 from onceward_services.book.model.state import Book, SymbolState
 
@@ -70,7 +70,7 @@ def intend(book: Book, intent: Intent, at: Millis) -> None:
 
 
 def _resend(lot: Lot, stop: Order, intent: Intent, at: Millis) -> None:
-    """The one step back in an order's life: it is under way again, and what was known of it no longer counts."""
+    """A resent stop bypasses `TRANSITIONS`: it starts again at `sent`, and what was known of it no longer counts."""
     stop.first_sent_at = stop.first_sent_at or stop.sent_at
     stop.intent, stop.sent_at, stop.missing_since = intent, at, None
     stop.state, stop.state_at, stop.cancels = State.SENT, at, 0
@@ -106,7 +106,7 @@ def _open(book: Book, lot: Lot, at: Millis) -> None:
 def _prune(book: Book, lot: Lot, at: Millis) -> None:
     """An exit can be retried for hours. The attempts that came to nothing are kept only while they may turn up."""
     for order in list(lot.exits.values()):
-        gone = order.state is State.ABSENT and at > order.state_at + WATCH_MS
+        gone = order.state is State.ABSENT and at > order.state_at + LOOK_FOR_ABSENT_MS
         if order.state is State.REJECTED or (gone and order.id != lot.terms.first_stop_id):
             del lot.exits[order.id], book.lot_of_order[order.id]
     replaced = [order for order in lot.exits.values() if _came_to_nothing(lot, order, at)]
@@ -116,8 +116,10 @@ def _prune(book: Book, lot: Lot, at: Millis) -> None:
 
 def _came_to_nothing(lot: Lot, order: Order, at: Millis) -> bool:
     """The venue has shown it as ended, with no fill."""
-    may_have_a_twin = order.resent and at < order.state_at + WATCH_MS
-    return order.state is State.ENDED and not (order.filled or may_have_a_twin or order.id == lot.terms.first_stop_id)
+    may_have_a_late_copy = order.resent and at < order.state_at + LOOK_FOR_ABSENT_MS
+    return order.state is State.ENDED and not (
+        order.filled or may_have_a_late_copy or order.id == lot.terms.first_stop_id
+    )
 
 
 def _traded(book: Book, lot: Lot, at: Millis) -> None:
@@ -140,7 +142,7 @@ def merge(book: Book, lot: Lot, order: Order, report: OrderReport, asked_at: Mil
     was, state = order.state, State(report.state)
     if asked_at is None and state is State.OPEN:
         state = State.ACKED
-    if is_twin(order, report):
+    if is_late_copy(order, report):
         order.twin_seen_at = at
     differs = asked_at is not None and is_altered(order, report, asked_at)
     if order.move(state, at) or order.venue_id is None or (order.resent and state is order.state):
@@ -169,13 +171,13 @@ def merge(book: Book, lot: Lot, order: Order, report: OrderReport, asked_at: Mil
     if order.leg is not Leg.ENTRY and order.state is not was:
         failures = lot.tries_at(order.leg, order.intent.target).failures
         _exit_moved(book, lot, order, was, at)
-        if differs and not terms_unknown:  # Were each replacement to differ too, they must not come in a stream.
+        if differs and not terms_unknown:  # It counts as a failure, so that replacements back off.
             lot.tries_of(order.intent).failures = failures
             fail(lot, order, "The venue has the order with another size or trigger than was sent.", at)
     _charge_oversale(book, lot, at)
 
 
-def is_twin(order: Order, report: OrderReport) -> bool:
+def is_late_copy(order: Order, report: OrderReport) -> bool:
     """A stop that has ended frees its id, so a try that was slow on its way can still become an order."""
     return order.resent and order.state in (State.FILLED, State.ENDED) and report.state == "open"
 
@@ -367,6 +369,7 @@ def offer_another_attempt(book: Book, lot: Lot) -> None:
     if lot.refusal is None:
         return
     exits = lot.exits.values()
+    # Only if every exit was an early stop that never filled, was never resent and was not judged absent.
     may_leave_a_trace = (not o.intent.early or o.filled or o.resent or o.state is State.ABSENT for o in exits)
     if lot.ending or lot.moves or any(may_leave_a_trace):
         lot.refusal = None

@@ -12,7 +12,7 @@ from onceward_schemas.signal import Level, Side, Target
 from onceward_schemas.venue import Market
 from onceward_services.book.model.order import ZERO, Order, State
 
-WATCH_MS = 600_000
+LOOK_FOR_ABSENT_MS = 600_000
 """How long an order that was judged absent is still looked for."""
 
 EARLY_STOP_SLACK = Decimal("0.05")
@@ -20,6 +20,7 @@ EARLY_STOP_SLACK = Decimal("0.05")
 
 
 FARTHEST_STOP = Decimal("0.5")
+"""The furthest that a stop may be, as a fraction of the price."""
 
 
 @dataclass(slots=True)
@@ -47,7 +48,7 @@ class Lot:
     terms: Terms
     exits: dict[str, Order] = field(default_factory=dict)  # Its stops, targets and closes, by client id.
     tries: dict[str, Tries] = field(default_factory=dict)  # By `exit_name`.
-    first_stop_open: bool = True  # The entry's sender may still send the first stop by itself.
+    first_stop_open: bool = True  # `sender._protect` may still send the first stop.
     presumed: Decimal = ZERO  # Growth of the position that is taken for the fill of an unknown entry.
     shrunk: list[tuple[Millis, Shrunk]] = field(default_factory=list)  # What others took from it.
     dust: Decimal = ZERO  # Too small to sell, and left to the owner.
@@ -173,8 +174,8 @@ class Lot:
 
     def awaits_a_full_fill(self, stop: Order) -> bool:
         """OKX creates an attached stop only when its entry has filled completely."""
-        is_partly_filled = self.terms.traits.attaches_stop == "always" and self.entry.state is not State.FILLED
-        return is_partly_filled and self.came_attached(stop)
+        is_not_created_yet = self.terms.traits.attaches_stop == "always" and self.entry.state is not State.FILLED
+        return is_not_created_yet and self.came_attached(stop)
 
     def parts_of(self, quantity: Decimal) -> list[Decimal]:
         """As few orders as the venue's maximum allows, of nearly one size so that none is below its minimum."""
@@ -200,7 +201,7 @@ class Lot:
         return self.tries.get(exit_name(leg, target)) or Tries()
 
     def tries_of(self, intent: Intent) -> Tries:
-        """To change: those at the exit that this intent is an attempt at."""
+        """The mutable `Tries` for this intent's exit, created if missing."""
         return self.tries.setdefault(exit_name(intent.leg, intent.target), Tries())
 
     def closed_for(self, signal_id: str) -> list[Order]:
@@ -215,12 +216,12 @@ class Lot:
     def left_of_target(self, target: int) -> Decimal:
         return max(ZERO, min(self.open, self.reached[target] - self.sold_at(target)))
 
-    def needs_watching(self, now: Millis) -> bool:
+    def is_active(self, now: Millis) -> bool:
         if self.open > 0 or self.unproven:
             return True
         if not all(order.settled for order in self.orders()):
             return True
-        recent = [order for order in self.orders() if now < order.state_at + WATCH_MS]
+        recent = [order for order in self.orders() if now < order.state_at + LOOK_FOR_ABSENT_MS]
         if recent and self.sold_too_much > self.oversold_told:
             return True
         return any(order.state is State.ABSENT or order.unpriced or order.resent for order in recent)

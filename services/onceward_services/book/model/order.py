@@ -38,7 +38,7 @@ TRANSITIONS: dict[State, frozenset[State]] = {
     State.FILLED: frozenset(),
     State.ENDED: frozenset(),
     State.REJECTED: frozenset(),
-    # The one way back. Reads can lag without bound, so `found` overrules `absent`.
+    # The only way back by evidence. Reads can lag without bound, so `found` overrules `absent`.
     State.ABSENT: _EXISTS,
 }
 
@@ -66,7 +66,7 @@ class Order:
     cancelled_at: Millis = 0
     first_sent_at: Millis | None = None  # Set once a stop has been sent again under its id.
     loosened: bool = False  # The owner has moved this stop further from the price.
-    twin_seen_at: Millis = 0  # When such a stop, which had ended, last showed as open: a try that arrived late.
+    twin_seen_at: Millis = 0  # When a late copy of this resent stop last showed as open.
 
     @property
     def id(self) -> str:

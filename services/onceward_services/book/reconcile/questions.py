@@ -8,7 +8,7 @@ from onceward_services.book.model.priority import RESTING_MS
 from onceward_services.book.model.state import Book
 
 FIRST_LOOK_MS = 1_000
-WATCHED_MS = 30_000
+ABSENT_LOOK_EVERY_MS = 30_000
 
 
 def next_look(order: Order, asked_at: Millis, poll_every_ms: int) -> Millis | None:
@@ -21,7 +21,7 @@ def next_look(order: Order, asked_at: Millis, poll_every_ms: int) -> Millis | No
         waits = 2 if order.leg in (Leg.ENTRY, Leg.CLOSE) else 1
         return _backing_off(order.sent_at + waits * FIRST_LOOK_MS, asked_at)
     if order.state is State.ABSENT:
-        return max(asked_at, order.state_at) + WATCHED_MS if order.leg in (Leg.ENTRY, Leg.CLOSE) else None
+        return max(asked_at, order.state_at) + ABSENT_LOOK_EVERY_MS if order.leg in (Leg.ENTRY, Leg.CLOSE) else None
     if order.state is State.UNKNOWN or order.state is State.TRIGGERED or (order.state is State.OPEN and order.in_doubt):
         return _backing_off(order.state_at, asked_at)
     if order.leg is Leg.ENTRY and not order.settled:

@@ -9,7 +9,7 @@ from onceward_schemas.message import Millis, ms
 from onceward_schemas.policy import Policy
 from onceward_schemas.result import Reason
 from onceward_schemas.venue import OrderReport
-from onceward_services.book.fold.evidence import is_altered, is_twin
+from onceward_services.book.fold.evidence import is_altered, is_late_copy
 from onceward_services.book.model.lot import FARTHEST_STOP, Lot, is_past_liquidation
 from onceward_services.book.model.order import TRANSITIONS, ZERO, Order, State
 from onceward_services.book.model.state import Book
@@ -32,7 +32,7 @@ def is_news(book: Book, evidence: Evidence) -> bool:
             or (order.unpriced and report.average_price is not None)
             or order.missing_since is not None
             or is_altered(order, report, evidence.asked_at)
-            or is_twin(order, report)
+            or is_late_copy(order, report)
         )
     if isinstance(evidence, Missing):
         return order.state in (State.ACKED, State.OPEN) and order.missing_since is None

@@ -125,9 +125,9 @@ class Api:
         return queries.dead_letters(self._database, _cursor(query))._asdict()
 
     async def _instances(self, _: Query) -> Row:
-        folds, reconciled = self._follower.folds, self._follower.reconciled
+        folds, has_reconciler = self._follower.folds, self._follower.has_reconciler
         try:
-            services = await asyncio.gather(*(self._groups.describe(name, folds, reconciled) for name in INPUTS))
+            services = await asyncio.gather(*(self._groups.describe(name, folds, has_reconciler) for name in INPUTS))
         except LogError as error:
             raise _no_kafka(error) from None
         partitions = [partition.model_dump() for partition in self._status().partitions]

@@ -40,7 +40,7 @@ class Follower:
     def __init__(self, settings: Settings, log: Log, groups: Groups, history: History, birth: str) -> None:
         self.folds: dict[int, Fold] = {}
         self.control = ControlFeed(log)
-        self.reconciled: dict[int, int] = {}
+        self.has_reconciler: dict[int, int] = {}
         """How far the reconciler has read each partition of the journal. It commits no offsets."""
         self.complete_at: Millis = 0
         """The books have everything that Kafka had at this time."""
@@ -93,7 +93,7 @@ class Follower:
     def _take_sign_of_life(self, partition: int, raw: Record) -> None:
         with suppress(ValueError):  # Placement alerts on it.
             if isinstance(fact := Correction.decode(raw.value).fact, Alive):
-                self.reconciled[partition] = fact.offset
+                self.has_reconciler[partition] = fact.offset
 
     async def _measure(self) -> None:
         asked_at, read = now_ms(), dict(self._history.positions)

@@ -55,7 +55,7 @@ class Groups:
         async with self._consumer.use("the ends of the topics", REPLY_TIMEOUT_S) as consumer:
             return {named[name]: end for name, end in (await consumer.end_offsets(list(named))).items()}
 
-    async def describe(self, service: str, folds: Mapping[int, Fold], reconciled: Mapping[int, int]) -> ServiceView:
+    async def describe(self, service: str, folds: Mapping[int, Fold], has_reconciler: Mapping[int, int]) -> ServiceView:
         group = topic_name(self._settings, service)
         async with self._admin.use(group, REPLY_TIMEOUT_S) as admin:
             (reply,) = await admin.describe_consumer_groups([group])
@@ -66,7 +66,7 @@ class Groups:
         lags: dict[TopicPartition, int | None] = {}
         for place, end in (await self.ends(places)).items():
             name = self._named(place)
-            read = reconciled.get(place[1]) if service == "reconciler" else _offset(committed.get(name))
+            read = has_reconciler.get(place[1]) if service == "reconciler" else _offset(committed.get(name))
             lags[name] = None if read is None else max(0, end - read)
         instances = [_instance(service, *pair, lags, folds) for pair in zip(members, shares, strict=True)]
         instances.sort(key=lambda instance: instance.partitions)

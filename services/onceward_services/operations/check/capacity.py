@@ -45,7 +45,7 @@ class _Scale(VenueSession):
 
 
 async def capacity(session: VenueSession, accounts: list[Account]) -> Capacity:
-    """`accounts` are all that are configured on the line's endpoint."""
+    """`accounts` are all that are configured on the session's endpoint."""
     endpoint, limits = session.endpoint, session.endpoint.budget.limits
     assert endpoint.markets is not None
     endpoint.accounts = len(accounts)

@@ -45,7 +45,7 @@ async def check(settings: Settings, only: str | None) -> AsyncIterator[Vetting |
             try:
                 yield await capacity(session, [a for a in settings.accounts.values() if a.endpoint == endpoint])
             except (ReadFailed, Unlisted) as failure:
-                raise Refusal(f"The account {session.account.name!r} could not be surveyed. {failure}") from None
+                raise Refusal(f"The account {session.account.name!r} could not be read. {failure}") from None
 
 
 def _fault_in_config(account: Account) -> Vetting | None:

@@ -1,4 +1,4 @@
-"""ccxt's unified calls, with every request that they make sent over the account's line.
+"""ccxt's unified calls, with every request that they make sent over the account's session.
 
 ccxt builds the requests and parses the answers. Whether a reply is an answer at all is decided here.
 """

@@ -1,4 +1,4 @@
-"""A wire whose ccxt client also makes unified calls. Their requests are diverted to the line, and come back here."""
+"""A wire whose ccxt client also makes unified calls. Their requests are diverted to the session, and come back here."""
 
 import copy
 from collections.abc import Awaitable, Callable

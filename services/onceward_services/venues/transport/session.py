@@ -65,7 +65,7 @@ class VenueSession:
             not orders or self.orders.affords(orders, priority, now)
         )
 
-    def book_write(self) -> None:
+    def reserve_write(self) -> None:
         """Reserve budget for a write that has been decided, until it leaves."""
         if self.endpoint.kind.write_weight:
             self.endpoint.budget.book(self.now())

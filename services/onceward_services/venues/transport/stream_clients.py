@@ -55,7 +55,7 @@ class StreamClient:
         self.timers = [*(other for other in self.timers if other.when() > now), timer]
 
     def __del__(self) -> None:
-        """The session is shared, and not this client's to close."""
+        """The HTTP client is shared, and not this client's to close."""
 
 
 class _Binance(StreamClient):

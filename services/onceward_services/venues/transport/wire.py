@@ -81,10 +81,10 @@ class RawReplies:
         raise _Replied(Reply.of(status, headers, text))
 
     def __del__(self) -> None:
-        """The session is shared, and not this client's to close."""
+        """The HTTP client is shared, and not this client's to close."""
 
 
-class _Session:
+class _HttpClient:
     """What ccxt sees of the shared one."""
 
     def __init__(self, session: Any) -> None:
@@ -134,7 +134,7 @@ def _client(exchange_id: str, base_url: str | None, testnet: bool) -> Any:
 
 def new_client(kind: type, base_url: str | None, testnet: bool, options: Mapping[str, Any] | None = None) -> Any:
     client = kind({"enableRateLimit": False, "session": None, "timeout": 120_000, "options": dict(options or {})})
-    client.ssl_context = False  # The session's own is used. This only stops ccxt from building another.
+    client.ssl_context = False  # The HTTP client's own is used. This only stops ccxt from building another.
     if testnet:
         # Binance has closed the test network of its futures, in favour of demo trading.
         (client.enable_demo_trading if client.id == "binanceusdm" else client.set_sandbox_mode)(True)
@@ -165,7 +165,7 @@ class Wire:
     @classmethod
     def _copying(cls, template: Any, session: Any, credentials: Credentials) -> Self:
         client = copy.copy(template)
-        client.session, client.asyncio_loop = _Session(session), asyncio.get_running_loop()
+        client.session, client.asyncio_loop = _HttpClient(session), asyncio.get_running_loop()
         client.apiKey, client.secret, client.password = credentials.key, credentials.secret, credentials.passphrase
         return cls(client)
 
