@@ -2,6 +2,7 @@
 
 import asyncio
 from decimal import Decimal
+from functools import partial
 from random import Random
 
 from onceward_infra.log import Outgoing
@@ -12,6 +13,7 @@ from onceward_schemas.topics import Topic
 from onceward_services.paper.markets import Quote
 from onceward_services.paper.venue import PaperVenue
 from onceward_services.placement import service as placement
+from onceward_services.placement.express import LOOK_BACK
 from onceward_services.reconciler import service as reconciler
 from onceward_services.runtime.instance import World
 from onceward_services.venues.registry import ADAPTERS
@@ -76,6 +78,7 @@ class Service:
         def follow(partition):
             log = cluster.topics[Topic.SIGNALS, partition]
             position = len(log)
+            self.process.call_soon(partial(self.instance.express.take, partition, log[-LOOK_BACK:], are_old=True))
 
             def take():
                 nonlocal position

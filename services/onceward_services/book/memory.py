@@ -17,6 +17,8 @@ from onceward_services.book.results import outcome_of
 
 MOST_FINISHED = 10_000
 """On one account. Beyond that the oldest are forgotten before their hour is up."""
+MOST_LOOKED_AT = 1_000
+"""Of that surplus, at one heartbeat: more than can come between two. Some cannot be forgotten, and must not slow it."""
 OVERTAKEN_MS = 7 * DAY_MS
 """How long what a close has overtaken can still come: the retention of the topics."""
 
@@ -29,7 +31,8 @@ def compact(book: Book, keep: Container[str]) -> None:
         del book.signals[signal_state.id]
     if over:
         book.forget_at = sorted(entry for entry in book.forget_at if entry[1] in book.signals)
-    for signal_id in list(islice(book.finished, max(0, len(book.finished) - MOST_FINISHED))):
+    surplus = max(0, len(book.finished) - MOST_FINISHED)
+    for signal_id in list(islice(book.finished, min(surplus, MOST_LOOKED_AT))):
         _forget_finished(book, signal_id, book.time, book.crowded_out)
 
 

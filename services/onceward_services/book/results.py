@@ -16,6 +16,8 @@ from onceward_services.book.model.order import ZERO, Order, State
 from onceward_services.book.model.state import Book, SignalState, lots_of
 
 TARGET_FAILURES = 3
+ROUNDED_BELOW = 10**15
+"""A higher price has no room for twelve decimals."""
 
 
 Fields = dict[str, Any]
@@ -176,7 +178,9 @@ def _amounts(lot: Lot, orders: list[Order]) -> Fields:
     filled = sum((order.filled for order in sold), ZERO)
     price: Decimal | None = None
     if sold and not any(order.unpriced for order in sold):
-        price = round(sum((order.filled * (order.average_price or ZERO) for order in sold), ZERO) / filled, 12)
+        price = sum((order.filled * (order.average_price or ZERO) for order in sold), ZERO) / filled
+        if price < ROUNDED_BELOW:
+            price = round(price, 12)
     contracts = filled if market.contract_size != 1 or market.inverse else None
     return {"filled": market.base_of(filled, price or lot.price), "contracts": contracts, "average_price": price}
 

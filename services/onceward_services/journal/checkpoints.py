@@ -18,6 +18,7 @@ from onceward_services.journal.fold import Fold
 from onceward_services.journal.migration import from_format_1
 from onceward_services.journal.saving import restore, save
 
+LARGEST_BLOCK = 1_024
 DAMAGE = (ValueError, KeyError, TypeError, AttributeError, zlib.error)
 CHUNK = 500_000
 _CHECKPOINT = TypeAdapter(Checkpoint)
@@ -36,13 +37,13 @@ async def load(log: Log, partition: int) -> Fold:
     """The partition as it stands: its newest checkpoint that can be read, and the journal after that."""
     skipped: list[TopicFault] = []
     fold = await _newest(log, partition, skipped) or Fold()
-    fold.partition, fold.faults = partition, skipped[:1]
+    fold.partition, fold.faults = partition, skipped
     start, end = await log.bounds(Topic.EVENTS, partition)
     if not start <= fold.offset <= end:
         needed = (
             f"Partition {partition} of the journal is needed from offset {fold.offset}, but has only {start} to {end}."
         )
-        raise lost_journal(" ".join([*(fault.detail for fault in skipped[:1]), needed]))
+        raise lost_journal(" ".join([*(fault.detail for fault in skipped), needed]))
     await fold.catch_up(log, partition, end)
     return fold
 
@@ -50,14 +51,16 @@ async def load(log: Log, partition: int) -> Fold:
 async def _newest(log: Log, partition: int, skipped: list[TopicFault]) -> Fold | None:
     """Reads backwards, past any that a crash cut short, that two writers interleaved, or that cannot be read."""
     start, end = await log.bounds(Topic.CHECKPOINTS, partition)
+    block = 1  # The newest record nearly always serves. Stray ones can come in thousands.
     while end > start:
-        for last in await _records(log, partition, end - 1, end):  # A transaction's marker takes an offset too.
+        for last in reversed(await _records(log, partition, max(start, end - block), end)):
             try:
                 if chunks := await _ending_with(log, partition, start, last):
                     return restore(_decode(chunks))
             except DAMAGE as error:
-                skipped.append(_fault(partition, last, error))
-        end -= 1
+                if not skipped:
+                    skipped.append(_fault(partition, last, error))
+        end, block = end - block, min(2 * block, LARGEST_BLOCK)
     return None
 
 

@@ -1,10 +1,12 @@
 """One partition of the journal, folded into its accounts' books. Every reader uses this one fold."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from onceward_infra.log import Log, Record
-from onceward_schemas.event import Event, Heartbeat, JournalRecord, Owner, TopicFault
+from onceward_schemas.event import Event, Heartbeat, JournalRecord, Owner, Restricted, TopicFault
 from onceward_schemas.message import Millis
+from onceward_schemas.result import Reason
 from onceward_schemas.topics import Topic
 from onceward_services.book.fold.apply import apply
 from onceward_services.book.fold.restrictions import is_alike
@@ -12,6 +14,10 @@ from onceward_services.book.memory import age, compact
 from onceward_services.book.model.state import Book
 from onceward_services.journal.epochs import judge
 from onceward_services.journal.unreadable import set_aside
+
+
+class NotApplied(Exception):
+    """An event has failed part-way. Every reader fails there alike, so their books still agree."""
 
 
 @dataclass(slots=True)
@@ -27,6 +33,8 @@ class Fold:
     partition: int = field(default=0, compare=False)
     # The records that could not be read, until the owner has told the books. No checkpoint is written meanwhile.
     faults: list[TopicFault] = field(default_factory=list)
+    # Those that it has begun to tell. An append can end part-way, so only its next heartbeat shows that all were told.
+    faults_told: list[TopicFault] = field(default_factory=list, compare=False)
 
     def book(self, account: str) -> Book:
         return self.books.get(account) or self.books.setdefault(account, Book(account))
@@ -49,24 +57,34 @@ class Fold:
         if not counts:
             return None
         if isinstance(record.mark, Owner):
-            self.owner = record.mark.instance
+            self.owner, self.faults_told = record.mark.instance, []
         elif record.mark:
             self.beat(record.mark, record.at)
         for event in record.events:
             assert record.account is not None
-            self.apply(record.account, event, record.at, offset)
+            with suppress(NotApplied):
+                self.apply(record.account, event, record.at, offset)
         return record
 
     def apply(self, account: str, event: Event, at: Millis, offset: int) -> list[str]:
+        """Raises `NotApplied`, and then that account takes no entries until a person resumes it."""
         if isinstance(event, TopicFault):
-            self.faults = [fault for fault in self.faults if not _is_covered(fault, by=event)]
-        touched = apply(self.book(account), event, at)
+            self.faults_told.append(event)
+        book = self.book(account)
+        try:
+            touched = apply(book, event, at)
+        except Exception as error:
+            detail = f"An event of the journal, `{event.kind}`, could not be applied ({type(error).__name__})."
+            book.restriction = book.restriction or Restricted(reason=Reason.MANAGE_ONLY, detail=detail)
+            raise NotApplied(event.kind) from error
         if touched:
             self.unpublished.setdefault(account, {}).update(dict.fromkeys(touched, offset))
         return touched
 
     def beat(self, heartbeat: Heartbeat, at: Millis) -> None:
         """A heartbeat says which results are published and what time it is, so every reader forgets alike."""
+        told, self.faults_told = self.faults_told, []
+        self.faults = [fault for fault in self.faults if not any(_is_covered(fault, by=each) for each in told)]
         self.heard_at, self.left_cleanly, changed = at, heartbeat.leaving, list(self.unpublished)
         self.unpublished = {
             account: still

@@ -93,7 +93,11 @@ _FOLD = Pairing(
     saved.Checkpoint,
     renamed={"accounts": "books"},
     converted={"accounts": listed(_ACCOUNT, key=attrgetter("account"))},
-    rebuilt={"partition": lambda _: 0, "faults": lambda _: []},  # Whoever loads it knows these.
+    rebuilt={
+        "partition": lambda _: 0,
+        "faults": lambda _: [],
+        "faults_told": lambda _: [],
+    },  # Whoever loads it knows these.
     added=("meta",),
 )
 

@@ -63,6 +63,8 @@ class Batch:
         self.unsupported: list[tuple[AccountContext, Reject]] = []
         self.dead_letters: list[tuple[DeadLetter, str | None]] = []
         self.releases: list[Release] = []
+        self.failed: dict[str, str] = {}
+        """The accounts on which a fault of ours has struck, each with what to say of it."""
         self._journal, self.contexts, self.partition, self.prefix = journal, contexts, partition, prefix
         self.wall_ms = wall_ms
         self._to_plan: dict[str, None] = {}
@@ -101,20 +103,26 @@ class Batch:
         Only here does an intent become a request. A replay of the journal never comes this way, so it sends nothing.
         """
         now, changed = self.now(account), []
-        for event in events:
-            with spans.applying(self.book(account), event, now):
-                changed += self._journal.record(account, event, now)
-            self._recorded.add(account)
-            self._is_routine &= isinstance(event, Received | Ack | Found)
-            if isinstance(event, Cleared | Cancel) or (isinstance(event, Intent) and not event.is_held):
-                self.to_send.append((self.contexts[account], event))
-                self.contexts[account].session.reserve_write()
-            elif isinstance(event, Alert):
-                self.alerts.append((account, event))
-            elif isinstance(event, Reject) and event.reason is Reason.UNSUPPORTED and account in self.contexts:
-                self.unsupported.append((self.contexts[account], event))
+        try:
+            for event in events:
+                with spans.applying(self.book(account), event, now):
+                    changed += self._journal.record(account, event, now)
+                self._note(account, event)
+        except Exception as error:  # In applying an event, or in working out the next.
+            self.fail(account, error)
         self.touch(account, changed)
         return changed
+
+    def _note(self, account: str, event: Event) -> None:
+        self._recorded.add(account)
+        self._is_routine &= isinstance(event, Received | Ack | Found)
+        if isinstance(event, Cleared | Cancel) or (isinstance(event, Intent) and not event.is_held):
+            self.to_send.append((self.contexts[account], event))
+            self.contexts[account].session.reserve_write()
+        elif isinstance(event, Alert):
+            self.alerts.append((account, event))
+        elif isinstance(event, Reject) and event.reason is Reason.UNSUPPORTED and account in self.contexts:
+            self.unsupported.append((self.contexts[account], event))
 
     def take_evidence(self, account: str, evidence: Evidence) -> None:
         """That another account has no such order says nothing about ours."""
@@ -178,9 +186,11 @@ class Batch:
             try:
                 plan = _plan_with_turns(book, context)
             except Exception as error:
-                self.fail(context, error)
+                self.fail(account, error)
                 return AFTER_A_FAULT_MS
             self._carry_out(plan, context)
+            if account in self.failed:
+                return AFTER_A_FAULT_MS
             if not plan.events:
                 return None if plan.wake_at is None else plan.wake_at - now
             has_entered, passes = any(map(_is_entry, plan.events)), passes + 1
@@ -202,16 +212,20 @@ class Batch:
             for request, subject in plan.reads:
                 context.readings.start(request, subject)
 
-    def fail(self, context: AccountContext, error: Exception) -> None:
+    def fail(self, account: str, error: Exception) -> None:
         """A fault in deciding for one account takes out that account alone. The next plan that works ends the alert."""
-        book = self.book(context.account)
-        detail = f"Deciding for this account failed ({type(error).__name__}), so its stops are not looked after."
+        if account in self.failed:
+            return
+        book, cause = self.book(account), type(error.__cause__ or error).__name__
+        detail = self.failed[account] = (
+            f"Deciding for this account failed ({cause}), so its stops are not looked after."
+        )
         if not any(alert.code is AlertCode.INTERNAL_ERROR for alert in book.alerts.values()):
-            logger.exception("Cannot decide", extra={"account": context.account})
-            self.record(context.account, [Alert(code=AlertCode.INTERNAL_ERROR, detail=detail)])
+            logger.error("Cannot decide", exc_info=error, extra={"account": account})
+            self.record(account, [Alert(code=AlertCode.INTERNAL_ERROR, detail=detail)])
         opens = [each.id for each in book.active_signals() if each.waiting and each.is_waiting_open]
         denial = partial(Refused, status=Status.DENIED, reason=Reason.INTERNAL_ERROR, detail=detail)
-        self.record(context.account, [denial(signal_id=signal_id) for signal_id in opens])
+        self.record(account, [denial(signal_id=signal_id) for signal_id in opens])
 
 
 def _plan_with_turns(book: Book, context: AccountContext) -> Plan:

@@ -25,7 +25,7 @@ def take_correction(batch: Batch, correction: Correction, raw: Record) -> None:
         for signal_id in dict.fromkeys(_record(batch, context, correction)):
             _trace(batch, context, signal_id, raw)
     except Exception as error:
-        batch.fail(context, error)
+        batch.fail(context.account, error)
 
 
 def _record(batch: Batch, context: AccountContext, correction: Correction) -> list[str]:

@@ -20,14 +20,14 @@ logger = logging.getLogger(__name__)
 
 
 def withhold_entries(batch: Batch, fold: Fold) -> None:
-    """This very append has come upon a record that cannot be read. If that may be real, no entry leaves."""
-    if not (fault := next((fault for fault in fold.faults if fault.holds), None)):
-        return
+    """No entry leaves if this append has met a record that may be real, or if its stop may have gone unplanned."""
+    fault = next((fault for fault in fold.faults if fault.holds), None)
     for context, order in list(batch.to_send):
-        if isinstance(order, Cleared) or (isinstance(order, Intent) and order.leg is Leg.ENTRY):
+        is_entry = isinstance(order, Cleared) or (isinstance(order, Intent) and order.leg is Leg.ENTRY)
+        reason = Reason.MANAGE_ONLY if fault else Reason.INTERNAL_ERROR
+        if is_entry and (detail := fault.detail if fault else batch.failed.get(context.account)):
             batch.to_send.remove((context, order))
-            denial = Reject(client_id=order.client_id, reason=Reason.MANAGE_ONLY, detail=fault.detail)
-            context.host.post(context.account, denial)
+            context.host.post(context.account, Reject(client_id=order.client_id, reason=reason, detail=detail))
 
 
 def send_all(batch: Batch, fold: Fold, tasks: Tasks) -> None:

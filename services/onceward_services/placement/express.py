@@ -10,6 +10,7 @@ import re
 from collections.abc import Callable
 from contextlib import aclosing, suppress
 from functools import partial
+from typing import NamedTuple
 
 from aiokafka import TopicPartition
 
@@ -21,29 +22,63 @@ from onceward_infra.settings import Settings
 from onceward_infra.tasks import insist
 from onceward_schemas.parsing import Invalid, parse_signal
 from onceward_schemas.routing import Routed
+from onceward_schemas.signal import Side
 from onceward_schemas.topics import Topic
 from onceward_streams.intake import Arrival, routed_for
 
 OVERDUE_S = 0.4
+KEEP_OFFERING_S = 90
+"""Long enough for a takeover, or for an open that is ahead of the close to be sent or expire."""
+MOST_KEPT = 20_000
+LOOK_BACK = 1_000
+"""Records of each partition that are read at a start, for the closes that came while no instance ran."""
 FETCH_EVERY_MS = 200
 _MAY_BE_A_CLOSE = re.compile(rb'"\s*close\s*"', re.IGNORECASE)
 
 
+class _Kept(NamedTuple):
+    routed: Routed
+    traceparent: str | None
+    until: float
+
+
 class Express:
-    def __init__(self, settings: Callable[[], Settings], deliver: Callable[[Routed, str | None], None]) -> None:
-        self._settings, self._deliver = settings, deliver
+    def __init__(self, settings: Callable[[], Settings], offer: Callable[[Routed, str | None], bool]) -> None:
+        """`offer` says whether the account has had the close, by either way."""
+        self._settings, self._offer = settings, offer
+        self._kept: dict[tuple[str, str, Side | None], _Kept] = {}  # The newest close of each position.
+        self._next_offer: asyncio.TimerHandle | None = None
 
-    def take(self, partition: int, records: list[Record]) -> None:
+    def take(self, partition: int, records: list[Record], *, are_old: bool = False) -> None:
         if closes := [record for record in records if _MAY_BE_A_CLOSE.search(record.value)]:
-            asyncio.get_running_loop().call_later(OVERDUE_S, self._offer, partition, closes)
+            asyncio.get_running_loop().call_later(OVERDUE_S, self._offer_first, partition, closes, are_old)
 
-    def _offer(self, partition: int, records: list[Record]) -> None:
+    def _offer_first(self, partition: int, records: list[Record], are_old: bool) -> None:
         for raw in records:
             with suppress(Invalid):  # Intake answers it.
-                if (signal := parse_signal(raw.value)).is_full_close:
+                signal = parse_signal(raw.value)
+                # A group may have had other members when an old close was sent.
+                if signal.is_full_close and not (are_old and signal.group):
                     arrival = Arrival(raw.value, partition, raw.offset, raw.timestamp, raw.source)
                     for routed in routed_for(self._settings(), arrival, signal):
-                        self._deliver(routed, raw.traceparent)
+                        if not self._offer(routed, raw.traceparent):
+                            self._keep(routed, raw.traceparent)
+
+    def _keep(self, routed: Routed, traceparent: str | None) -> None:
+        """Its partition may be changing hands, or its lot may be about to be opened."""
+        loop = asyncio.get_running_loop()
+        position = routed.account, routed.symbol_key, routed.signal.side
+        self._kept[position] = _Kept(routed, traceparent, loop.time() + KEEP_OFFERING_S)
+        if len(self._kept) > MOST_KEPT:
+            del self._kept[next(iter(self._kept))]
+        self._next_offer = self._next_offer or loop.call_later(OVERDUE_S, self._offer_again)
+
+    def _offer_again(self) -> None:
+        loop = asyncio.get_running_loop()
+        for position, (routed, traceparent, until) in list(self._kept.items()):
+            if loop.time() > until or self._offer(routed, traceparent):
+                del self._kept[position]
+        self._next_offer = loop.call_later(OVERDUE_S, self._offer_again) if self._kept else None
 
     async def follow(self, log: Log) -> None:
         """From the end of each partition, in batches, so that it does not wake for every entry."""
@@ -53,13 +88,16 @@ class Express:
         feed = Feed(settings, places, fetch_min_bytes=PARTITION_BYTES, fetch_max_wait_ms=FETCH_EVERY_MS)
 
         async def start_at_the_end(place: TopicPartition) -> None:
-            feed.start_at(place, (await insist(partial(log.bounds, Topic.SIGNALS, place.partition)))[1])
+            first, end = await log.bounds(Topic.SIGNALS, place.partition)
+            async for records in log.read(Topic.SIGNALS, place.partition, max(first, end - LOOK_BACK), end):
+                self.take(place.partition, records, are_old=True)
+            feed.start_at(place, end)
 
         for place in places:
-            await start_at_the_end(place)
+            await insist(partial(start_at_the_end, place))
         async with aclosing(feed.arrivals()) as arrivals:
             async for arrival in arrivals:
                 if isinstance(arrival, Fetched):
                     self.take(arrival.place.partition, arrival.records)
                 else:
-                    await start_at_the_end(arrival.place)
+                    await insist(partial(start_at_the_end, arrival.place))

@@ -5,18 +5,19 @@ import logging
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from functools import partial
 
 from onceward_infra import metrics
 from onceward_infra.log import Group, Log, LogError, Outgoing
 from onceward_infra.tasks import insist
 from onceward_schemas.finished import Finished
-from onceward_schemas.result import DeadLetter, Result
+from onceward_schemas.result import DeadLetter, Reason, Result, Status
 from onceward_schemas.routing import Keyed, Release
 from onceward_schemas.signal import Signal
 from onceward_schemas.topics import Topic
 from onceward_services.book.fold.apply import release_of
-from onceward_services.book.model.state import Book
+from onceward_services.book.model.state import Book, SignalState
 from onceward_services.book.results import result_again, result_of
 from onceward_services.runtime import spans
 
@@ -68,7 +69,7 @@ class Outbox:
     def add_result(self, book: Book, signal_id: str, *, asked_by: str | None = None) -> None:
         """Only if it has changed, or a repost has asked for it. That one's trace then goes in the header."""
         signal_state, key = book.signals[signal_id], (book.account, signal_id)
-        if (result := result_of(book, signal_state)) is None:
+        if (result := _result_despite_a_fault(book, signal_state)) is None:
             return
         gist, said = _gist(result), self._said.pop(key, None)
         self._said[key] = gist
@@ -137,6 +138,23 @@ class Outbox:
     async def _append(self, topic: Topic, partition: int, records: list[Outgoing]) -> None:
         if records:
             await insist(partial(self._log.append, topic, partition, records))
+
+
+def _result_despite_a_fault(book: Book, signal_state: SignalState) -> Result | None:
+    """Every new owner would meet the same fault, so it must not end the service."""
+    try:
+        return result_of(book, signal_state)
+    except Exception as error:
+        logger.exception("Cannot work out a result", extra={"account": book.account, "signal_id": signal_state.id})
+        return Result(
+            signal_id=signal_state.id,
+            account=book.account,
+            version=signal_state.version,
+            status=Status.UNKNOWN,
+            reason=Reason.INTERNAL_ERROR,
+            detail=f"Its result could not be worked out ({type(error).__name__}). See `onceward status`.",
+            at=datetime.fromtimestamp(signal_state.changed_at / 1000, UTC),
+        )
 
 
 def _gist(result: Result) -> tuple[object, ...]:

@@ -27,7 +27,7 @@ from onceward_services.placement.dispatch import announce, halts, send_all, with
 from onceward_services.placement.inbox import Inbox
 from onceward_services.placement.outbox import Outbox
 from onceward_services.placement.shutdown import CLOSE_DOWN_S, SUCCESSOR_S, cannot_be_left, has_successor, is_in_motion
-from onceward_services.placement.signals import is_overdue_close
+from onceward_services.placement.signals import has_come, is_overdue_close
 from onceward_services.runtime.admission import AdmissionQueue
 from onceward_services.runtime.instance import Instance
 from onceward_services.runtime.timers import Timers, next_beat
@@ -135,13 +135,15 @@ class PartitionOwner:
             self._inbox.deliver(topic, records)
             self._timers.wake()
 
-    def awaits_close(self, routed: Routed) -> bool:
-        return self._inbox is not None and is_overdue_close(self.book(routed.account), routed)
-
-    def deliver_overdue_close(self, routed: Routed, traceparent: str | None) -> None:
-        if self._inbox:
+    def offer_close(self, routed: Routed, traceparent: str | None) -> bool:
+        """Whether the account has had it. If not, the next batch takes it, provided that it has a lot to close."""
+        if self._inbox is None:
+            return False
+        book = self.book(routed.account)
+        if is_overdue_close(book, routed):
             self._inbox.overdue_closes.append((routed, traceparent))
             self._timers.wake()
+        return has_come(book, routed)
 
     def topic_replaced(self, topic: str) -> None:
         detail = f"The topic `{topic}` was deleted and made again. What it held is lost."
@@ -343,7 +345,7 @@ class PartitionOwner:
         # 3. Make it durable, and learn that nobody else has claimed the partition.
         await journal.flush()
         del self._evidence[:replies_taken]
-        if journal.fold.faults:
+        if journal.fold.faults or batch.failed:
             withhold_entries(batch, journal.fold)
             self._timers.wake()
         # 4. Only now send, stops first.

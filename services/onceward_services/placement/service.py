@@ -32,9 +32,9 @@ class Placement(Instance[PartitionOwner]):
         super().watch_kafka()
         self.tasks.spawn(self.express.follow(self.world.log))
 
-    def _offer_close(self, routed: Routed, traceparent: str | None) -> None:
-        if (owner := self.workers.get(self._partition_of(routed.account))) and owner.awaits_close(routed):
-            owner.deliver_overdue_close(routed, traceparent)
+    def _offer_close(self, routed: Routed, traceparent: str | None) -> bool:
+        owner = self.workers.get(self._partition_of(routed.account))
+        return owner is not None and owner.offer_close(routed, traceparent)
 
     def new_worker(self, partition: int) -> PartitionOwner:
         return PartitionOwner(self, partition, self._admission_at, self._route)

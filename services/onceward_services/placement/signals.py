@@ -16,7 +16,7 @@ from onceward_schemas.routing import JudgedSignal, Release, Routed
 from onceward_schemas.topics import Topic
 from onceward_schemas.traces import traceparent
 from onceward_services.book.decide.receive import is_forgotten, may_be_forgotten, receive
-from onceward_services.book.model.state import Book, lots_before
+from onceward_services.book.model.state import Book, lots_before, lots_of
 from onceward_services.journal.unreadable import set_aside
 from onceward_services.placement.batch import Batch
 
@@ -31,32 +31,49 @@ def take_signal(batch: Batch, raw: Record) -> None:
     if is_forgotten(book, routed):
         return
     with _processing(batch, routed, Topic.ORDERS, batch.partition, raw.offset, raw.traceparent):
-        if book.remembers(routed.signal.id):
-            _answer_repost(batch, book, routed)
-        elif may_be_forgotten(book, routed):
-            detail = (
-                f"It is older than what account {book.account!r} remembers. If it was sent before, that result stands."
-            )
-            _dead_letter(batch, routed, Reason.TOO_OLD, detail, release=True)
-        elif context := batch.contexts.get(book.account):
-            batch.record(book.account, receive(book, judged, context.policy, traceparent()))
-        else:
-            batch.record(book.account, _of_an_unknown_account(routed))
+        try:
+            _take(batch, book, judged)
+        except Exception as error:
+            batch.fail(book.account, error)
+        if book.account in batch.failed and not book.remembers(routed.signal.id):
+            _dead_letter(batch, routed, Reason.INTERNAL_ERROR, batch.failed[book.account], release=True)
+
+
+def _take(batch: Batch, book: Book, judged: JudgedSignal) -> None:
+    routed = judged.routed
+    if book.remembers(routed.signal.id):
+        _answer_repost(batch, book, routed)
+    elif may_be_forgotten(book, routed):
+        _dead_letter(batch, routed, Reason.TOO_OLD, _too_old(book), release=True)
+    elif context := batch.contexts.get(book.account):
+        batch.record(book.account, receive(book, judged, context.policy, traceparent()))
+    else:
+        batch.record(book.account, _of_an_unknown_account(routed))
+
+
+def _too_old(book: Book) -> str:
+    return f"It is older than what account {book.account!r} remembers. If it was sent before, that result stands."
+
+
+def has_come(book: Book, routed: Routed) -> bool:
+    return book.remembers(routed.signal.id) or is_forgotten(book, routed)
 
 
 def is_overdue_close(book: Book, routed: Routed) -> bool:
     """It has a lot to close, and has not come through the pipeline."""
-    is_new = not (book.remembers(routed.signal.id) or is_forgotten(book, routed))
-    return is_new and any(not lot.ending for lot in lots_before(book, routed, routed.signal.side))
+    return not has_come(book, routed) and any(not lot.ending for lot in lots_before(book, routed, routed.signal.side))
 
 
 def take_overdue_close(batch: Batch, routed: Routed, parent: str | None) -> None:
     book, context = batch.book(routed.account), batch.contexts.get(routed.account)
     if context and is_overdue_close(book, routed):
         with _processing(batch, routed, Topic.SIGNALS, routed.partition, routed.offset, parent):
-            batch.record(
-                book.account, receive(book, JudgedSignal(routed=routed), context.policy, traceparent(), overtook=True)
-            )
+            try:
+                events = receive(book, JudgedSignal(routed=routed), context.policy, traceparent(), overtook=True)
+            except Exception as error:
+                batch.fail(book.account, error)
+            else:
+                batch.record(book.account, events)
 
 
 def _processing(batch: Batch, routed: Routed, topic: Topic, partition: int, offset: int, parent: str | None) -> span:
@@ -78,6 +95,8 @@ def _answer_repost(batch: Batch, book: Book, routed: Routed) -> None:
         _dead_letter(batch, routed, Reason.ID_REUSED, detail, release=(routed.symbol_key, str(signal.side)) != place)
     elif signal_state and signal_state.overtaking and (context := batch.contexts.get(book.account)):
         batch.record(book.account, [CaughtUp(signal_id=signal.id, window_ms=ms(context.policy.dedup_window_s))])
+    elif signal_state and signal_state.done and not lots_of(book, signal_state):
+        _dead_letter(batch, routed, Reason.TOO_OLD, _too_old(book), release=False)  # Its result went with its lots.
     else:
         batch.repeats.append((routed, traceparent()))
 

@@ -31,6 +31,10 @@ class ReadFailed(Exception):
     """The venue could not be asked. That is not the same as an empty answer."""
 
 
+class KeyRefused(ReadFailed):
+    """The venue has answered that it does not accept the account's key."""
+
+
 class Unlisted(Exception):
     """The venue does not know the symbol."""
 
@@ -138,6 +142,10 @@ class Adapter(ABC):
     @staticmethod
     @abstractmethod
     def blames_clock(reply: Reply) -> bool: ...
+
+    @staticmethod
+    @abstractmethod
+    def blames_key(reply: Reply) -> bool: ...
 
     @staticmethod
     @abstractmethod

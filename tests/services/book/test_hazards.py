@@ -342,3 +342,10 @@ def test_a_lot_whose_moved_stop_was_passed_does_not_wait_for_a_turn(table):
     table.turn_since = None
     table.record(Reject(client_id=table.sent(Leg.STOP)[-1].client_id, reason=Reason.WOULD_TRIGGER, detail="No."))
     assert len(table.sent(Leg.CLOSE)) == 1
+
+
+def test_an_absurd_fill_price_still_gives_a_result():
+    table = Table()
+    signal = table.send()
+    table.fill(table.sent(Leg.ENTRY)[-1], price=10**16)
+    assert table.outcome(signal) == ("filled", None)

@@ -1,11 +1,21 @@
 """What goes wrong with one account takes out that account, and no other."""
 
+from contextlib import nullcontext
+
 import pytest
 
-from onceward_services.placement import batch
+from onceward_infra.errors import Refusal
+from onceward_schemas.event import Intent, StopMoved
+from onceward_schemas.topics import Topic
+from onceward_services.journal import fold
+from onceward_services.operations.commands import abandoning
+from onceward_services.paper.faults import Canned, Rule
+from onceward_services.placement import batch, corrections, outbox, signals
 from onceward_services.reconciler.account import AccountReconciler
 from tests.simulation.incidents.scene import OANDA, SWEEP_S
 from tests.simulation.incidents.test_floods import revoke_key
+from tests.simulation.kafka import SimulatedLog, values
+from tests.simulation.network import Session
 
 BOTH = ("a", "b")
 
@@ -72,8 +82,8 @@ def failing_for_a(monkeypatch, owner, name, account_of):
 @pytest.mark.parametrize(
     ("owner", "name", "account_of", "alert"),
     [
-        (batch, "plan", lambda book: book.account, "internal_error"),
-        (batch, "review", lambda book: book.account, "internal_error"),
+        (batch, "make_plan", lambda book: book.account, "internal_error"),
+        (corrections, "review", lambda book: book.account, "internal_error"),
         (AccountReconciler, "_markets", lambda account_reconciler: account_reconciler._account, "unreachable"),
     ],
 )
@@ -94,9 +104,83 @@ def test_a_fault_of_ours_on_one_account_alerts_and_spares_the_rest(
 
 def test_an_open_is_answered_while_planning_fails(new_scene, monkeypatch, caplog):
     scene = new_scene(accounts=BOTH).start()
-    failing_for_a(monkeypatch, batch, "plan", lambda book: book.account)
+    failing_for_a(monkeypatch, batch, "make_plan", lambda book: book.account)
     assert trade(scene, "a", "s1") == ("denied", "internal_error")
     caplog.clear()
+
+
+def test_a_signal_that_cannot_even_be_received_is_a_dead_letter(new_scene, monkeypatch, caplog):
+    scene = new_scene(accounts=BOTH).start()
+    failing_for_a(monkeypatch, signals, "receive", lambda book: book.account)
+    scene.open()
+    assert trade(scene, "b", "other") == ("protected", None)
+    assert [b"internal_error" in letter.value for letter in values(scene.sim.cluster, Topic.DEAD_LETTERS)] == [True]
+    caplog.clear()
+
+
+def test_a_result_that_cannot_be_worked_out_is_unknown(new_scene, monkeypatch, caplog):
+    scene = new_scene(accounts=BOTH).start()
+    failing_for_a(monkeypatch, outbox, "result_of", lambda book: book.account)
+    assert (trade(scene, "a", "s1"), trade(scene, "b", "s1")) == (("unknown", "internal_error"), ("protected", None))
+    assert scene.stops() == [(1, 95)]
+    caplog.clear()
+
+
+def fail_to_apply(monkeypatch, fails, apply=fold.apply):
+    def broken(book, event, at):
+        return 1 / 0 if book.account == "a" and fails(event) else apply(book, event, at)
+
+    monkeypatch.setattr(fold, "apply", broken)
+
+
+def test_an_event_that_cannot_be_applied_holds_its_own_account_for_every_reader(new_scene, monkeypatch, caplog):
+    scene = new_scene(accounts=BOTH).start()
+    scene.hold()
+    fail_to_apply(monkeypatch, lambda event: isinstance(event, StopMoved))
+    scene.move_stop(96)
+    scene.wait(5)
+    assert "internal_error" in scene.alerts()
+    scene.kill()
+    scene.start()
+    assert (trade(scene, "a", "s2")[0], trade(scene, "b", "s2")) == ("denied", ("protected", None))
+    assert scene.stops() == [(1, 95)]
+    caplog.clear()
+
+
+def test_an_entry_stays_back_if_its_early_stop_cannot_be_booked(new_scene, monkeypatch, caplog):
+    scene = new_scene().start()
+    fail_to_apply(monkeypatch, lambda event: isinstance(event, Intent) and event.leg == "stop")
+    assert (trade(scene, "a", "s1"), scene.ledger().entries()) == (("denied", "internal_error"), [])
+    caplog.clear()
+
+
+@pytest.mark.parametrize(
+    ("reply", "after_s", "says"),
+    [
+        (Canned.error(401, -2015), 0, "still answers"),
+        (Canned.page(502), SWEEP_S, "did not say"),
+        (Canned.error(401, -2015), SWEEP_S, "-2015"),
+    ],
+)
+def test_an_account_is_abandoned_only_once_its_key_is_refused_to_everyone(new_scene, monkeypatch, reply, after_s, says):
+    scene = new_scene().start()
+    scene.hold()
+    sim = scene.sim
+    scene.faults.add(Rule(account="a", operation="read", times=None, executes=False, reply=reply))
+    scene.wait(2 * after_s)
+    http = Session(sim.venue, sim.world, sim.world, sim.random)
+    monkeypatch.setattr(abandoning, "new_http_client", lambda: nullcontext(http))
+    monkeypatch.setattr(abandoning, "now_ms", sim.scheduler.wall_ms)
+
+    async def ask():
+        try:
+            return (await abandoning.leftovers_of(SimulatedLog(sim.cluster, sim.world), sim.settings, "a")).why
+        except Refusal as refusal:
+            return str(refusal)
+
+    asking = sim.world.start(ask())
+    sim.scheduler.run(asking.done)
+    assert says in asking.result()
 
 
 @pytest.mark.parametrize("wide", [{}, {"venue": "binanceusdm"}])

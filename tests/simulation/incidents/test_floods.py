@@ -136,3 +136,69 @@ def test_a_close_that_overtakes_leaves_what_the_order_of_the_signals_would(new_s
     scene.open("after", amount="3", **stamp)
     scene.wait(SWEEP_S)
     assert (scene.position(), scene.stops(), scene.outcome("before")) == (3, [(3, 95)], ("denied", "superseded"))
+
+
+def test_a_close_overtakes_although_it_came_while_placement_was_down(new_scene):
+    scene = new_scene().start()
+    scene.hold()
+    scene.kill(*scene.sim.running("placement"))
+    stall_dedup(scene, 60)
+    scene.close()
+    scene.wait(1)
+    scene.start("placement").wait(5)
+    assert scene.position() == 0
+
+
+def test_a_close_overtakes_once_the_open_ahead_of_it_has_its_lot(new_scene):
+    scene = new_scene().start()
+    scene.faults.add(Rule(operation="positions", delay_s=0.9))
+    scene.open()
+    scene.wait(0.05)
+    stall_dedup(scene, 60)
+    scene.close()
+    scene.wait(3)
+    assert (len(scene.ledger().entries()), scene.position()) == (1, 0)
+
+
+def test_partial_closes_are_decided_a_few_at_a_time_and_none_is_refused(new_scene):
+    scene = new_scene().start()
+    scene.hold(amount="50")
+    revoke_key(scene)
+    for number in range(40):
+        scene.close(f"p{number}", percent=1, allow_repeat=True)
+    scene.wait(1)
+    assert len(scene.book().lot("s1").cuts) == limits.MOST_UNDER_WAY
+    scene.faults.clear()
+    scene.wait(60)
+    assert {scene.outcome(f"p{number}") for number in range(40)} == {("closed", "signal")}
+
+
+def test_a_step_back_of_the_brokers_clock_after_a_flood_loses_no_signal(new_scene, monkeypatch):
+    monkeypatch.setattr(memory, "MOST_FINISHED", 5)
+    scene = new_scene().start()
+    scene.hold()
+    for number in range(250):
+        scene.open(f"d{number}")
+    scene.wait(11)
+    scene.sim.cluster.skew_ms = -12_000
+    scene.close(created_at=scene.now_ms)
+    scene.wait(SWEEP_S)
+    assert scene.outcome("close") == ("closed", "signal")
+
+
+def test_the_repost_of_a_close_whose_lot_is_forgotten_is_a_dead_letter(new_scene):
+    scene = new_scene().start()
+    scene.hold("s1", stop_loss="97")
+    scene.hold("s2", stop_loss="90", allow_repeat=True)
+    close = {"percent": 25, "created_at": scene.now_ms}
+    scene.close(**close)
+    scene.wait(3)
+    scene.set_price(96)
+    scene.wait(20)
+    scene.shut_down()
+    scene.wait(3_800)
+    scene.start().wait(25)
+    scene.close(**close)
+    scene.wait(3)
+    assert [DeadLetter.decode(r.value).reason for r in values(scene.sim.cluster, Topic.DEAD_LETTERS)] == ["too_old"]
+    assert scene.position() == 1

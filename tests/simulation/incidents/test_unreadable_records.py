@@ -2,10 +2,11 @@
 
 import pytest
 
+from onceward_infra.log import LogError
 from onceward_schemas.topics import Topic
 from onceward_services.paper.faults import Rule
 from tests.simulation.incidents.scene import SETTLED_S, SWEEP_S
-from tests.simulation.kafka import values
+from tests.simulation.kafka import SimulatedLog, values
 
 READ_BY_PLACEMENT = (Topic.EVENTS, Topic.ORDERS, Topic.CONTROL)
 STRAYS = {"junk": b"\xff\x00junk", "a tombstone": b"", "a list": b"[1]", "a result": b'{"v":1,"signal_id":"x"}'}
@@ -84,3 +85,32 @@ def test_a_flood_of_junk_leaves_one_alert(new_scene):
         scene.write(Topic.ORDERS, b"junk")
     scene.hold()
     assert len(scene.book().topic_faults) == 1
+
+
+def test_every_account_is_held_although_the_append_that_tells_them_ends_part_way(new_scene, monkeypatch):
+    async def append_in_part(log, topic, partition, records, append=SimulatedLog.append):
+        if topic is Topic.EVENTS and len(records) > 1 and b"cannot be read" in records[0].value:
+            monkeypatch.undo()
+            log.cluster.write(topic, partition, records[:1])
+            raise LogError("No answer")
+        return await append(log, topic, partition, records)
+
+    scene = new_scene(accounts=("a", "b")).start()
+    monkeypatch.setattr(SimulatedLog, "append", append_in_part)
+    scene.write(Topic.EVENTS, NEWER)
+    scene.wait(20)
+    for account in "ab":
+        scene.open(account=account)
+    scene.wait(3)
+    assert {scene.outcome("s1", account) for account in "ab"} == {("denied", "manage_only")}
+
+
+def test_thousands_of_stray_checkpoints_do_not_hold_up_a_takeover(new_scene):
+    scene = new_scene().start()
+    scene.hold()
+    for _ in range(5_000):
+        scene.write(Topic.CHECKPOINTS, b"junk")
+    scene.kill()
+    scene.close()
+    scene.start()
+    assert scene.position() == 0

@@ -144,15 +144,21 @@ def has_a_twin(history, signal):
 
 def _was_restricted(history, posted, at):
     """By a person, or by onceward for one of its stated causes, and not resumed well before."""
-    causes = [command.at for command in history.commands("halt", "flatten")] + history.alerts("oversold")
+    halts = history.commands("halt", "flatten")
+    causes = [command.at for command in halts] + history.alerts("oversold")
     causes += [
         end for start, end in history.facts.downtime if end - start > POLICY.manage_only_after_s * 1000 - SWEEP_MS
     ]
-    if len(unprotected := history.alerts("closed_unprotected")) > 1:
-        causes += unprotected[1:]
-    lifted = [command.at for command in history.commands("resume") if command.at < posted - TRAVEL_MS]
-    lifted = [time for time in lifted if not history.was_hindered(time, time + TRAVEL_MS)]
-    return any(max(lifted, default=0) <= cause <= at + ABSENT_MS for cause in causes)
+    # Only a resume of the account itself lifts these.
+    own = [command.at for command in halts if command.account] + history.alerts("closed_unprotected")[1:]
+    resumes = [command for command in history.commands("resume") if command.at < posted - TRAVEL_MS]
+    resumes = [command for command in resumes if not history.was_hindered(command.at, command.at + TRAVEL_MS)]
+
+    def stands(causes, resumes):
+        lifted_at = max((command.at for command in resumes), default=0)
+        return any(lifted_at <= cause <= at + ABSENT_MS for cause in causes)
+
+    return stands(causes, resumes) or stands(own, [command for command in resumes if command.account])
 
 
 def _price_was_past_a_level(history, signal, posted, at):

@@ -59,7 +59,7 @@ def next_sale(lot: Lot) -> Sale | None:
         unproven = lot.unproven if lot.ending.reason is Reason.SIGNAL else 0
         quantity = lot.market.round_down(lot.open - unproven)
         return Sale(quantity, lot.ending.signal_id) if quantity > 0 else None
-    sales = [Sale(lot.left_of(cut), cut.signal_id) for cut in lot.cuts]
+    sales = [Sale(quantity, signal_id) for signal_id, quantity in lot.left_of_cuts().items()]
     sales += [Sale(lot.left_of_target(index), target=index) for index in lot.reached]
     return next((sale for sale in sales if sale.quantity > 0), None)
 

@@ -26,8 +26,10 @@ from onceward_services.book.model.state import (
 
 def is_forgotten(book: Book, routed: Routed) -> bool:
     """A replay of a record that was answered so long ago that its id is no longer held."""
-    last = max(places.get(routed.partition, (-1, -1)) for places in (book.forgotten, book.crowded_out))
-    return not book.remembers(routed.signal.id) and (routed.appended_at, routed.offset) <= last
+    lasts = (places.get(routed.partition, (-1, -1)) for places in (book.forgotten, book.crowded_out))
+    # Time alone would not do if the broker's clock stepped back, nor the offset if the topic was made again.
+    is_before = any(routed.appended_at <= at and routed.offset <= offset for at, offset in lasts)
+    return is_before and not book.remembers(routed.signal.id)
 
 
 def may_be_forgotten(book: Book, routed: Routed) -> bool:

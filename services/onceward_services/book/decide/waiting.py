@@ -32,6 +32,7 @@ from onceward_services.book.model.order import ZERO, State
 from onceward_services.book.model.priority import Priority
 from onceward_services.book.model.state import FUTURE_MS, Book, SignalState, lots_before, time_of
 
+CROWD_OF_CLOSES = "Earlier closes of this position were still under way."
 MARKET_WAIT_MS = 1_000
 APPEND_MS = 150
 """Longer than a batch lingers, so a plan that is made this much later comes after its append."""
@@ -41,13 +42,13 @@ _LIVE = (State.SENT, State.ACKED, State.OPEN)
 def plan_waiting(plan: Plan, book: Book, *, at_home: bool) -> None:
     """Decides at most one signal, since each decision changes what the limits allow the next."""
     blocked: dict[str, Wait] = {}  # By symbol, why its first signal waits. No other on that symbol overtakes it.
-    blocked_moves: set[tuple[str, object, str | None]] = set()  # A move that is like one that waits would wait too.
+    blocked_alike: set[object] = set()  # One that is like a move that waits, or a close in a crowd, would wait too.
     for signal_state in book.active_signals():
         signal, symbol = signal_state.signal, signal_state.symbol
         if signal_state.awaits_another_attempt:
             blocked.setdefault(symbol, Wait(Reason.UNKNOWN_ORDER, f"Signal {signal.id} was being tried again."))
-        move = (symbol, signal.side, signal.lot) if signal.action is Action.MOVE_STOP else None
-        if not signal_state.waiting or move in blocked_moves:
+        likeness = symbol, signal.action, signal.side, signal.lot
+        if not signal_state.waiting or likeness in blocked_alike:
             continue
         try:
             if plan.context.key_fault and signal.action is Action.OPEN:
@@ -66,8 +67,8 @@ def plan_waiting(plan: Plan, book: Book, *, at_home: bool) -> None:
                 return
             wait.__traceback__ = None  # It holds this frame, which would keep the whole plan for the collector.
             blocked.setdefault(symbol, wait)
-            if move:
-                blocked_moves.add(move)
+            if signal.action is Action.MOVE_STOP or wait.detail == CROWD_OF_CLOSES:
+                blocked_alike.add(likeness)
 
 
 def _expiry(context: PlanContext, signal_state: SignalState) -> Millis:
@@ -209,15 +210,15 @@ def _partial_close(plan: Plan, book: Book, signal_state: SignalState) -> list[Ev
     ]
     if any(lot.awaits_word_on(lot.entry) or _is_on_its_way(lot) for lot in lots):
         raise Wait(Reason.UNKNOWN_ORDER, "An entry is still unknown.")
+    if any(is_crowded(book, lot, Action.CLOSE) for lot in lots):
+        raise Wait(Reason.CLOSE_PENDING, CROWD_OF_CLOSES)
     # A target, or the stop of one lot among several, may have filled unseen. A share of the old size would be too much.
     legs = (Leg.TARGET, Leg.STOP) if len(lots) > 1 else (Leg.TARGET,)
     exits = [order for lot in lots for order in lot.exits.values() if order.leg in legs and not order.settled]
     seen = [plan.read_back(order, signal_state.received_at) for order in exits]
     if not all(seen) and not plan.due(signal_state.received_at + ms(plan.context.policy.max_signal_age_s)):
         raise Wait(Reason.VENUE_UNREACHABLE, "The stops and targets of the position could not be read.")
-    free = {
-        lot.id: lot.market.round_down(lot.open) - sum(max(ZERO, lot.left_of(cut)) for cut in lot.cuts) for lot in lots
-    }
+    free = {lot.id: lot.market.round_down(lot.open) - sum(lot.left_of_cuts().values()) for lot in lots}
     total = sum(free.values(), ZERO)
     if total <= 0:
         return [nothing_to_close(signal_state.routed)]

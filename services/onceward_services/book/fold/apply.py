@@ -265,9 +265,7 @@ def _check_done(book: Book, signal_state: SignalState) -> None:
     elif signal_state.signal.is_full_close:
         signal_state.done = all(_is_gone(lot) for lot in lots)
     else:
-        signal_state.done = all(
-            lot.left_of(cut) <= 0 for lot in lots for cut in lot.cuts if cut.signal_id == signal_state.id
-        )
+        signal_state.done = not any(signal_state.id in lot.left_of_cuts() for lot in lots)
 
 
 def _is_gone(lot: Lot) -> bool:

@@ -207,8 +207,15 @@ class Lot:
     def closed_for(self, signal_id: str) -> list[Order]:
         return [order for order in self.legs(Leg.CLOSE) if order.intent.signal_id == signal_id]
 
-    def left_of(self, cut: Cut) -> Decimal:
-        return min(self.open, cut.quantity - sum(order.filled for order in self.closed_for(cut.signal_id)))
+    def left_of_cuts(self) -> dict[str, Decimal]:
+        """By signal, oldest first: what each partial close that is not done has yet to sell."""
+        if not self.cuts:
+            return {}
+        left, held = {cut.signal_id: cut.quantity for cut in self.cuts}, self.open
+        for close in self.legs(Leg.CLOSE):
+            if close.intent.signal_id in left:
+                left[close.intent.signal_id] -= close.filled
+        return {signal_id: min(held, quantity) for signal_id, quantity in left.items() if min(held, quantity) > 0}
 
     def sold_at(self, target: int) -> Decimal:
         return sum((order.filled for order in self.exits.values() if order.intent.target == target), ZERO)

@@ -9,14 +9,13 @@ from onceward_infra.tasks import Tasks
 from onceward_schemas.event import Leg
 from onceward_schemas.message import Part
 from onceward_services.book.model.priority import Priority
-from onceward_services.book.model.state import Book
 from onceward_services.journal import checkpoints
 from onceward_services.journal.control import ControlFeed
 from onceward_services.operations.commands.issuing import account_on_record
 from onceward_services.operations.views.account import LotView, account_view
 from onceward_services.operations.views.reading import now_ms
 from onceward_services.operations.views.status import is_live
-from onceward_services.venues.adapter import ReadFailed
+from onceward_services.venues.adapter import KeyRefused, ReadFailed
 from onceward_services.venues.registry import Venues
 from onceward_services.venues.transport.wire import new_http_client
 
@@ -42,7 +41,10 @@ async def leftovers_of(log: Log, settings: Settings, name: str) -> Leftovers:
     name = await account_on_record(log, settings, name)
     fold = await checkpoints.load(log, settings.partition_of(name))
     book = fold.book(name)
-    why = await _ask_the_venue(log, settings, name) or _by_the_book(book, is_live(fold, now_ms()))
+    # The services may hold a key, or an address, that this command has not.
+    if book.synced and book.needs_its_venue and is_live(fold, now_ms()):
+        raise _still_answers(name)
+    why = await _ask_the_venue(log, settings, name) or "There is no key for it here, and the services cannot read it."
     orders = ((lot, order) for lot in book.lots() for order in lot.orders() if not order.settled)
     return Leftovers(
         account=name,
@@ -69,16 +71,12 @@ async def _ask_the_venue(log: Log, settings: Settings, name: str) -> str | None:
         try:
             await session.endpoint.read_clock(session.at(Priority.RESOLVE))
             await session.at(Priority.RESOLVE).equity(None)
+        except KeyRefused as refusal:
+            return str(refusal)
         except ReadFailed as failure:
-            return str(failure)
+            advice = "Try again, or if the venue is gone for good, take the account out of the config first."
+            raise Refusal(f"The venue did not say whether the key still works. {failure} {advice}") from None
     raise _still_answers(name)
-
-
-def _by_the_book(book: Book, has_an_owner: bool) -> str:
-    """The services may hold a key that this command has not."""
-    if book.synced and has_an_owner and book.needs_its_venue:
-        raise _still_answers(book.account)
-    return "There is no key for it here, and the services cannot read it."
 
 
 def _still_answers(name: str) -> Refusal:

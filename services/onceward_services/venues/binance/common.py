@@ -40,6 +40,7 @@ ALGO_STATES: dict[str, ReportState] = STATES | {
     "FINISHED": "ended",
 }
 
+BAD_KEY_CODES = (-1002, -1022, -2008, -2014, -2015)
 NO_SUCH_ORDER = (-2011, -2013)
 NO_SUCH_SYMBOL = (-1121, -1122)
 OVERLOADED = -1008
@@ -98,6 +99,10 @@ def report(row: dict[str, Any], client_id: str | None = None) -> OrderReport:
     )
 
 
+def blames_key(reply: Reply) -> bool:
+    return code_of(reply) in BAD_KEY_CODES
+
+
 def blames_clock(reply: Reply) -> bool:
     return code_of(reply) == -1021
 
@@ -147,6 +152,7 @@ class Binance(Adapter):
 
     pushback = staticmethod(pushback)
     blames_clock = staticmethod(blames_clock)
+    blames_key = staticmethod(blames_key)
     explain = staticmethod(explain)
 
     async def server_time(self) -> Millis:

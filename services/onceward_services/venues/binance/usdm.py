@@ -37,7 +37,7 @@ REFUSALS: dict[Reason, tuple[int, ...]] = {
     Reason.CLOCK: (-1021, -5028),
     Reason.BANNED: (-1003, -1015),
     Reason.OVERLOADED: (-1008,),
-    Reason.BAD_KEY: (-1002, -1022, -2008, -2014, -2015),
+    Reason.BAD_KEY: binance.BAD_KEY_CODES,
     Reason.STALE_FILTERS: (-1013, -1111, -4003, -4004, -4005, -4013, -4014, -4023, -4164),
     Reason.MARKET_CLOSED: (-1121, -1122, -4140, -4141),
     Reason.INSUFFICIENT_FUNDS: (-2018, -2019, -2027, -2028),

@@ -108,6 +108,10 @@ def refusal(reply: Reply, client_id: str) -> Reject | None:
     return Reject(client_id=client_id, reason=reason, detail=explain(reply), code=str(code))
 
 
+def blames_key(reply: Reply) -> bool:
+    return code_of(reply) in REFUSALS[Reason.BAD_KEY]
+
+
 def blames_clock(reply: Reply) -> bool:
     return code_of(reply) == 10002
 

@@ -117,6 +117,10 @@ class Generic(Adapter):
         return isinstance(verdict(cls.exchange_id, reply), ccxt.InvalidNonce)
 
     @classmethod
+    def blames_key(cls, reply: Reply) -> bool:
+        return isinstance(verdict(cls.exchange_id, reply), ccxt.AuthenticationError)
+
+    @classmethod
     def explain(cls, reply: Reply) -> str:
         error = verdict(cls.exchange_id, reply)
         reading = f"which ccxt reads as {type(error).__name__}" if error else "with nothing usable"

@@ -107,6 +107,10 @@ def stillborn(log: Sequence[Row], report: OrderReport) -> Reject | None:
     return Reject(client_id=report.client_id, reason=reason, detail=detail, code=code)
 
 
+def blames_key(reply: Reply) -> bool:
+    return REFUSING_STATUSES.get(reply.status) is Reason.BAD_KEY
+
+
 def blames_clock(reply: Reply) -> bool:
     return False
 

@@ -45,6 +45,7 @@ class Okx(Adapter):
 
     pushback = staticmethod(replies.pushback)
     blames_clock = staticmethod(replies.blames_clock)
+    blames_key = staticmethod(replies.blames_key)
     explain = staticmethod(replies.explain)
 
     async def server_time(self) -> Millis:

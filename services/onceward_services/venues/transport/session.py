@@ -15,7 +15,7 @@ from onceward_schemas.event import Found, Home, Interrupted, Missing, Reject, Un
 from onceward_schemas.message import Millis, ms
 from onceward_schemas.result import Reason
 from onceward_services.book.model.priority import Priority
-from onceward_services.venues.adapter import Adapter, OrderRef, Outcome, ReadFailed, T, Unlisted
+from onceward_services.venues.adapter import Adapter, KeyRefused, OrderRef, Outcome, ReadFailed, T, Unlisted
 from onceward_services.venues.transport.budget import Budget
 from onceward_services.venues.transport.endpoint import Endpoint
 from onceward_services.venues.transport.failures import FailureStreak
@@ -142,7 +142,7 @@ class _Caller:
         while self._must_wait(ready):
             await asyncio.sleep(READ_AGAIN_S * session.endpoint.random.uniform(0.5, 1.5))
             ready = request()
-        asked_at = session.now()
+        asked_at, failure = session.now(), ReadFailed
         if not session.has_key:
             detail = session.key_fault or ""
         elif asked_at < session.banned_until:
@@ -154,10 +154,10 @@ class _Caller:
                 answer = parse(reply)
                 session.failures.clear()
                 return answer
-            detail = kind.explain(reply)
+            detail, failure = kind.explain(reply), KeyRefused if kind.blames_key(reply) else ReadFailed
             await self._mend_clock(reply)
         session.failures.add(asked_at, detail)
-        raise ReadFailed(detail)
+        raise failure(detail)
 
     def _must_wait(self, request: Request) -> bool:
         session = self.session
