@@ -93,7 +93,7 @@ class Table:
                 return
         raise AssertionError(f"The plan never comes to rest: {events}")
 
-    def send(self, **changes):
+    def send(self, overtook=False, **changes):
         """Returns the signal's id. A field set to None is left out."""
         number = len(self.book.signals)
         fields = {"id": f"s{number}", "created_at": self.now, "account": "main", "symbol": "SOLUSDT", "side": "long"}
@@ -102,7 +102,7 @@ class Table:
         signal = signal_from({name: value for name, value in (fields | changes).items() if value is not None})
         place = {"appended_at": self.now, "partition": 0, "offset": number}
         routed = Routed(account="main", signal=signal, symbol_key=symbol_key(signal.symbol), digest=signal.id, **place)
-        self.record(*receive(self.book, JudgedSignal(routed=routed), self.policy, None))
+        self.record(*receive(self.book, JudgedSignal(routed=routed), self.policy, None, overtook=overtook))
         return signal.id
 
     def open(self, price=100, **changes):

@@ -349,3 +349,9 @@ def test_an_absurd_fill_price_still_gives_a_result():
     signal = table.send()
     table.fill(table.sent(Leg.ENTRY)[-1], price=10**16)
     assert table.outcome(signal) == ("filled", None)
+
+
+def test_an_open_with_the_stamp_of_a_close_that_overtook_it_is_superseded():
+    table = Table()
+    table.send(action="close", overtook=True)
+    assert table.outcome(table.send()) == ("denied", "superseded")

@@ -89,7 +89,7 @@ def test_a_flood_of_junk_leaves_one_alert(new_scene):
 
 def test_every_account_is_held_although_the_append_that_tells_them_ends_part_way(new_scene, monkeypatch):
     async def append_in_part(log, topic, partition, records, append=SimulatedLog.append):
-        if topic is Topic.EVENTS and len(records) > 1 and b"cannot be read" in records[0].value:
+        if topic is Topic.EVENTS and len(records) > 1 and b"newer release" in records[0].value:
             monkeypatch.undo()
             log.cluster.write(topic, partition, records[:1])
             raise LogError("No answer")

@@ -98,9 +98,8 @@ def _receive(book: Book, event: e.Received, at: Millis) -> list[str]:
         return [signal.id]
     signal_state.claims_window = signal.action is Action.OPEN
     if signal_state.overtaking:
-        signal_state.sequence = (
-            AFTER_ALL  # Whatever bears the same time, and comes before it catches up, was ahead of it.
-        )
+        # Whatever bears the same time, and comes before it catches up, was ahead of it.
+        signal_state.sequence = AFTER_ALL
     _take_its_place(book, signal_state, event.window_ms)
     return [signal.id]
 
