@@ -13,5 +13,5 @@ def lost_offset(topic: str, partition: int, offset: int) -> Refusal:
 
 
 def lost_journal(what_happened: str) -> Refusal:
-    advice = 'See "A lost journal" in docs/guides/recovery.md.'
+    advice = 'See "Lost offsets" in docs/guides/recovery.md.'
     return Refusal(f"{what_happened} Without the journal an order could be sent twice. {advice}")

@@ -29,6 +29,7 @@ IMPORTS = f"""
 import decimal, logging
 from onceward_infra.telemetry import start_telemetry
 from onceward_infra.tracing import *
+from onceward_schemas.traces import *
 PARENT = {PARENT!r}
 """
 

@@ -134,7 +134,7 @@ WITHOUT = {
     # Following entries, and time.
     "reconciler-stand-in": [(plan, "_stand_in_for_the_reconciler", _always(None))],
     "polling-budget": [(Polls, "has_room", True), (Polls, "every_ms", _always(2_000)), (Polls, "count", _always(None))],
-    "clock-plan": [(clock, "STEP_MS", float("inf"))],
+    "clock-steps": [(clock, "STEP_MS", float("inf"))],
     "broker-clock": [(PartitionOwner, "broker_ms", _always(None))],
     # What the venue really has and allows.
     "stop-read-back": [(evidence, "is_altered", _always(False))],
