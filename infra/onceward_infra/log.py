@@ -11,7 +11,7 @@ class Outgoing(NamedTuple):
     key: str | None = None
     traceparent: str | None = None
     source: str | None = None
-    """Of a signal to a group that came over HTTP. It goes only to the members that this source may trade."""
+    """Of a signal that came over HTTP. To a group, it goes only to the members that this source may trade."""
 
 
 class Record(NamedTuple):

@@ -95,6 +95,8 @@ class Source(Section):
     token_file: Path | None = None
     accounts: tuple[str, ...] = ()
     groups: tuple[str, ...] = ()
+    strategy: str | None = None
+    """For those of its signals that name none."""
 
     def may_trade(self, account: Account) -> bool:
         folded = {group.casefold() for group in self.groups}

@@ -28,6 +28,7 @@ from onceward_schemas.traces import context_of
 SIGNAL_ID = "onceward.signal_id"
 ACCOUNT = "onceward.account"
 SYMBOL = "onceward.symbol"
+STRATEGY = "onceward.strategy"
 CLIENT_ORDER_ID = "onceward.client_order_id"
 LEG = "onceward.leg"
 OUTCOME = "onceward.outcome"

@@ -12,8 +12,10 @@ from typing import Any, Literal
 from pydantic import ConfigDict
 
 from onceward_schemas import event as e
+from onceward_schemas.chain import Chain
 from onceward_schemas.message import Message, Millis
-from onceward_schemas.result import Reason
+from onceward_schemas.precedence import Watermark
+from onceward_schemas.result import Reason, TargetStatus
 from onceward_schemas.routing import Routed
 from onceward_schemas.signal import Side
 from onceward_schemas.venue import Position
@@ -119,6 +121,11 @@ class SavedLot(Saved):
     watched: tuple[int, ...]
     tightened: Decimal | None
     oversold_told: Decimal
+    withdrawn: bool
+    first_target: int
+    targets_moved_at: Millis
+    best_price: Decimal | None
+    trailed: Decimal | None
 
 
 @dataclass(slots=True)
@@ -141,6 +148,9 @@ class SavedSignal(Saved):
     refusals: list[tuple[e.Intent, e.Reject]]
     done: bool
     stop_price: Decimal | None
+    stop_awaits_a_fill: bool
+    target_status: TargetStatus | None
+    notes: list[str]
     overtaking: bool
     abandoned: bool
 
@@ -197,8 +207,10 @@ class SavedAccount(Saved):
     """By partition of `signals`: the time and offset of the newest signal that was forgotten."""
     claims: dict[str, Claims]
     """By symbol and side: `BTCUSDT long`."""
-    watermarks: dict[str, tuple[Millis, int]]
-    """By symbol and side: the time and sequence of the newest signal that closed it."""
+    watermarks: dict[str, list[Watermark]]
+    """By symbol and side."""
+    chains: dict[str, Chain]
+    """By symbol, strategy and source, as a JSON array. The one that was last used is last."""
     symbols: dict[str, SavedSymbol]
     hedged: bool | None
     synced: bool

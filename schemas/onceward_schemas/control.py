@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field
 
 from onceward_schemas.message import Message, Millis, Part
+from onceward_schemas.signal import Signal
 
 
 class Layout(Part):
@@ -35,7 +36,7 @@ class Command(Part):
     """What a person has asked for. With neither `account` nor `venue`, it is for every account."""
 
     kind: Literal["command"] = "command"
-    verb: Literal["halt", "resume", "flatten", "resolve", "abandon"]
+    verb: Literal["halt", "resume", "flatten", "resolve", "abandon", "adopt"]
     account: str | None = None
     venue: str | None = None
     by: str
@@ -48,6 +49,8 @@ class Command(Part):
     filled: Decimal | None = None
     """For `filled`, in the base asset. Absent: the whole order."""
     price: Decimal | None = None
+    adoption: Signal | None = None
+    """For `adopt`: the lot to make, as an open whose id is `signal_id`. With no `amount`: all that is foreign."""
 
     def is_for(self, account: str, venue: str) -> bool:
         return self.account in (None, account) and self.venue in (None, venue)
@@ -64,10 +67,10 @@ class ConfigNotice(Part):
 
 class Control(Message):
     v: Literal[1, 2] = 1  # type: ignore[assignment]
-    """Format version. 2 adds `config` and the verb `abandon`. Any other record is written as 1."""
+    """Format version. 2 adds `config` and the verbs `abandon` and `adopt`. Any other record is written as 1."""
     item: Annotated[Layout | Ban | Command | ConfigNotice, Field(discriminator="kind")]
 
     @classmethod
     def of(cls, item: Layout | Ban | Command | ConfigNotice) -> Self:
-        is_new = isinstance(item, ConfigNotice) or (isinstance(item, Command) and item.verb == "abandon")
+        is_new = isinstance(item, ConfigNotice) or (isinstance(item, Command) and item.verb in ("abandon", "adopt"))
         return cls(v=2 if is_new else 1, item=item)

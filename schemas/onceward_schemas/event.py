@@ -6,11 +6,12 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from onceward_schemas.chain import Step
 from onceward_schemas.control import Command
 from onceward_schemas.message import Message, Millis, Part
 from onceward_schemas.result import Reason, Status
 from onceward_schemas.routing import Routed
-from onceward_schemas.signal import Level, Side, Target
+from onceward_schemas.signal import Level, Side, Signal, Target
 from onceward_schemas.venue import Market, OrderReport, Position, Traits
 
 
@@ -33,6 +34,31 @@ class Received(Part):
     traceparent: str | None = None
     overtook: bool = False
     """A close that was taken straight from `signals`, because its way through dedup was slow."""
+    is_idle: bool = False
+    """An alert that leaves nothing to do, so it claims no window and supersedes nothing."""
+
+
+class Chained(Part):
+    """An alert has joined its strategy's chain. `Received` has it as it is traded, which may not be as it came."""
+
+    kind: Literal["chained"] = "chained"
+    signal_id: str
+    time: Millis
+    step: Step
+    start: Decimal
+    """Where the chain begins, if this is its first alert."""
+    held: Decimal
+    forgone: Decimal
+    entry: Signal | None = None
+    """The alert as it came, if it opens."""
+
+
+class Noted(Part):
+    """A signal is carried out otherwise than it was written. Its result says so."""
+
+    kind: Literal["noted"] = "noted"
+    signal_id: str
+    detail: str
 
 
 class CaughtUp(Part):
@@ -77,6 +103,35 @@ class StopMoved(Part):
     lot: str
     signal_id: str
     level: Level
+    """A price. In format 1 it may be a distance from the fill."""
+    overrides_break_even: bool = False
+
+
+class TargetsMoved(Part):
+    """These take the place of the lot's targets that have not filled, and share what is left of it."""
+
+    kind: Literal["targets_moved"] = "targets_moved"
+    lot: str
+    signal_id: str
+    targets: tuple[Target, ...]
+
+
+class Withdrawn(Part):
+    """What is left of a limit entry is to be cancelled. What has filled stays."""
+
+    kind: Literal["withdrawn"] = "withdrawn"
+    lot: str
+    signal_id: str | None = None
+
+
+class Trailed(Part):
+    """The price has gone further in favour of a lot with a trailing stop."""
+
+    kind: Literal["trailed"] = "trailed"
+    lot: str
+    best_price: Decimal
+    stop: Decimal | None = None
+    """Absent while the stop has to wait for its move."""
 
 
 class Refiltered(Part):
@@ -149,6 +204,11 @@ class Terms(Part):
     """Dollars per unit of the quote currency."""
     home: Home | None = None
     """Absent in format 1."""
+    trail: Level | None = None
+    multiplier: Decimal = Decimal(1)
+    """What the signal's size was scaled by. A close's `amount` is scaled alike."""
+    isolated: bool = False
+    """The policy asks for isolated margin. On OKX each order of the lot has to say so."""
 
 
 class Intent(Part):
@@ -183,6 +243,14 @@ class Intent(Part):
     def is_held(self) -> bool:
         """A limit entry whose stop goes first is sent only when it has been `Cleared`."""
         return self.terms is not None and self.terms.stop_first and self.price is not None
+
+
+class Adopted(Part):
+    """Part of a foreign position has become a lot. `entry` is never sent: it is filled at its reference price."""
+
+    kind: Literal["adopted"] = "adopted"
+    lot: str
+    entry: Intent
 
 
 class Cleared(Part):
@@ -455,11 +523,17 @@ class Alert(Part):
 
 Event = (
     Received
+    | Chained
+    | Noted
     | CaughtUp
     | Refused
     | Ending
     | Cut
     | StopMoved
+    | TargetsMoved
+    | Withdrawn
+    | Trailed
+    | Adopted
     | Refiltered
     | Watched
     | Reached

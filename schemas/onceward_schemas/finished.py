@@ -14,6 +14,10 @@ class Finished(NamedTuple):
     action: str
     symbol_key: str
     side: str | None
+    strategy: str | None
+    source: str | None
+    """Its scope."""
+    lot: str | None
     time: Millis
     """Its place in its sender's story."""
     sequence: int

@@ -13,7 +13,7 @@ from onceward_schemas import values
 from onceward_schemas.message import plain, to_json
 from onceward_schemas.redaction import redact
 from onceward_schemas.result import Reason
-from onceward_schemas.signal import Action, Side, Signal
+from onceward_schemas.signal import BREAK_EVEN, Action, Side, Signal
 from onceward_schemas.splitting import split_signals
 from onceward_schemas.symbols import symbol_key
 
@@ -22,20 +22,26 @@ __all__ = ["Invalid", "digest", "parse_signal", "read_json", "redact", "signal_f
 MAX_SIGNAL_BYTES = 64 * 1024
 SIZES = ("amount", "notional", "equity_percent", "risk_percent")
 SIDES = {"long": Side.LONG, "short": Side.SHORT, "buy": Side.LONG, "sell": Side.SHORT}
-COMMON_FIELDS = ("id", "created_at", "account", "group", "symbol", "action", "side", "meta")
+COMMON_FIELDS = ("id", "created_at", "account", "group", "symbol", "action", "side", "strategy", "meta")
 ACTION_FIELDS = {
     Action.OPEN: (
         *SIZES,
-        *("price", "expires_in_s", "signal_price", "stop_loss", "take_profit", "break_even", "allow_repeat"),
+        *("price", "expires_in_s", "signal_price", "stop_loss", "trailing_stop", "take_profit", "break_even"),
+        *("leverage", "allow_repeat"),
     ),
-    Action.CLOSE: ("percent", "allow_repeat"),
+    Action.CLOSE: ("percent", "amount", "lot", "allow_repeat"),
+    Action.CANCEL: ("lot",),
     Action.MOVE_STOP: ("stop_loss", "lot"),
+    Action.MOVE_TARGET: ("take_profit", "lot"),
 }
 REQUIRED_FIELDS = {
     Action.OPEN: ("created_at", "symbol", "side"),
-    Action.CLOSE: ("created_at", "symbol", "side"),
+    Action.CLOSE: ("created_at", "symbol"),
+    Action.CANCEL: ("created_at", "symbol"),
     Action.MOVE_STOP: ("created_at", "symbol", "stop_loss"),
+    Action.MOVE_TARGET: ("created_at", "symbol", "take_profit"),
 }
+NEED_SIDE_OR_LOT = (Action.CLOSE, Action.CANCEL)
 READERS: dict[str, Callable[[object], Any]] = {
     "id": values.identifier,
     "created_at": values.moment,
@@ -44,6 +50,7 @@ READERS: dict[str, Callable[[object], Any]] = {
     "symbol": values.symbol,
     "action": lambda value: Action(values.keyword(value, *Action)),
     "side": lambda value: values.keyword(value, *SIDES),
+    "strategy": values.strategy,
     "amount": values.positive,
     "notional": values.positive,
     "equity_percent": lambda value: values.percentage(value, 10_000),  # over 100 is leverage
@@ -53,7 +60,9 @@ READERS: dict[str, Callable[[object], Any]] = {
     "expires_in_s": values.lifetime,
     "signal_price": values.positive,
     "stop_loss": values.stop,
+    "trailing_stop": values.trail,
     "take_profit": values.targets,
+    "leverage": values.leverage,
     "break_even": values.flag,
     "lot": values.identifier,
     "allow_repeat": values.flag,
@@ -66,6 +75,7 @@ _OTHER_NAMES = {
     **dict.fromkeys(("tp", "target", "targets"), "take_profit"),
     **dict.fromkeys(("ticker", "pair", "instrument"), "symbol"),
     **dict.fromkeys(("time", "timestamp"), "created_at"),
+    **dict.fromkeys(("trail", "trailing", "tsl"), "trailing_stop"),
     "signal_id": "id",
 }
 # Not orjson, which rounds numbers to floats and keeps the last of two equal keys in silence.
@@ -126,7 +136,7 @@ def digest(signal: Signal) -> str:
     # Without defaults, so that a field added later changes no digest.
     content = signal.model_dump(exclude={"id"}, exclude_defaults=True)
     content["symbol"] = symbol_key(signal.symbol)
-    content |= {field: content[field].casefold() for field in ("account", "group") if field in content}
+    content |= {field: content[field].casefold() for field in ("account", "group", "strategy") if field in content}
     return hashlib.sha256(orjson.dumps(content, default=plain, option=orjson.OPT_SORT_KEYS)).hexdigest()[:32]
 
 
@@ -177,6 +187,16 @@ def _check_fields(action: Action, read: dict[str, Any]) -> None:
     _check_one_of(("account", "group"), read)
     if action is Action.OPEN:
         _check_one_of(SIZES, read)
+    if action in NEED_SIDE_OR_LOT and "side" not in read and "lot" not in read:
+        raise Invalid(Reason.MISSING_FIELD, "side is missing.")
+    if "percent" in read:
+        _check_one_of(("percent", "amount"), read)
+    if action is Action.OPEN and read.get("stop_loss") == BREAK_EVEN:
+        raise Invalid(
+            Reason.BAD_VALUE, "stop_loss can be break_even only in move_stop. An open takes break_even: true."
+        )
+    if action is Action.MOVE_TARGET and not read["take_profit"]:
+        raise Invalid(Reason.BAD_VALUE, "take_profit is empty. Give at least one target.")
     if "expires_in_s" in read and "price" not in read:
         raise Invalid(Reason.BAD_VALUE, "expires_in_s applies only to a limit entry, and price is missing.")
 

@@ -6,11 +6,13 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from onceward_schemas.signal import Level
+from onceward_schemas.values import MAX_LEVERAGE
 
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
 Positive = Annotated[Decimal, Field(gt=0)]
+Leverage = Annotated[Decimal, Field(ge=1, le=MAX_LEVERAGE)]
 
 
 class Section(BaseModel):
@@ -30,6 +32,11 @@ class Policy(Section):
     on_unprotected: Literal["close", "alert"] = "close"
     break_even: bool = False
     size_multiplier: Positive = Decimal(1)
+    size_multipliers: dict[str, Annotated[Decimal, Field(ge=0)]] = {}
+    """By strategy, without regard to case."""
+    leverage: Leverage | None = None
+    margin_mode: Literal["cross", "isolated"] | None = None
+    max_leverage: Leverage | None = None
     max_price_move_percent: Positive | None = None
     allowed_symbols: tuple[str, ...] | None = None
     max_order_notional: Positive | None = None
@@ -37,3 +44,6 @@ class Policy(Section):
     max_open_lots: Annotated[int, Field(ge=1)] | None = None
     max_entries_per_minute: Annotated[int, Field(ge=1)] | None = None
     max_daily_loss: Positive | None = None
+
+    def multiplier_for(self, strategy: str | None) -> Decimal:
+        return self.size_multipliers.get((strategy or "").casefold(), self.size_multiplier)

@@ -39,6 +39,7 @@ class Reason(StrEnum):
     ID_REUSED = "id_reused"
     # A duplicate.
     WITHIN_WINDOW = "within_window"
+    ALREADY_HELD = "already_held"
     # What an expired entry was waiting for.
     TOO_OLD = "too_old"
     NO_RECONCILER = "no_reconciler"
@@ -75,7 +76,14 @@ class Reason(StrEnum):
     MAX_OPEN_LOTS = "max_open_lots"
     MAX_ENTRIES_PER_MINUTE = "max_entries_per_minute"
     MAX_DAILY_LOSS = "max_daily_loss"
+    MAX_LEVERAGE = "max_leverage"
+    MARGIN_NOT_SET = "margin_not_set"
     FOREIGN_POSITION = "foreign_position"
+    OTHER_STRATEGY = "other_strategy"
+    STRATEGY_LEFT_OUT = "strategy_left_out"
+    WOULD_LOOSEN = "would_loosen"
+    NOTHING_TO_ADOPT = "nothing_to_adopt"
+    NOTHING_TO_CANCEL = "nothing_to_cancel"
     NOTHING_TO_CLOSE = "nothing_to_close"
     NOTHING_TO_MOVE = "nothing_to_move"
     AMBIGUOUS_SIDE = "ambiguous_side"
@@ -111,7 +119,7 @@ class Reason(StrEnum):
     DUST = "dust"
 
 
-TargetStatus = Literal["pending", "placed", "watched", "failed", "filled", "cancelled"]
+TargetStatus = Literal["pending", "placed", "watched", "failed", "filled", "partly_filled", "cancelled"]
 
 
 class Result(Message):
@@ -127,6 +135,7 @@ class Result(Message):
     action: Action | None = None
     symbol: str | None = None
     side: Side | None = None
+    strategy: str | None = None
     filled: Decimal = Decimal(0)
     """In the base asset: what an open has bought or sold, or what a close has closed."""
     contracts: Decimal | None = None

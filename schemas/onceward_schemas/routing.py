@@ -4,8 +4,10 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from onceward_schemas.chain import Step
 from onceward_schemas.message import Message, Millis, Part
-from onceward_schemas.signal import Side, Signal
+from onceward_schemas.scope import Scope
+from onceward_schemas.signal import BREAK_EVEN, Action, Side, Signal
 
 
 class Routed(Part):
@@ -23,6 +25,26 @@ class Routed(Part):
     partition: int
     offset: int
     """Its place on `signals`."""
+    source: str | None = None
+    """Of a signal that came over HTTP. If that has a default strategy, `signal` has it, and `digest` does not."""
+    step: Step | None = None
+    """Of a TradingView strategy's alert."""
+    adopts: bool = False
+    """An open that `onceward adopt` made. Its lot is taken from a foreign position, and no entry is sent."""
+
+    @property
+    def scope(self) -> Scope:
+        strategy = self.signal.strategy
+        return Scope(strategy and strategy.casefold(), self.source)
+
+    @property
+    def format(self) -> Literal[1, 2]:
+        """2 where a reader of format 1 would pass over a field, and so trade something else than was asked."""
+        signal = self.signal
+        closes_a_part = signal.action is Action.CLOSE and (signal.lot or signal.amount)
+        has_new_terms = signal.strategy or signal.trailing_stop or signal.leverage or signal.stop_loss == BREAK_EVEN
+        is_new_action = signal.action in (Action.CANCEL, Action.MOVE_TARGET)
+        return 2 if closes_a_part or has_new_terms or is_new_action else 1
 
 
 class Release(Part):
@@ -38,12 +60,16 @@ class Release(Part):
 class Keyed(Message):
     """A record on `keyed`."""
 
+    v: Literal[1, 2] = 1  # type: ignore[assignment]
+    """Format version. 2 adds fields and actions to a signal. One that uses none of them is written as 1."""
     item: Annotated[Routed | Release, Field(discriminator="kind")]
 
 
 class JudgedSignal(Message):
     """A record on `orders`: a signal with dedup's verdict."""
 
+    v: Literal[1, 2] = 1  # type: ignore[assignment]
+    """Format version. 2 adds fields and actions to a signal. One that uses none of them is written as 1."""
     routed: Routed
     duplicate_of: str | None = None
     """The id of the signal that holds the window. Absent: accepted."""

@@ -25,7 +25,12 @@ class Side(StrEnum):
 class Action(StrEnum):
     OPEN = "open"
     CLOSE = "close"
+    CANCEL = "cancel"
     MOVE_STOP = "move_stop"
+    MOVE_TARGET = "move_target"
+
+
+MOVES = (Action.MOVE_STOP, Action.MOVE_TARGET)
 
 
 class Level(Part):
@@ -33,9 +38,13 @@ class Level(Part):
 
     value: Decimal
     relative: bool = False
-    """True: `value` is a distance from the fill, in percent. False: it is a price."""
+    """True: `value` is a distance, in percent. False: it is a price."""
     in_pips: bool = False
     """The distance is in pips, not in percent."""
+
+
+BREAK_EVEN = Level(value=Decimal(0), relative=True)
+"""In `move_stop`: each lot's own fill price."""
 
 
 class Target(Part):
@@ -53,7 +62,8 @@ class Signal(Part):
     """As the sender spelt it, in upper case."""
     action: Action = Action.OPEN
     side: Side | None = None
-    """Only `move_stop` may leave it out."""
+    """A move may leave it out, and so may a signal that names a `lot`."""
+    strategy: str | None = None
     amount: Decimal | None = None
     notional: Decimal | None = None
     equity_percent: Decimal | None = None
@@ -63,7 +73,9 @@ class Signal(Part):
     expires_in_s: float | None = None
     signal_price: Decimal | None = None
     stop_loss: Level | None = None
+    trailing_stop: Level | None = None
     take_profit: tuple[Target, ...] = ()
+    leverage: Decimal | None = None
     break_even: bool | None = None
     """Move the stop to the entry price once the first target has filled. Absent: the account's policy."""
     lot: str | None = None
@@ -72,4 +84,9 @@ class Signal(Part):
 
     @property
     def is_full_close(self) -> bool:
-        return self.action is Action.CLOSE and self.percent == 100
+        """It ends whole lots: all that it may act on, or the one that it names."""
+        return self.action is Action.CLOSE and self.percent == 100 and self.amount is None
+
+    @property
+    def sides(self) -> tuple[Side, ...]:
+        return (self.side,) if self.side else tuple(Side)

@@ -10,9 +10,9 @@ from typing import Annotated, Any
 from pydantic import ConfigDict, Field
 
 from onceward_schemas.message import Part
-from onceward_schemas.parsing import ACTION_FIELDS, COMMON_FIELDS, REQUIRED_FIELDS, SIDES, SIZES
+from onceward_schemas.parsing import ACTION_FIELDS, COMMON_FIELDS, NEED_SIDE_OR_LOT, REQUIRED_FIELDS, SIDES, SIZES
 from onceward_schemas.signal import Action
-from onceward_schemas.values import MAX_SYMBOL_CHARS, MAX_TARGETS, MAX_TEXT_CHARS
+from onceward_schemas.values import MAX_LEVERAGE, MAX_STRATEGY_CHARS, MAX_SYMBOL_CHARS, MAX_TARGETS, MAX_TEXT_CHARS
 
 Schema = dict[str, Any]
 
@@ -28,6 +28,9 @@ _Positive = Annotated[float, Field(gt=0)]
 _PercentText = Annotated[str, Field(pattern=rf"{_DIGITS}%?\s*$")]
 _Number = _Positive | Annotated[str, Field(pattern=rf"{_DIGITS}$")]
 _Level = _Positive | Annotated[str, Field(pattern=rf"{_DIGITS}(%|[Pp][Ii][Pp][Ss]?)?\s*$")]
+_Distance = Annotated[str, Field(pattern=rf"{_DIGITS}(%|[Pp][Ii][Pp][Ss]?)\s*$")]
+_BreakEven = Annotated[str, Field(pattern=_one_of(["break[-_ ]?even"]))]
+_Leverage = Annotated[float, Field(ge=1, le=MAX_LEVERAGE)] | Annotated[str, Field(pattern=rf"{_DIGITS}[Xx]?\s*$")]
 _Percent = Annotated[float, Field(gt=0, le=100)] | _PercentText
 _Text = float | Annotated[str, Field(pattern=r"\S", max_length=MAX_TEXT_CHARS)]
 _Time = float | Annotated[str, Field(pattern=r"^\s*[0-9.]+\s*$|[0-9] ?([Zz]|UTC|GMT|[-+][0-9:]{2,5})\s*$")]
@@ -60,11 +63,13 @@ class WrittenSignal(Part):
     symbol: float | Annotated[str, Field(pattern=r"\S", max_length=MAX_SYMBOL_CHARS)]
     """Such as BTC/USDT:USDT, BTCUSDT.P or EUR_USD."""
     action: Annotated[str, Field(pattern=_one_of(Action))] | None = None
-    """open (the default), close or move_stop."""
+    """open (the default), close, cancel, move_stop or move_target."""
     side: Annotated[str, Field(pattern=_one_of(SIDES))] | None = None
     """The position's side: long or short. On an open, also buy or sell."""
+    strategy: float | Annotated[str, Field(pattern=r"\S", max_length=MAX_STRATEGY_CHARS)] | None = None
+    """Signals of different strategies never act on each other's lots."""
     amount: _Number | None = None
-    """Size in the base asset, never in contracts."""
+    """How much to open or to close: in the base asset, never in contracts."""
     notional: _Number | None = None
     """Size in the quote asset."""
     equity_percent: _Positive | _PercentText | None = None
@@ -79,14 +84,18 @@ class WrittenSignal(Part):
     """When to cancel what is left of a limit entry."""
     signal_price: _Number | None = None
     """The price that the sender saw."""
-    stop_loss: _Level | None = None
-    """A price, or a distance from the fill such as 2% or 25 pips."""
+    stop_loss: _Level | _BreakEven | None = None
+    """A price, or a distance such as 2% or 25 pips. In move_stop, also break_even."""
+    trailing_stop: _Distance | None = None
+    """The distance at which the stop follows the best price since the fill."""
     take_profit: _Target | Annotated[list[_Target], Field(max_length=MAX_TARGETS)] | None = None
     """A price or a distance, or a list of them, each with its percent of the lot."""
+    leverage: _Leverage | None = None
+    """Set at the venue before the entry."""
     break_even: _Flag | None = None
     """Move the stop to the entry price once the first target has filled."""
     lot: _Text | None = None
-    """For move_stop: the id of the signal that opened the lot."""
+    """The id of the signal that opened the lot to close, cancel or move."""
     allow_repeat: _Flag | None = None
     """A deliberate repeat, which skips the dedup window."""
     meta: dict[str, Any] | None = None
@@ -109,6 +118,8 @@ def _rules(action: Action) -> Schema:
     else:
         rules = [_given("action", *REQUIRED_FIELDS[action])]
         properties["side"] = {"pattern": _one_of(["long", "short"])}
+    if action in NEED_SIDE_OR_LOT:
+        rules += [{"anyOf": [_given("side"), _given("lot")]}, {"not": _given("percent", "amount")}]
     return {"title": action.value, "properties": properties, "allOf": rules}
 
 

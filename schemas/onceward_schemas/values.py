@@ -1,6 +1,7 @@
 """Readers for the values of a signal's fields. Each raises `ValueError` with the rest of a sentence about the field."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
@@ -9,11 +10,13 @@ from typing import Any
 
 from onceward_schemas.message import Millis, plain
 from onceward_schemas.redaction import redact
-from onceward_schemas.signal import Level, Target
+from onceward_schemas.signal import BREAK_EVEN, Level, Target
 from onceward_schemas.symbols import symbol_key
 
 MAX_TEXT_CHARS = 200
 MAX_SYMBOL_CHARS = 64
+MAX_STRATEGY_CHARS = 64
+MAX_LEVERAGE = 1_000
 MAX_DIGITS = 30
 MAX_TARGETS = 10
 MAX_META_DEPTH = 16
@@ -73,6 +76,15 @@ def name(value: object) -> str:
     return identifier(value).strip()
 
 
+def strategy(value: object) -> str:
+    text = name(value)
+    if len(text) > MAX_STRATEGY_CHARS:
+        raise ValueError(f"is longer than {MAX_STRATEGY_CHARS} characters")
+    if not text.isprintable():
+        raise ValueError(f"must be printable text on one line, not {shown(value)}")
+    return unicodedata.normalize("NFC", text)
+
+
 def symbol(value: object) -> str:
     spelling = name(value).upper()
     if len(spelling) > MAX_SYMBOL_CHARS or not spelling.isprintable() or "{{" in spelling or not symbol_key(spelling):
@@ -90,9 +102,22 @@ def flag(value: object) -> bool:
     return value if isinstance(value, bool) else keyword(value, "true", "false") == "true"
 
 
+def read_number(value: object) -> Decimal:
+    if isinstance(value, str) and _NUMBER.fullmatch(value.strip()):
+        return Decimal(value.strip())
+    if _is_number(value) and _decimal(value).is_finite():
+        return _decimal(value)
+    if isinstance(value, str) and re.fullmatch(r"[-+0-9. ]*,[-+0-9., ]*", value):
+        raise ValueError(
+            f"has a comma, which could mark decimals or thousands: {shown(value)}. "
+            "Write a point for decimals, and no separator for thousands"
+        )
+    raise ValueError(f"must be a number such as 0.05, not {shown(value)}")
+
+
 def positive(value: object, at_most: Decimal | int = LARGEST) -> Decimal:
     """A number above zero, bounded so that arithmetic on it stays exact and quick."""
-    number = _number(value)
+    number = read_number(value)
     if number <= 0:
         raise ValueError(f"must be above zero, not {shown(number)}")
     if number > at_most:
@@ -105,8 +130,21 @@ def positive(value: object, at_most: Decimal | int = LARGEST) -> Decimal:
     return number
 
 
+def signed(value: object) -> Decimal:
+    """Zero, or within the bounds of `positive` on either side of it."""
+    number = read_number(value)
+    return positive(number.copy_abs()).copy_sign(number) if number else Decimal(0)
+
+
 def percentage(value: object, at_most: int = 100) -> Decimal:
     return positive(value.strip().removesuffix("%") if isinstance(value, str) else value, at_most)
+
+
+def leverage(value: object) -> Decimal:
+    number = positive(value.strip().rstrip("xX") if isinstance(value, str) else value, MAX_LEVERAGE)
+    if number < 1:
+        raise ValueError(f"must be at least 1, not {shown(number)}")
+    return number
 
 
 def lifetime(value: object) -> float:
@@ -122,9 +160,18 @@ def level(value: object) -> Level:
 
 
 def stop(value: object) -> Level:
+    if isinstance(value, str) and re.fullmatch(r"break[-_ ]?even", value.strip(), re.IGNORECASE):
+        return BREAK_EVEN
     read = level(value)
     if read.relative and not read.in_pips and read.value >= 100:
         raise ValueError("must be less than 100% away")
+    return read
+
+
+def trail(value: object) -> Level:
+    read = stop(value)
+    if not read.relative or read == BREAK_EVEN:
+        raise ValueError(f'must be a distance such as "2%" or "25 pips", not {shown(value)}')
     return read
 
 
@@ -147,7 +194,7 @@ def targets(value: object) -> tuple[Target, ...]:
 def moment(value: object) -> Millis:
     if _is_number(value) or (isinstance(value, str) and _NUMBER.fullmatch(value.strip())):
         # No time in range is both: as milliseconds, the latest seconds fall in 1970.
-        number = max(min(_number(value), LARGEST), -LARGEST)
+        number = max(min(read_number(value), LARGEST), -LARGEST)
         millis = int(number if number >= EARLIEST_MS else number * 1000)
     else:
         millis = (_zoned(value) - EPOCH) // timedelta(milliseconds=1)
@@ -168,19 +215,6 @@ def _is_number(value: object) -> bool:
 
 def _decimal(value: Any) -> Decimal:
     return Decimal(repr(value) if isinstance(value, float) else value)
-
-
-def _number(value: object) -> Decimal:
-    if isinstance(value, str) and _NUMBER.fullmatch(value.strip()):
-        return Decimal(value.strip())
-    if _is_number(value) and _decimal(value).is_finite():
-        return _decimal(value)
-    if isinstance(value, str) and re.fullmatch(r"[-+0-9. ]*,[-+0-9., ]*", value):
-        raise ValueError(
-            f"has a comma, which could mark decimals or thousands: {shown(value)}. "
-            "Write a point for decimals, and no separator for thousands"
-        )
-    raise ValueError(f"must be a number such as 0.05, not {shown(value)}")
 
 
 def _unicode(text: str) -> str:
@@ -236,7 +270,7 @@ def _echoed(value: object, depth: int) -> Any:
         return _unicode(value)
     if not _is_number(value):
         raise ValueError(f"holds a {type(value).__name__}, which JSON cannot")
-    return _lossless(_number(value))
+    return _lossless(read_number(value))
 
 
 def _lossless(number: Decimal) -> int | float | str:

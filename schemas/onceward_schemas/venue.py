@@ -3,7 +3,7 @@
 from decimal import ROUND_FLOOR, Decimal
 from typing import Literal
 
-from onceward_schemas.message import Millis, Part
+from onceward_schemas.message import Millis, Part, plain
 from onceward_schemas.signal import Side
 
 
@@ -76,6 +76,20 @@ class Traits(Part):
     """Each lot is a trade of its own at the venue, named by its `first_stop_id`. Its exits can sell nothing else."""
     infers: bool = False
     """No refusal is known to be definite, and an order that bears no client id is recognised by what it looks like."""
+
+
+class Margin(Part):
+    """How an entry on one symbol would be margined. In a wish, what is absent is left as it is."""
+
+    leverage: Decimal | None = None
+    mode: Literal["cross", "isolated"] | None = None
+
+    def meets(self, wish: "Margin") -> bool:
+        return wish.leverage in (None, self.leverage) and wish.mode in (None, self.mode)
+
+    def __str__(self) -> str:
+        leverage = f"{plain(self.leverage)}x leverage" if self.leverage else None
+        return " on ".join(filter(None, (leverage, self.mode and f"{self.mode} margin"))) or "no known leverage"
 
 
 class OrderReport(Part):

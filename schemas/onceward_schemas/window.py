@@ -9,13 +9,17 @@ from collections.abc import MutableMapping
 from itertools import islice
 
 from onceward_schemas.message import Millis, Part, plain
+from onceward_schemas.precedence import is_older
 from onceward_schemas.routing import Release, Routed
-from onceward_schemas.signal import Action, Side
+from onceward_schemas.scope import UNNAMED, Scope
+from onceward_schemas.signal import Action, Side, Signal
 
 KEEP_MS = 300_000
 """How long an ended claim is kept for late arrivals and replays."""
 MAX_CLAIMS = 16
-"""For one key. Only a run of deliberate adds, reversals or refused entries reaches it."""
+"""For one key and strategy. Only a run of deliberate adds, reversals or refused entries reaches it."""
+MAX_CLAIMS_IN_ALL = 256
+"""For one key, whatever the number of strategies."""
 
 
 class Claim(Part):
@@ -27,6 +31,9 @@ class Claim(Part):
     offset: int
     expires_at: Millis
     created_at: Millis = 0
+    scope: Scope = UNNAMED
+    is_chained: bool = False
+    """It is a TradingView strategy's alert."""
 
     @property
     def is_void(self) -> bool:
@@ -47,27 +54,28 @@ def window_key(symbol_key: str, side: Side) -> str:
 def judge(claims_by_key: MutableMapping[str, Claims], routed: Routed, window_ms: int) -> str | None:
     """Return the id of the signal that this one duplicates, or accept it and update the account's claims."""
     signal = routed.signal
-    if signal.side is None or signal.action is Action.MOVE_STOP or window_ms <= 0:
+    if signal.action not in (Action.OPEN, Action.CLOSE) or window_ms <= 0:
         return None
-    key = window_key(routed.symbol_key, signal.side)
     if signal.is_full_close:
-        _free(claims_by_key, key, routed)
+        free(claims_by_key, routed, signal.sides)
         return None
-    claims = claims_by_key.get(key, {})
+    # A close that names its lot is the same close with or without a side.
+    key = window_key(routed.symbol_key, signal.side) if signal.side and not signal.lot else routed.symbol_key
+    claims, slot = claims_by_key.get(key, {}), _slot(signal)
     if any(claim.signal_id == signal.id for claim in claims.values()):
         return None
-    slot = "open " if signal.action is Action.OPEN else f"close:{plain(signal.percent)} "
-    if not signal.allow_repeat:
-        for name, claim in claims.items():
-            if name.startswith(slot) and _covers(claim, routed.appended_at, window_ms):
-                return claim.signal_id
-    if signal.action is Action.OPEN:
-        _free(claims_by_key, window_key(routed.symbol_key, signal.side.opposite), routed)
+    rivals = (claim for name, claim in claims.items() if name.startswith(slot) and _is_rival(claim, routed))
+    covering = (claim for claim in rivals if _covers(claim, routed.appended_at, window_ms))
+    first = None if signal.allow_repeat else next(covering, None)
+    if signal.action is Action.OPEN and signal.side and not (first and first.scope == routed.scope):
+        free(claims_by_key, routed, (signal.side.opposite,))
+    if first:
+        return first.signal_id
     if claims:
         del claims_by_key[key]  # Written again below, as the newest key.
     else:
         _drop_idle_keys(claims_by_key, routed.appended_at)
-    claims_by_key[key] = _kept(claims, routed.appended_at) | {slot + signal.id: _claim(routed, window_ms)}
+    claims_by_key[key] = _kept(claims, routed) | {slot + signal.id: _claim(routed, window_ms)}
     return None
 
 
@@ -80,6 +88,39 @@ def release(claims_by_key: MutableMapping[str, Claims], release: Release) -> Non
         claims_by_key[key] = claims | voided
 
 
+def free(claims_by_key: MutableMapping[str, Claims], close: Routed, sides: tuple[Side, ...]) -> None:
+    """End the claims of the signals whose lots this one ends."""
+    for key in (window_key(close.symbol_key, side) for side in sides):
+        claims = claims_by_key.get(key, {})
+        freed = {
+            name: claim.ended(close.appended_at)
+            for name, claim in claims.items()
+            if claim.expires_at > close.appended_at and _precedes(claim, close) and _is_within_reach(claim, close)
+        }
+        if freed:
+            claims_by_key[key] = claims | freed
+
+
+def _is_within_reach(claim: Claim, close: Routed) -> bool:
+    return close.signal.lot in (None, claim.signal_id) and not claim.scope.is_apart_from(close.scope)
+
+
+def _slot(signal: Signal) -> str:
+    """The same for the signals that may be each other's duplicates."""
+    if signal.action is Action.OPEN:
+        return "open "
+    size = f"amount={plain(signal.amount)}" if signal.amount else plain(signal.percent)
+    return f"close:{size}:{signal.lot!r} " if signal.lot else f"close:{size} "
+
+
+def _is_rival(claim: Claim, routed: Routed) -> bool:
+    if claim.is_chained and routed.step and claim.scope == routed.scope:
+        return False  # Their positions tell a repeat from an alert that has come out of order.
+    if routed.signal.action is Action.OPEN:
+        return not claim.scope.is_another_strategy(routed.scope)
+    return not claim.scope.is_apart_from(routed.scope)
+
+
 def _claim(routed: Routed, window_ms: int) -> Claim:
     return Claim(
         signal_id=routed.signal.id,
@@ -88,6 +129,8 @@ def _claim(routed: Routed, window_ms: int) -> Claim:
         offset=routed.offset,
         expires_at=routed.appended_at + window_ms,
         created_at=routed.signal.created_at,
+        scope=routed.scope,
+        is_chained=routed.step is not None,
     )
 
 
@@ -98,31 +141,22 @@ def _covers(claim: Claim, at: Millis, window_ms: int) -> bool:
     return not claim.is_void and claim.appended_at - at < window_ms
 
 
-def _free(claims_by_key: MutableMapping[str, Claims], key: str, close: Routed) -> None:
-    claims = claims_by_key.get(key, {})
-    freed = {
-        name: claim.ended(close.appended_at)
-        for name, claim in claims.items()
-        if claim.expires_at > close.appended_at and _precedes(claim, close)
-    }
-    if freed:
-        claims_by_key[key] = claims | freed
-
-
 def _precedes(claim: Claim, close: Routed) -> bool:
-    if claim.created_at > close.signal.created_at:
+    if is_older(close.signal.created_at, claim.created_at):
         return False  # A late or reposted close leaves a newer lot open, so a repeat would double it.
     if claim.partition == close.partition and claim.appended_at == close.appended_at:
         return claim.offset <= close.offset  # A whole batch gets one append time.
     return claim.appended_at <= close.appended_at
 
 
-def _kept(claims: Claims, now: Millis) -> Claims:
-    """What is worth keeping, with room for one more."""
-    recent = [(name, claim) for name, claim in claims.items() if _is_recent(claim, now)]
-    if len(recent) >= MAX_CLAIMS:
-        recent.remove(min(recent, key=lambda named: named[1].expires_at))
-    return dict(recent)
+def _kept(claims: Claims, routed: Routed) -> Claims:
+    """What is worth keeping, with room for this signal's."""
+    recent = {name: claim for name, claim in claims.items() if _is_recent(claim, routed.appended_at)}
+    scope = routed.scope
+    own = [name for name, claim in recent.items() if claim.scope == scope]
+    if len(own) >= MAX_CLAIMS or len(recent) >= MAX_CLAIMS_IN_ALL:
+        del recent[min(own if len(own) >= MAX_CLAIMS else recent, key=lambda name: recent[name].expires_at)]
+    return recent
 
 
 def _drop_idle_keys(claims_by_key: MutableMapping[str, Claims], now: Millis) -> None:

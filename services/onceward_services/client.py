@@ -226,10 +226,7 @@ class Client:
         firsts = [len(inbox.arrivals) for inbox in inboxes]
         with ExitStack() as spans:
             parents = [self._start_span(spans, each.signal, partition) for each in batch]
-            records = [
-                Outgoing(each.value, None, parent, source if each.signal.group else None)
-                for each, parent in zip(batch, parents, strict=True)
-            ]
+            records = [Outgoing(each.value, None, parent, source) for each, parent in zip(batch, parents, strict=True)]
             offsets = await append(records)
         return [
             Sent(

@@ -4,8 +4,9 @@ from collections.abc import Callable, MutableMapping
 
 from onceward_infra.settings import Settings
 from onceward_schemas.routing import JudgedSignal, Keyed, Release, Routed
+from onceward_schemas.signal import Action
 from onceward_schemas.topics import Topic
-from onceward_schemas.window import Claims, judge, release
+from onceward_schemas.window import Claims, free, judge, release
 from onceward_streams.output import Output
 
 
@@ -17,7 +18,11 @@ def decide(settings: Settings, claims_by_key: MutableMapping[str, Claims], item:
     # An account that has left the config is still forwarded, so that placement answers its signal.
     account = settings.accounts.get(item.account)
     policy = account.policy if account else settings.policy
-    order = JudgedSignal(routed=item, duplicate_of=judge(claims_by_key, item, round(policy.dedup_window_s * 1000)))
+    if item.signal.action is Action.CANCEL or (item.signal.action is Action.CLOSE and item.signal.amount):
+        # So that a new entry may follow at once. Placement knows whether any of the old one is left, and judges again.
+        free(claims_by_key, item, item.signal.sides)
+    duplicate_of = judge(claims_by_key, item, round(policy.dedup_window_s * 1000))
+    order = JudgedSignal(v=item.format, routed=item, duplicate_of=duplicate_of)
     return [Output(Topic.ORDERS, settings.partition_of(item.account), item.account, order)]
 
 

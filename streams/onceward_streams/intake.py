@@ -1,17 +1,19 @@
 """Intake's decision: where one record of `signals` goes. It is pure, so a replay gives the same records."""
 
 from datetime import UTC, datetime
+from functools import partial
 from typing import NamedTuple
 
 from onceward_infra.settings import Settings
+from onceward_schemas.chain import Step, side_of
 from onceward_schemas.message import Millis
 from onceward_schemas.parsing import Invalid, digest, parse_signal, redact
 from onceward_schemas.result import DeadLetter, Reason, Result, Status
 from onceward_schemas.routing import Keyed, Routed
-from onceward_schemas.signal import Signal
+from onceward_schemas.signal import Action, Signal
 from onceward_schemas.symbols import symbol_key
 from onceward_schemas.topics import Topic
-from onceward_schemas.values import shown
+from onceward_schemas.values import shown, signed
 from onceward_streams.output import Output
 
 
@@ -34,26 +36,48 @@ def route(settings: Settings, arrival: Arrival, trace_id: str | None = None) -> 
     except Invalid as invalid:
         result = _invalid_result(settings, arrival, invalid, signal, trace_id)
         return [dead_letter(arrival, invalid), *result]
-    return [Output(Topic.KEYED, settings.partition_of(each.account), each.account, Keyed(item=each)) for each in routed]
+    keyed = partial(Keyed, v=routed[0].format)
+    return [Output(Topic.KEYED, settings.partition_of(each.account), each.account, keyed(item=each)) for each in routed]
 
 
 def routed_for(settings: Settings, arrival: Arrival, signal: Signal) -> list[Routed]:
     """Raises `Invalid` if it is for no account."""
     accounts = accounts_of(settings, signal)
-    if arrival.source is not None and not (accounts := allowed_to(settings, arrival.source, accounts)):
-        raise Invalid(Reason.UNKNOWN_GROUP, f"The source {shown(arrival.source)} may trade none of them.", signal.id)
+    source = arrival.source
+    if signal.group and source is not None and not (accounts := allowed_to(settings, source, accounts)):
+        raise Invalid(Reason.UNKNOWN_GROUP, f"The source {shown(source)} may trade none of them.", signal.id)
     # The last of a large group gets the worst price, so nobody is always last.
     first = (arrival.partition + arrival.offset) % len(accounts)
     routed = Routed(
         account=accounts[first],
-        signal=signal,
+        signal=_with_default_strategy(settings, source, signal),
         symbol_key=symbol_key(signal.symbol),
         digest=digest(signal),
         appended_at=arrival.appended_at,
         partition=arrival.partition,
         offset=arrival.offset,
+        source=source,
+        step=_step_of(signal) if source else None,
     )
     return [routed.model_copy(update={"account": name}) for name in accounts[first:] + accounts[:first]]
+
+
+def _with_default_strategy(settings: Settings, source: str | None, signal: Signal) -> Signal:
+    sender = settings.sources.get(source or "")
+    if signal.strategy or not (sender and sender.strategy):
+        return signal
+    return signal.model_copy(update={"strategy": sender.strategy})
+
+
+def _step_of(signal: Signal) -> Step | None:
+    """The gateway writes a TradingView strategy's positions into `meta`, where they are part of the signal's id."""
+    try:
+        origin = signal.meta["tradingview"]
+        step = Step(before=signed(origin["before"]), after=signed(origin["after"]))
+    except (KeyError, TypeError, ValueError):
+        return None
+    is_its_entry = signal.action is Action.OPEN and step.opens and signal.side is side_of(step.after)
+    return step if is_its_entry or (signal.action is Action.CLOSE and step.before) else None
 
 
 def allowed_to(settings: Settings, source: str, accounts: list[str]) -> list[str]:

@@ -6,19 +6,20 @@ from dataclasses import replace
 from unittest.mock import patch
 
 from onceward_schemas.result import Reason
+from onceward_schemas.scope import Scope
 from onceward_services.book.decide import (
     checks,
     closing,
     conditionals,
     early,
     home,
+    partial_close,
     plan,
     protection,
     receive,
     resting,
     slots,
     targets,
-    waiting,
 )
 from onceward_services.book.decide.context import Deny
 from onceward_services.book.fold import evidence
@@ -69,7 +70,7 @@ def _end_only_by_reversal(book, routed, side, detail, end=receive._end):
     return [] if routed.signal.is_full_close else end(book, routed, side, detail)
 
 
-def _cut_whole_lots(plan, book, signal_state, cut=waiting._partial_close):
+def _cut_whole_lots(plan, book, signal_state, cut=partial_close.decide_partial_close):
     events = cut(plan, book, signal_state)
     return [e.model_copy(update={"quantity": book.lot(e.lot).open}) if e.kind == "cut" else e for e in events]
 
@@ -102,7 +103,7 @@ WITHOUT = {
     # The trading rules.
     "opens": [(checks, "check_signal", _deny)],
     "full-closes": [(receive, "_end", _end_only_by_reversal)],
-    "partial-close-share": [(waiting, "_partial_close", _cut_whole_lots)],
+    "partial-close-share": [(partial_close, "decide_partial_close", _cut_whole_lots)],
     "unknown-close-wait": [(closing, "_nothing_else_is_selling", _no_close_is_on_its_way)],
     "look-at-the-stop": [(closing, "_exits_still_stand", _always(True))],
     # Once, and Answered.
@@ -131,6 +132,7 @@ WITHOUT = {
     "watched-targets": [(targets, "changes_to_watching", _always([]))],
     "oversold-alert": [(Lot, "sold_too_much", ZERO)],
     "home-check": [(home, "lots_elsewhere", _always([]))],
+    "strategies-apart": [(Scope, "is_apart_from", _always(False))],
     # Following entries, and time.
     "reconciler-stand-in": [(plan, "_stand_in_for_the_reconciler", _always(None))],
     "polling-budget": [(Polls, "has_room", True), (Polls, "every_ms", _always(2_000)), (Polls, "count", _always(None))],

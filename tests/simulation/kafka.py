@@ -42,7 +42,10 @@ class Cluster:
         log = self.topics[topic, partition]
         # The verdict reads the other topics' timestamps as the true time.
         first, now = len(log), self.clock_ms() if topic is Topic.SIGNALS else self.world.scheduler.wall_ms()
-        log += [Record(first + index, record.value, record.traceparent, now) for index, record in enumerate(records)]
+        log += [
+            Record(first + index, record.value, record.traceparent, now, record.source)
+            for index, record in enumerate(records)
+        ]
         for wake in self.readers[topic, partition]:
             wake()
         return list(range(first, len(log)))

@@ -30,10 +30,10 @@ async def start(sim):
     await asyncio.sleep(3)
 
 
-def send(sim, signal_id="s1", **changes):
+def send(sim, signal_id="s1", source=None, **changes):
     signal = {"id": signal_id, "created_at": sim.scheduler.wall_ms(), "account": "a", "symbol": "SOLUSDT"}
     signal |= {"side": "long", "amount": "1", "stop_loss": "95"} | changes
-    sim.cluster.write(Topic.SIGNALS, 0, [Outgoing(to_json(signal))])
+    sim.cluster.write(Topic.SIGNALS, 0, [Outgoing(to_json(signal), source=source)])
 
 
 def events(sim, kind):

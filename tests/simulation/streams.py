@@ -31,7 +31,8 @@ class Streams:
         records, self.positions[place] = log[self.positions[place] :], len(log)
         for record in records:
             if place[0] is Topic.SIGNALS:
-                outputs = route(self.settings, Arrival(record.value, place[1], record.offset, record.timestamp))
+                arrival = Arrival(record.value, place[1], record.offset, record.timestamp, record.source)
+                outputs = route(self.settings, arrival)
                 keyed = Topic.KEYED, place[1]
                 if keyed in self.places and self.positions[keyed] == len(self.cluster.topics[keyed]):
                     outputs = decide_at_once(self.settings, self.table.__getitem__, place[1], outputs)

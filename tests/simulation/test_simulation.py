@@ -36,6 +36,7 @@ HARMS = {
     "watched-targets": (14, "sold the owner's"),
     "oversold-alert": (100, "no oversold alert"),
     "home-check": (22, "wrong account"),
+    "strategies-apart": (1, "sold for no reason"),
     "reconciler-stand-in": (20, "bare"),
     "polling-budget": (40, "bare"),
     "clock-steps": (38, "was cancelled, expired"),

@@ -14,6 +14,7 @@ from onceward_infra.config.kafka import SERVER, KafkaTable
 from onceward_infra.config.messages import Sentence
 from onceward_infra.ports import is_loopback
 from onceward_infra.settings import Account, Alerts, Http, InstanceSettings, Settings, Source
+from onceward_schemas import values
 from onceward_schemas.policy import Policy
 from onceward_schemas.signal import Level
 
@@ -41,8 +42,8 @@ class AlertsTable(Alerts, Table):
     @model_validator(mode="before")
     @classmethod
     def _holds_no_url(cls, table: object) -> object:
-        values = table.values() if isinstance(table, dict) else ()
-        if any(str(value).strip().lower().startswith(("http://", "https://")) for value in values):
+        written = table.values() if isinstance(table, dict) else ()
+        if any(str(value).strip().lower().startswith(("http://", "https://")) for value in written):
             raise Sentence(
                 "alerts: a webhook's URL is a secret. Name where it is, in webhook_url_env or webhook_url_file."
             )
@@ -62,6 +63,30 @@ class PolicyTable(Policy, Table):
     @classmethod
     def _in_upper_case(cls, symbols: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(symbol.upper() for symbol in symbols)
+
+    @field_validator("size_multipliers")
+    @classmethod
+    def _by_folded_name(cls, multipliers: dict[str, Decimal]) -> dict[str, Decimal]:
+        folded = {values.strategy(name).casefold(): multiplier for name, multiplier in multipliers.items()}
+        if len(folded) < len(multipliers):
+            raise ValueError("has two strategies that differ only by case or spaces. Keep one")
+        return folded
+
+    @field_validator("leverage", "max_leverage", mode="before")
+    @classmethod
+    def _read_leverage(cls, value: object) -> Decimal:
+        return values.leverage(value)
+
+    @field_validator("margin_mode", mode="before")
+    @classmethod
+    def _read_margin_mode(cls, value: object) -> str:
+        return values.keyword(value, "cross", "isolated")
+
+    @model_validator(mode="after")
+    def _is_within_its_own_limit(self) -> Self:
+        if self.leverage and self.max_leverage and self.leverage > self.max_leverage:
+            raise ValueError("leverage is above max_leverage")
+        return self
 
 
 class AccountTable(Account, Table):
@@ -125,6 +150,11 @@ class AccountTable(Account, Table):
 
 
 class SourceTable(Source, Table):
+    @field_validator("strategy")
+    @classmethod
+    def _read_strategy(cls, name: str) -> str:
+        return values.strategy(name)
+
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
         if not self.names("token"):

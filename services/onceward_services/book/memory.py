@@ -4,15 +4,17 @@ import heapq
 from collections.abc import Container
 from itertools import islice, takewhile
 
-from onceward_schemas import window
 from onceward_schemas.finished import Finished
 from onceward_schemas.message import DAY_MS, Millis
+from onceward_schemas.precedence import is_older
 from onceward_schemas.routing import Routed
+from onceward_schemas.scope import Scope
 from onceward_schemas.signal import Action, Side
 from onceward_schemas.traces import trace_id_of
-from onceward_services.book.decide.receive import is_outgrown
+from onceward_services.book.fold import watermarks
 from onceward_services.book.fold.apply import MEMORY_MS, update_activity
-from onceward_services.book.model.state import Book, Places, SignalState, lots_before, lots_of, time_of
+from onceward_services.book.model.reach import is_outgrown, lots_before, lots_of
+from onceward_services.book.model.state import Book, Places, SignalState, time_of
 from onceward_services.book.results import outcome_of
 
 MOST_FINISHED = 10_000
@@ -41,7 +43,7 @@ def _is_over(book: Book, signal_state: SignalState) -> bool:
         return False
     if signal_state.signal.action is Action.MOVE_STOP:
         return not any(move.signal_id == signal_state.id for lot in lots_of(book, signal_state) for move in lot.moves)
-    return not signal_state.acts_on
+    return not signal_state.acts_on or signal_state.signal.action is Action.MOVE_TARGET
 
 
 def _finished(book: Book, signal_state: SignalState) -> Finished:
@@ -51,6 +53,9 @@ def _finished(book: Book, signal_state: SignalState) -> Finished:
         action=signal.action,
         symbol_key=signal_state.symbol,
         side=signal.side,
+        strategy=routed.scope.strategy,
+        source=routed.source,
+        lot=signal.lot,
         time=time_of(routed),
         sequence=signal_state.sequence,
         partition=routed.partition,
@@ -98,7 +103,8 @@ def _forget(book: Book, signal_state: SignalState) -> None:
     del book.signals[signal_state.id]
     for order in signal_state.lot.orders() if signal_state.lot and not signal_state.abandoned else ():
         del book.lot_of_order[order.id]
-    _drop_watermarks(book, signal_state.symbol, signal_state.sequence)
+    # Whatever is older than its watermark has expired, or may be taken for a repost.
+    watermarks.unmark(book, signal_state.symbol, signal_state.sequence, time_of(signal_state.routed))
     _note(book.forgotten, signal_state.routed)
 
 
@@ -108,7 +114,7 @@ def _forget_finished(book: Book, signal_id: str, now: Millis, places: Places) ->
     if _could_act(book, signal):
         book.finished[signal_id] = signal._replace(remembered_until=now + MEMORY_MS).pack()
     else:
-        _drop_watermarks(book, signal.symbol_key, signal.sequence)
+        watermarks.unmark(book, signal.symbol_key, signal.sequence, signal.time)
         _note(places, signal)
 
 
@@ -117,18 +123,12 @@ def _could_act(book: Book, signal: Finished) -> bool:
         return False
     for lot in book.lots(signal.symbol_key, Side(signal.side) if signal.side else None):
         opened = book.signals[lot.id].routed
-        is_older = min(time_of(opened), opened.appended_at) <= signal.time
-        is_too_late = signal.action == Action.MOVE_STOP and is_outgrown(book, lot, signal.time)
-        if lot.committed and is_older and not is_too_late:
+        if signal.lot not in (None, lot.id) or opened.scope.is_apart_from(Scope(signal.strategy, signal.source)):
+            continue
+        is_newer = is_older(signal.time, min(time_of(opened), opened.appended_at))
+        if lot.committed and not is_newer and not is_outgrown(book, lot, signal.action, signal.time):
             return True
     return False
-
-
-def _drop_watermarks(book: Book, symbol: str, sequence: int) -> None:
-    for side in Side:
-        key = window.window_key(symbol, side)
-        if key in book.watermarks and book.watermarks[key][1] == sequence:
-            del book.watermarks[key]  # Whatever is older has expired, or may be taken for a repost.
 
 
 def _note(places: Places, signal: Routed | Finished) -> None:

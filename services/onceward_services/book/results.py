@@ -7,15 +7,16 @@ from typing import Any
 from onceward_schemas.event import Leg
 from onceward_schemas.finished import Finished
 from onceward_schemas.message import plain
-from onceward_schemas.result import Reason, Result, Status, TargetStatus
-from onceward_schemas.signal import Action, Signal
+from onceward_schemas.result import Reason, Result, Status
+from onceward_schemas.signal import MOVES, Action, Signal
 from onceward_schemas.traces import trace_id_of
 from onceward_services.book.decide.resting import why_cancelled
+from onceward_services.book.fold.evidence import MOVE_REFUSALS
 from onceward_services.book.model.lot import Lot
 from onceward_services.book.model.order import ZERO, Order, State
-from onceward_services.book.model.state import Book, SignalState, lots_of
+from onceward_services.book.model.reach import lots_of
+from onceward_services.book.model.state import Book, SignalState
 
-TARGET_FAILURES = 3
 ROUNDED_BELOW = 10**15
 """A higher price has no room for twelve decimals."""
 
@@ -25,18 +26,15 @@ Fields = dict[str, Any]
 
 def result_of(book: Book, signal_state: SignalState) -> Result | None:
     """None while there is nothing to say: the signal is waiting, or its request has only just left."""
-    fields = _fields(book, signal_state)
-    if fields is None:
+    if (fields := _fields(book, signal_state)) is None:
         return None
-    signal = signal_state.signal
-    if signal.action is Action.OPEN and signal_state.acts_on:
-        reversal = f"It reverses, and so closes, the lot of signal {', '.join(signal_state.acts_on)}."
-        fields["detail"] = f"{fields.get('detail') or ''} {reversal}".strip()
+    signal, fields = signal_state.signal, _with_notes(fields, signal_state)
     return Result(
         signal_id=signal.id,
         account=book.account,
         version=signal_state.version,
         action=signal.action,
+        strategy=signal.strategy,
         trace_id=trace_id_of(signal_state.traceparent),
         at=datetime.fromtimestamp(signal_state.changed_at / 1000, UTC),
         meta=signal.meta,
@@ -47,15 +45,23 @@ def result_of(book: Book, signal_state: SignalState) -> Result | None:
 def outcome_of(book: Book, signal_state: SignalState) -> dict[str, str]:
     """Of a signal that is over and has left no lot: the fields of its result that the signal does not give."""
     fields = _fields(book, signal_state) or _of_move(signal_state) or {}  # The second, if its lots have been forgotten.
+    fields = _with_notes(fields, signal_state)
     return {name: plain(value) if isinstance(value, Decimal) else str(value) for name, value in fields.items() if value}
 
 
 def result_again(account: str, signal: Signal, finished: Finished) -> Result:
     """For a repost, which has the same content."""
     at = datetime.fromtimestamp(finished.changed_at / 1000, UTC)
-    own = signal.model_dump(include={"action", "symbol", "side", "meta"})
+    own = signal.model_dump(include={"symbol", "strategy", "meta"}) | {"action": finished.action, "side": finished.side}
     about = {"signal_id": signal.id, "account": account, "version": finished.version, "trace_id": finished.trace_id}
     return Result.model_validate(own | about | {"at": at} | finished.outcome)
+
+
+def _with_notes(fields: Fields, signal_state: SignalState) -> Fields:
+    sentences = [fields.get("detail"), *signal_state.notes]
+    if signal_state.signal.action is Action.OPEN and signal_state.acts_on:
+        sentences.append(f"It reverses, and so closes, the lot of signal {', '.join(signal_state.acts_on)}.")
+    return fields | {"detail": " ".join(filter(None, sentences)) or None}
 
 
 def _fields(book: Book, signal_state: SignalState) -> Fields | None:
@@ -71,7 +77,10 @@ def _fields(book: Book, signal_state: SignalState) -> Fields | None:
     lots = lots_of(book, signal_state)
     if signal_state.signal.action is Action.OPEN or not lots:
         return None
-    status = _of_close(signal_state, lots) if signal_state.signal.action is Action.CLOSE else _of_move(signal_state)
+    if signal_state.signal.action in MOVES:
+        status = _of_move(signal_state)
+    else:
+        status = (_of_close if signal_state.signal.action is Action.CLOSE else _of_cancel)(signal_state, lots)
     return status and status | {"symbol": lots[0].market.symbol, "side": lots[0].side}
 
 
@@ -124,6 +133,8 @@ def _cancelled(lot: Lot) -> Fields:
 def _cancel_reason(lot: Lot) -> Reason:
     if lot.ending:
         return lot.ending.reason
+    if lot.withdrawn:
+        return Reason.SIGNAL
     if lot.cancel_reason or not lot.entry.cancels:
         return lot.cancel_reason or Reason.EXTERNAL
     # A cancel of format 1 gives no reason.
@@ -140,6 +151,8 @@ def _of_position(lot: Lot) -> Fields:
         detail = "The fill is inferred: it is the only one that fits." if lot.entry.inferred else None
         if lot.stop and lot.stop.intent.price == lot.tightened:
             detail = "The stop was tightened by hand at the venue, and is kept there."
+        if lot.stop and lot.trailed and (tries := lot.tries_at(Leg.STOP)).failures >= MOVE_REFUSALS:
+            detail = f"The trailing stop could not be moved to {plain(lot.stop_price())}. {tries.detail}"
         return _status(Status.PROTECTED if lot.stop else Status.FILLED, detail=detail)
     if not lot.entry.settled:
         return _status(Status.FILLED, detail="What had filled is gone; the rest of the entry is being cancelled.")
@@ -168,7 +181,7 @@ def _of_lot(lot: Lot) -> Fields:
         "remaining": lot.market.base_of(lot.open, lot.price),
         "dust": lot.dust or None,
         "stop_price": stop and stop.intent.price,
-        "target_status": _target_status(lot),
+        "target_status": lot.target_status,
         "client_order_id": lot.entry.id,
     }
 
@@ -185,21 +198,6 @@ def _amounts(lot: Lot, orders: list[Order]) -> Fields:
     return {"filled": market.base_of(filled, price or lot.price), "contracts": contracts, "average_price": price}
 
 
-def _target_status(lot: Lot) -> TargetStatus | None:
-    if not lot.terms.targets or not lot.entered:
-        return None
-    wanted = lot.wanted_targets()
-    if not wanted:
-        return "filled" if lot.taken else "cancelled"
-    standing = {order.intent.target for order in lot.legs(Leg.TARGET) if order.standing}
-    if standing.issuperset(wanted):
-        return "placed"
-    if standing.union(lot.watched).issuperset(wanted):
-        return "watched"
-    is_failing = any(lot.tries_at(Leg.TARGET, index).failures >= TARGET_FAILURES for index in wanted)
-    return "failed" if is_failing else "pending"
-
-
 def _of_close(signal_state: SignalState, lots: list[Lot]) -> Fields | None:
     closes = [order for lot in lots for order in lot.closed_for(signal_state.id)]
     amounts = _amounts(lots[0], closes) | {"client_order_id": closes[-1].id if closes else None}
@@ -213,9 +211,23 @@ def _of_close(signal_state: SignalState, lots: list[Lot]) -> Fields | None:
     return None
 
 
+def _of_cancel(signal_state: SignalState, lots: list[Lot]) -> Fields | None:
+    if not signal_state.done:
+        unknown = next((lot.entry for lot in lots if lot.entry.state is State.UNKNOWN), None)
+        return _status(Status.UNKNOWN, unknown.reason, f"The entry {unknown.id} is unknown.") if unknown else None
+    filled = ", ".join(lot.id for lot in lots if lot.entry.filled)
+    if all(lot.entry.state is State.FILLED for lot in lots):
+        return _status(Status.DENIED, Reason.NOTHING_TO_CANCEL, f"The entry of signal {filled} filled first.")
+    return _status(Status.CANCELLED, Reason.SIGNAL, f"What signal {filled} had filled stays." if filled else None)
+
+
 def _of_move(signal_state: SignalState) -> Fields | None:
     if not signal_state.done:
         return None
     if signal_state.stop_price is None:
-        return _status(Status.CLOSED, Reason.STOP_LOSS, "The lot ended before its stop was moved.")
-    return _status(Status.PROTECTED) | {"stop_price": signal_state.stop_price}
+        what = "stop was" if signal_state.signal.action is Action.MOVE_STOP else "targets were"
+        return _status(Status.CLOSED, Reason.STOP_LOSS, f"The lot ended before its {what} moved.")
+    if signal_state.stop_awaits_a_fill:
+        return _status(Status.RESTING, detail="The entry has not filled. The move takes effect when it does.")
+    where = {"stop_price": signal_state.stop_price, "target_status": signal_state.target_status}
+    return _status(Status.PROTECTED) | where

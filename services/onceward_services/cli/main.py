@@ -27,6 +27,7 @@ COMMANDS = {
     "resume": "Take entries again, after a halt or manage-only.",
     "flatten": "Halt, and close every lot of ours at the market.",
     "resolve": "Settle an unknown order, or a lot that no longer exists, by hand.",
+    "adopt": "Give a position that onceward did not open a stop, and look after it from now on.",
     "abandon": "Stop looking after an account whose key no longer works, so that it can leave the config.",
     "broker": "Run single-node Apache Kafka on loopback.",
     "paper": "Run the paper venue on loopback.",

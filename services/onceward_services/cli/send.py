@@ -14,10 +14,11 @@ from onceward_infra.log import LogError
 from onceward_infra.settings import Settings
 from onceward_infra.telemetry import start_telemetry
 from onceward_schemas.message import to_json
-from onceward_schemas.parsing import READERS, Invalid, parse_signal, read_json, signal_from
-from onceward_schemas.result import Result, Status
+from onceward_schemas.parsing import Invalid, parse_signal, signal_from
+from onceward_schemas.result import Reason, Result, Status
 from onceward_schemas.signal import Action
 from onceward_schemas.values import printable
+from onceward_services.cli.fields import Given, field, fields_in
 from onceward_services.cli.reading import name_of, read_signals
 from onceward_services.cli.terminal import DEFAULT_CONFIG, AsJson, Config, say
 from onceward_services.client import Answer, Client, Sent, is_settled, stamped
@@ -25,15 +26,8 @@ from onceward_services.operations.views.wording import created_at, describe_answ
 from onceward_streams.intake import accounts_of
 
 FAILED, TIMED_OUT = 1, 3
+ALREADY_SO = (Reason.NOTHING_TO_CLOSE, Reason.NOTHING_TO_CANCEL)
 MAX_TIMEOUT_S = 86_400
-
-
-def _field(help: str, *names: str) -> Any:
-    return typer.Option(*names, help=help, rich_help_panel="The signal's fields", metavar=None if names else "VALUE")
-
-
-# Lists, so that an option given twice is seen, and refused, instead of the last one winning.
-Given = list[str] | None
 
 
 def command(
@@ -41,27 +35,32 @@ def command(
     file: Annotated[
         Path | None, typer.Argument(help="JSON, a JSON array or JSON Lines; - for standard input. Or use options.")
     ] = None,
-    account: Annotated[Given, _field("The account to trade on.")] = None,
-    group: Annotated[Given, _field("Or every account in this group.")] = None,
-    symbol: Annotated[Given, _field("Such as BTC/USDT:USDT or BTCUSDT.")] = None,
-    action: Annotated[Given, _field("open (the default), close or move_stop.")] = None,
-    side: Annotated[Given, _field("The position's side: long or short.")] = None,
-    amount: Annotated[Given, _field("The size, in the base asset.")] = None,
-    notional: Annotated[Given, _field("Or in the quote currency.")] = None,
-    equity_percent: Annotated[Given, _field("Or as a percentage of equity.")] = None,
-    risk_percent: Annotated[Given, _field("Or as the percentage of equity lost at the stop.")] = None,
-    stop_loss: Annotated[Given, _field("A price, or a distance such as 2%.")] = None,
-    take_profit: Annotated[Given, _field("The same. Repeat it for equal shares, or give a JSON list.")] = None,
-    price: Annotated[Given, _field("Makes it a limit entry.")] = None,
-    expires_in_s: Annotated[Given, _field("When to cancel what is left of a limit entry.")] = None,
-    signal_price: Annotated[Given, _field("The price that the sender saw.")] = None,
-    percent: Annotated[Given, _field("How much of the position a close takes. Default: 100.")] = None,
-    lot: Annotated[Given, _field("For move_stop: the id of the signal that opened the lot.")] = None,
-    break_even: Annotated[Given, _field("true or false: move the stop to the entry after the first target.")] = None,
-    allow_repeat: Annotated[bool | None, _field("A deliberate add: skip the dedup window.", "--allow-repeat")] = None,
-    meta: Annotated[Given, _field("A JSON object, echoed in results.")] = None,
-    id: Annotated[Given, _field("Default: a new one.")] = None,
-    created_at: Annotated[Given, _field("ISO 8601 with a zone, or epoch time. Default: now.")] = None,
+    account: Annotated[Given, field("The account to trade on.")] = None,
+    group: Annotated[Given, field("Or every account in this group.")] = None,
+    symbol: Annotated[Given, field("Such as BTC/USDT:USDT or BTCUSDT.")] = None,
+    action: Annotated[Given, field("open (the default), close, cancel, move_stop or move_target.")] = None,
+    side: Annotated[Given, field("The position's side: long or short.")] = None,
+    strategy: Annotated[Given, field("Keeps it apart from the lots of other strategies.")] = None,
+    amount: Annotated[Given, field("The size to open or close, in the base asset.")] = None,
+    notional: Annotated[Given, field("Or in the quote currency.")] = None,
+    equity_percent: Annotated[Given, field("Or as a percentage of equity.")] = None,
+    risk_percent: Annotated[Given, field("Or as the percentage of equity lost at the stop.")] = None,
+    stop_loss: Annotated[Given, field("A price, or a distance such as 2%. In a move, also break_even.")] = None,
+    trailing_stop: Annotated[Given, field("The distance at which the stop follows the best price.")] = None,
+    leverage: Annotated[Given, field("Set at the venue before the entry.")] = None,
+    take_profit: Annotated[
+        Given, field("A price or a distance. Repeat it for equal shares, or give a JSON list.")
+    ] = None,
+    price: Annotated[Given, field("Makes it a limit entry.")] = None,
+    expires_in_s: Annotated[Given, field("When to cancel what is left of a limit entry.")] = None,
+    signal_price: Annotated[Given, field("The price that the sender saw.")] = None,
+    percent: Annotated[Given, field("How much of the position a close takes. Default: 100.")] = None,
+    lot: Annotated[Given, field("The id of the signal that opened the lot to act on.")] = None,
+    break_even: Annotated[Given, field("true or false: move the stop to the entry after the first target.")] = None,
+    allow_repeat: Annotated[bool | None, field("A deliberate add: skip the dedup window.", "--allow-repeat")] = None,
+    meta: Annotated[Given, field("A JSON object, echoed in results.")] = None,
+    id: Annotated[Given, field("Default: a new one.")] = None,
+    created_at: Annotated[Given, field("ISO 8601 with a zone, or epoch time. Default: now.")] = None,
     wait: Annotated[bool, typer.Option("--wait", help="Print the results until each is settled.")] = False,
     timeout: Annotated[float, typer.Option(metavar="SECONDS", help="How long --wait waits.")] = 90,
     as_json: AsJson = False,
@@ -69,9 +68,9 @@ def command(
 ) -> None:
     """Nothing is published unless all are valid.
 
-    With --wait it exits 0 if each ended protected, resting or as a finished close; 1 if not; 3 if time ran out.
+    With --wait it exits 0 if each ended protected, resting, closed or cancelled as asked; 1 if not; 3 on a timeout.
     """
-    fields = {name: value for name, value in context.params.items() if name in READERS and value not in (None, (), [])}
+    fields = fields_in(context)
     if bool(fields) == (file is not None):
         raise Refusal("Give either a FILE (- for standard input) or a signal's options. See `onceward send --help`.")
     if not 0 < timeout <= MAX_TIMEOUT_S:
@@ -92,29 +91,13 @@ def _from_file(file: Path, settings: Settings) -> list[bytes]:
 
 def _from_options(options: Mapping[str, Any], settings: Settings) -> bytes:
     try:
-        fields = stamped({name: _value(name, given) for name, given in options.items()})
+        fields = stamped(options)
         signal = signal_from(fields)
         value = to_json(fields | {"meta": signal.meta} if signal.meta else fields)
         accounts_of(settings, parse_signal(value))
     except Invalid as invalid:
         raise Refusal(f"Nothing was sent. {invalid}") from None
     return value
-
-
-def _value(name: str, given: Any) -> object:
-    if isinstance(given, bool):
-        return given
-    if len(given) > 1 and name == "take_profit":
-        return list(given)
-    option = f"--{name.replace('_', '-')}"
-    if len(set(given)) > 1:
-        raise Refusal(f"Nothing was sent. {option} is given twice, with different values.")
-    if name == "meta" or (name == "take_profit" and given[0].lstrip().startswith(("[", "{"))):
-        try:
-            return read_json(given[0].encode(errors="surrogateescape"))
-        except Invalid as invalid:
-            raise Refusal(f"Nothing was sent. {option}: {invalid}") from None
-    return given[0]
 
 
 async def _send(settings: Settings, values: list[bytes], timeout_s: float | None, as_json: bool) -> int:
@@ -152,7 +135,7 @@ async def _wait(published: list[Sent], timeout_s: float, as_json: bool) -> int:
 
 
 async def _follow(sent: Sent, as_json: bool) -> bool:
-    """Whether it succeeded on every account."""
+    """Whether it succeeded on every account. A member of a group that had nothing to close or cancel is no failure."""
     latest: dict[str | None, Answer] = {}
     async for answer in sent.settling():
         account = answer.account if isinstance(answer, Result) else None
@@ -162,14 +145,17 @@ async def _follow(sent: Sent, as_json: bool) -> bool:
         else:
             where = f" on {account}" if account else ""
             say(f"{sent.signal.id}{where}: {describe_answer(answer)}", _colour(answer))
-    return all(map(_succeeded, latest.values()))
+    acted = [answer for answer in latest.values() if answer.reason not in ALREADY_SO]
+    return bool(acted) and all(map(_succeeded, acted))
 
 
 def _succeeded(answer: Answer) -> bool:
     if not isinstance(answer, Result):
         return False
-    closed = answer.status is Status.CLOSED and answer.action is Action.CLOSE
-    return closed or answer.status in (Status.PROTECTED, Status.RESTING)
+    if (answer.action, answer.status) in ((Action.CLOSE, Status.CLOSED), (Action.CANCEL, Status.CANCELLED)):
+        return True
+    is_failed_move = answer.action is Action.MOVE_TARGET and answer.target_status == "failed"
+    return answer.status in (Status.PROTECTED, Status.RESTING) and not is_failed_move
 
 
 def _colour(answer: Answer) -> str:

@@ -87,14 +87,16 @@ def _lots(accounts: Iterable[AccountView], *, bare: bool) -> Iterator[Row]:
     lots = [(account, lot) for account in accounts for lot in account.lots if (lot.bare_s is not None) == bare]
     for account, lot in sorted(lots, key=lambda pair: -(pair[1].bare_s or 0)):
         held = f"{lot.side} {plain(lot.quantity)} {lot.symbol}" + (f" at {plain(lot.price)}" if lot.price else "")
-        yield account.account, lot.signal_id, held, ", ".join(_exits(lot)), "(stale)" if account.stale else ""
+        exits, stale = ", ".join(_exits(lot)), "(stale)" if account.stale else ""
+        yield account.account, lot.signal_id, lot.strategy or lot.source or "", held, exits, stale
 
 
 def _exits(lot: LotView) -> Iterator[str]:
     if lot.bare_s is not None:
         yield f"bare for {length(lot.bare_s)}"
     elif lot.quantity:
-        yield f"stop {plain(lot.stop_price)}" if lot.stop_price else "too small for a stop"
+        kind = "trailing stop" if lot.trailing else "stop"
+        yield f"{kind} {plain(lot.stop_price)}" if lot.stop_price else "too small for a stop"
     yield from (f"target {plain(target.price)}" for target in lot.targets if target.price)
     if lot.resting:
         yield f"{plain(lot.resting)} resting"

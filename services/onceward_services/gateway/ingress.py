@@ -91,8 +91,13 @@ class Ingress:
         request[SOURCE_NAME] = sender.name
         _check_for_token(sender, alert)
         fields = signal_fields(sender.name, alert)
-        signal_from(fields)  # before encoding, which would hide a key that was given twice
-        return await self._publish(sender, json.dumps(fields, default=str).encode())
+        signal = signal_from(fields)  # before encoding, which would hide a key that was given twice
+        accepted = await self._publish(sender, json.dumps(fields, default=str).encode())
+        if fault := signal.meta["tradingview"].get("entry_refused"):
+            detail = f"Only the exit half of a reversal was taken. {fault}"
+            logger.warning("Refused an entry", extra={"signal_id": signal.id, "detail": detail})
+            self.refusals.add(sender.name, "entry_refused", detail)
+        return accepted
 
     async def _publish(self, sender: Sender, value: bytes) -> Accepted:
         signal = parse_signal(value)

@@ -1,57 +1,43 @@
 """From a TradingView alert to a signal's fields. Only the alert goes in, so a resend gives the same signal."""
 
-import re
 from collections.abc import Callable, Mapping
-from decimal import ROUND_UP, Context, Decimal
-from typing import NamedTuple, TypeVar
+from decimal import Context, Decimal
+from typing import TypeVar
 
 from onceward_schemas import values
+from onceward_schemas.chain import Step, side_of
 from onceward_schemas.message import plain
-from onceward_schemas.parsing import ACTION_FIELDS, SIZES, Invalid
+from onceward_schemas.parsing import ACTION_FIELDS, COMMON_FIELDS, SIZES, Invalid, signal_from
 from onceward_schemas.result import Reason
 from onceward_schemas.signal import Action
+from onceward_services.book.decide.chaining import percent_closed
 
 T = TypeVar("T")
 Fields = dict[str, object]
 
 POSITION_FIELDS = ("prev_market_position", "prev_market_position_size", "market_position", "market_position_size")
 SIGNS = {"long": 1, "flat": 0, "short": -1}
-# Up, since closes are rounded down: a third of 3 must come to 1, not to 0.999.
-_PERCENT = Context(prec=12, rounding=ROUND_UP)
-
-
-class Move(NamedTuple):
-    """A strategy's position before and after one of its orders. A short is negative."""
-
-    before: Decimal
-    after: Decimal
-
-    @property
-    def order_side(self) -> str:
-        return "buy" if self.after > self.before else "sell"
-
-    @property
-    def keeps_side(self) -> bool:
-        return self.before * self.after > 0
-
-    @property
-    def reduces(self) -> bool:
-        return not self.after or (self.keeps_side and abs(self.after) < abs(self.before))
+EMPTY_PLOTS = ("", "na", "nan", "null")
+MAY_BE_EMPTY = ("stop_loss", "trailing_stop", "take_profit", "signal_price", "leverage")
+"""Without its size or its limit price an entry would be another trade, so those may not be empty."""
+_DIGITS = Context(prec=12)
+_SMALLEST_DIFFERENCE = Decimal("1e-10")
 
 
 def signal_fields(source: str, alert: Fields) -> Fields:
     """`alert` is without its token. The result has no id, so it gets the hash of its content."""
-    fields = dict(alert)
+    fields = {name: value for name, value in alert.items() if not (name in MAY_BE_EMPTY and _is_empty(value))}
     if "created_at" not in fields:
         raise Invalid(Reason.MISSING_FIELD, 'created_at is missing. Add "created_at": "{{timenow}}".')
     origin: Fields = {"source": source}
     if "id" in fields:  # `strategy.order.id` is the same for every trade
         origin["id"] = _take(fields, "id", values.identifier)
     if any(name in fields for name in POSITION_FIELDS):
-        move = Move(_position(fields, "prev_market_position"), _position(fields, "market_position"))
-        # Two adds of one size within a second differ in nothing else.
-        origin |= {"before": plain(move.before), "after": plain(move.after)}
-        fields = _following(move, fields)
+        step = Step(before=_position(fields, "prev_market_position"), after=_position(fields, "market_position"))
+        # Placement chains alerts by these. And two adds of one size within a second differ in nothing else.
+        origin |= {"before": plain(step.before), "after": plain(step.after)}
+        fields, fault = _following(step, fields)
+        origin |= {"entry_refused": fault} if fault else {}
     elif _word(fields.get("side")) in ("buy", "sell") or _word(fields.get("action")) in ("buy", "sell"):
         raise Invalid(
             Reason.BAD_VALUE,
@@ -62,46 +48,67 @@ def signal_fields(source: str, alert: Fields) -> Fields:
     return fields | {"meta": meta | {"tradingview": origin}}
 
 
-def _following(move: Move, fields: Fields) -> Fields:
-    if move.before == move.after:
+def _following(step: Step, fields: Fields) -> tuple[Fields, str | None]:
+    """The signal, and why it is only the exit half of a reversal, if it is."""
+    if step.before == step.after:
         raise Invalid(Reason.BAD_VALUE, "The position is the same before and after, so there is nothing to trade.")
+    order_side = "buy" if step.after > step.before else "sell"
     for name in ("side", "action"):
-        if name in fields and _word(fields.pop(name)) != move.order_side:
-            detail = f"{name} must be {{{{strategy.order.action}}}}, here {move.order_side}, or be left out."
+        if name in fields and _word(fields.pop(name)) != order_side:
+            detail = f"{name} must be {{{{strategy.order.action}}}}, here {order_side}, or be left out."
             raise Invalid(Reason.BAD_VALUE, detail)
-    return _close(move, fields) if move.reduces else _open(move, fields)
+    if not step.opens:
+        return _close(step, fields), None
+    try:
+        signal_from(entry := _open(step, dict(fields)))
+    except Invalid as invalid:
+        if step.before * step.after >= 0:
+            raise
+        known = {name: value for name, value in fields.items() if name in COMMON_FIELDS}
+        return _close(step, known), invalid.detail
+    return entry, None
 
 
-def _close(move: Move, fields: Fields) -> Fields:
+def _close(step: Step, fields: Fields) -> Fields:
     """One message serves all of a strategy's orders, so it has an entry's fields here too."""
     close = {name: value for name, value in fields.items() if name not in ACTION_FIELDS[Action.OPEN]}
-    percent = _PERCENT.divide((move.before - move.after) * 100, move.before)
-    return close | {"action": "close", "side": _side(move.before), "percent": percent, "allow_repeat": bool(move.after)}
+    size = {"percent": percent_closed(step), "allow_repeat": step.keeps_side}
+    return close | {"action": "close", "side": side_of(step.before).value} | size
 
 
-def _open(move: Move, fields: Fields) -> Fields:
+def _open(step: Step, fields: Fields) -> Fields:
     """A reversal's order is for both positions, but an open closes the old one by itself."""
-    ordered = abs(move.after - move.before)
-    if "amount" in fields and _take(fields, "amount", values.positive) != ordered:
+    ordered = abs(step.after - step.before)
+    noise = max(abs(step.before), abs(step.after), Decimal(1)) * 2 * _SMALLEST_DIFFERENCE
+    if "amount" in fields and abs(_take(fields, "amount", values.positive) - ordered) > noise:
         raise Invalid(
             Reason.BAD_VALUE,
             f"amount is not the size of the strategy's order, {plain(ordered)}. Leave it out to follow the strategy, "
             "or give notional, equity_percent or risk_percent.",
         )
     if not any(size in fields for size in SIZES):
-        fields["amount"] = ordered if move.keeps_side else abs(move.after)
-    return fields | {"side": _side(move.after)} | ({"allow_repeat": True} if move.keeps_side else {})
+        fields["amount"] = step.opens
+    return fields | {"side": side_of(step.after).value} | ({"allow_repeat": True} if step.keeps_side else {})
 
 
 def _position(fields: Fields, name: str) -> Decimal:
     sign = SIGNS[_take(fields, name, lambda value: values.keyword(value, *SIGNS))]
-    return sign * _take(fields, f"{name}_size", values.positive if sign else _zero)
+    size = _take(fields, f"{name}_size", _size)
+    if size and not sign:
+        raise Invalid(Reason.BAD_VALUE, f"{name}_size must be 0 when the position is flat, not {plain(size)}.")
+    return sign * size if size else Decimal(0)
 
 
-def _zero(value: object) -> Decimal:
-    if not re.fullmatch(r"0(\.0*)?(E-\d+)?", str(value).strip()):
-        raise ValueError(f"must be 0 when the position is flat, not {values.shown(value)}")
-    return Decimal(0)
+def _size(value: object) -> Decimal:
+    """A strategy counts in floats, so 0.1 + 0.2 comes as 0.30000000000000004, and what is left of it as 5e-17."""
+    if (number := values.read_number(value)).copy_abs() < _SMALLEST_DIFFERENCE:
+        return Decimal(0)
+    return Decimal(plain(_DIGITS.plus(values.positive(number)).quantize(_SMALLEST_DIFFERENCE)))
+
+
+def _is_empty(value: object) -> bool:
+    """As a plot with no value is filled in."""
+    return isinstance(value, str | Decimal | float) and str(value).strip().rstrip("%").lower() in EMPTY_PLOTS
 
 
 def _take(fields: Fields, name: str, read: Callable[[object], T]) -> T:
@@ -113,10 +120,6 @@ def _take(fields: Fields, name: str, read: Callable[[object], T]) -> T:
         return read(fields.pop(name))
     except ValueError as error:
         raise Invalid(Reason.BAD_VALUE, f"{name} {error}.") from None
-
-
-def _side(position: Decimal) -> str:
-    return "long" if position > 0 else "short"
 
 
 def _word(value: object) -> str | None:

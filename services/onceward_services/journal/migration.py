@@ -19,8 +19,19 @@ _NEW_IN_LOT: Json = {
     "watched": [],
     "tightened": None,
     "oversold_told": "0",
+    "withdrawn": False,
+    "first_target": 0,
+    "targets_moved_at": 0,
+    "best_price": None,
+    "trailed": None,
 }
-_NEW_IN_SIGNAL: Json = {"overtaking": False, "abandoned": False}
+_NEW_IN_SIGNAL: Json = {
+    "stop_awaits_a_fill": False,
+    "target_status": None,
+    "notes": [],
+    "overtaking": False,
+    "abandoned": False,
+}
 _NEW_IN_SYMBOL: Json = {"foreign_stops": 0, "liquidation_prices": {}}
 _NEW_IN_ACCOUNT: Json = {
     "time": 0,
@@ -32,6 +43,7 @@ _NEW_IN_ACCOUNT: Json = {
     "abandoned": False,
     "control_births": [],
     "topic_faults": [],
+    "chains": {},
 }
 
 
@@ -46,6 +58,7 @@ def _account(book: Json) -> Json:
     changed = {
         "signals": [_signal(each) for each in book.pop("tickets").values()],
         "symbols": {symbol: each | _NEW_IN_SYMBOL for symbol, each in book.pop("holdings").items()},
+        "watermarks": {key: [[*mark, [None, None], None]] for key, mark in book.pop("watermarks").items()},
         "active": list(book.pop("active")),
         "remembered_until": {signal_id: at for at, signal_id in book.pop("forget_at")},
     }

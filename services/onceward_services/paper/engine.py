@@ -61,7 +61,7 @@ class Engine:
             case Profile():
                 self.accounts.setdefault(change.name, Account(change)).profile = change
                 self._names_by_key |= dict.fromkeys(change.other_keys, change.name)
-                if change.isolated:
+                if change.has_isolated:
                     self._isolated[change.name] = self.accounts[change.name]
                 else:
                     self._isolated.pop(change.name, None)
@@ -118,7 +118,8 @@ class Engine:
     ) -> None:
         """`balance` and `holdings` are what the account holds from now on. `settings` are fields of `Profile`."""
         account = self.account(name)
-        profile = replace(account.profile, **settings)  # type: ignore[arg-type]
+        for_all: dict[str, object] = {f"{key}_by_symbol": {} for key in ("leverage", "isolated") if key in settings}
+        profile = replace(account.profile, **settings, **for_all)  # type: ignore[arg-type]
         if hedge is not None and hedge != profile.hedge:
             if account.open:
                 raise Refused(Reason.MODE_HELD_BY_ORDERS)
@@ -129,9 +130,19 @@ class Engine:
             profile = replace(profile, deposits=balance - account.earnings)
         coins = {asset: amount - account.coins_traded[asset] for asset, amount in (holdings or {}).items()}
         self.apply(replace(profile, coin_deposits=profile.coin_deposits | coins))
-        if profile.isolated:
+        if profile.has_isolated:
             for held in account.positions():
                 self._match(held.symbol)
+
+    def set_leverage(self, name: str, symbol: str, leverage: Decimal) -> None:
+        """As at the real venues, it bears on a position that is open."""
+        profile = self.account(name).profile
+        self.apply(replace(profile, leverage_by_symbol=profile.leverage_by_symbol | {symbol: leverage}))
+        self._match(symbol)
+
+    def set_isolated(self, name: str, symbol: str, *, isolated: bool) -> None:
+        profile = self.account(name).profile
+        self.apply(replace(profile, isolated_by_symbol=profile.isolated_by_symbol | {symbol: isolated}))
 
     def claim(self, name: str, kind: VenueKind) -> bool:
         """Whether the account is of this kind, which it becomes if it has none yet."""
@@ -341,7 +352,7 @@ class Engine:
 
     def _reach(self, account: Account, symbol: str, order_id: int, level: Decimal) -> None:
         """A liquidation price that lies before the order's level comes first, and takes the order with it."""
-        if account.profile.isolated:
+        if account.profile.has_isolated:
             self._liquidate_passed(account, symbol, level)
         order = account.open.get(order_id)
         if order is None or level_of(order) != level:

@@ -24,15 +24,15 @@ class Funds:
 
     def margin(self, symbol: str, quantity: Decimal, price: Decimal | None = None) -> Decimal:
         price = price or self.prices[symbol]
-        return self.markets[symbol].in_dollars(abs(quantity) * price, price) / self.account.profile.leverage
+        return self.markets[symbol].in_dollars(abs(quantity) * price, price) / self.account.profile.leverage_on(symbol)
 
     def liquidation_price(self, held: Position) -> Decimal | None:
         """Where an isolated position has only its maintenance margin left. No price liquidates any other."""
         profile = self.account.profile
         is_perpetual = not self.account.house.spot and not self.markets[held.symbol].forex
-        if not (profile.isolated and is_perpetual and held.quantity):
+        if not (profile.is_isolated_on(held.symbol) and is_perpetual and held.quantity):
             return None
-        room = held.entry_price * (1 / profile.leverage - MAINTENANCE_MARGIN)
+        room = held.entry_price * (1 / profile.leverage_on(held.symbol) - MAINTENANCE_MARGIN)
         return round(held.entry_price - room if held.quantity > 0 else held.entry_price + room, 8)
 
     @property

@@ -202,11 +202,23 @@ class Profile:
     coin_deposits: dict[str, Decimal] = field(default_factory=dict, hash=False)
     # Whether a reducing stop or target is taken while there is nothing for it to reduce.
     early_stops: bool = True
-    # Both hold for every symbol.
+    # Both hold for every symbol that has none of its own.
     leverage: Decimal = DEFAULT_LEVERAGE
     isolated: bool = False
     # API keys that open it besides its name.
     other_keys: tuple[str, ...] = ()
+    leverage_by_symbol: dict[str, Decimal] = field(default_factory=dict, hash=False)
+    isolated_by_symbol: dict[str, bool] = field(default_factory=dict, hash=False)
+
+    def leverage_on(self, symbol: str) -> Decimal:
+        return self.leverage_by_symbol.get(symbol, self.leverage)
+
+    def is_isolated_on(self, symbol: str) -> bool:
+        return self.isolated_by_symbol.get(symbol, self.isolated)
+
+    @property
+    def has_isolated(self) -> bool:
+        return self.isolated or any(self.isolated_by_symbol.values())
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,6 +8,7 @@ from onceward_infra import tracing
 from onceward_infra.tracing import mark_failed, span
 from onceward_schemas.event import (
     Ack,
+    Adopted,
     Alert,
     AlertCode,
     Cancel,
@@ -24,6 +25,7 @@ from onceward_schemas.event import (
     Refused,
     Reject,
     StopMoved,
+    TargetsMoved,
     TopicFault,
     Unknown,
 )
@@ -37,7 +39,7 @@ from onceward_services.book.decide.plan import make_plan
 from onceward_services.book.fold.restrictions import is_alike
 from onceward_services.book.model.order import Order
 from onceward_services.book.model.state import Book
-from onceward_services.book.reconcile.questions import resting_entries
+from onceward_services.book.reconcile.questions import resting_entries, trailing_lots
 from onceward_services.journal.writer import Journal
 from onceward_services.placement.context import AccountContext
 from onceward_services.runtime import spans
@@ -182,7 +184,7 @@ class Batch:
         # However many passes it takes, an entry never leaves in an earlier append than its early stop.
         has_entered, passes = False, 0
         while passes < MOST_PASSES or has_entered:
-            context.session.endpoint.polls.count(account, *resting_entries(book))
+            context.session.endpoint.polls.count(account, *resting_entries(book), trailing_lots(book))
             try:
                 plan = _plan_with_turns(book, context)
             except Exception as error:
@@ -204,7 +206,7 @@ class Batch:
         for event in plan.events:
             if isinstance(event, Unknown) and (found := self.book(context.account).find(event.client_id)):
                 _trace_no_response(context, found[1])
-            elif isinstance(event, Refused | StopMoved):
+            elif isinstance(event, Refused | StopMoved | TargetsMoved | Adopted):
                 context.decided(entered=False)
             elif _is_entry(event):
                 context.decided(entered=True)

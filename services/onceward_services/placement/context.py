@@ -13,7 +13,7 @@ from onceward_services.book.model.state import STEP_MS
 from onceward_services.placement.admission import AccountTurns
 from onceward_services.placement.host import PartitionHost
 from onceward_services.placement.read_cache import ReadCache
-from onceward_services.venues.adapter import T
+from onceward_services.venues.adapter import SetsMargin, T
 from onceward_services.venues.transport.session import VenueSession
 
 
@@ -43,6 +43,10 @@ class AccountContext:
     @property
     def traits(self) -> Traits:
         return self.session.endpoint.kind.traits
+
+    @property
+    def sets_margin(self) -> bool:
+        return issubclass(self.session.endpoint.kind, SetsMargin)
 
     @property
     def markets(self) -> Markets | None:

@@ -22,7 +22,6 @@ from onceward_infra.settings import Settings
 from onceward_infra.tasks import insist
 from onceward_schemas.parsing import Invalid, parse_signal
 from onceward_schemas.routing import Routed
-from onceward_schemas.signal import Side
 from onceward_schemas.topics import Topic
 from onceward_streams.intake import Arrival, routed_for
 
@@ -46,7 +45,7 @@ class Express:
     def __init__(self, settings: Callable[[], Settings], offer: Callable[[Routed, str | None], bool]) -> None:
         """`offer` says whether the account has had the close, by either way."""
         self._settings, self._offer = settings, offer
-        self._kept: dict[tuple[str, str, Side | None], _Kept] = {}  # The newest close of each position.
+        self._kept: dict[tuple[object, ...], _Kept] = {}  # The newest close of each position.
         self._next_offer: asyncio.TimerHandle | None = None
 
     def take(self, partition: int, records: list[Record], *, are_old: bool = False) -> None:
@@ -67,7 +66,7 @@ class Express:
     def _keep(self, routed: Routed, traceparent: str | None) -> None:
         """Its partition may be changing hands, or its lot may be about to be opened."""
         loop = asyncio.get_running_loop()
-        position = routed.account, routed.symbol_key, routed.signal.side
+        position = routed.account, routed.symbol_key, routed.signal.side, routed.signal.lot, routed.scope
         self._kept[position] = _Kept(routed, traceparent, loop.time() + KEEP_OFFERING_S)
         if len(self._kept) > MOST_KEPT:
             del self._kept[next(iter(self._kept))]

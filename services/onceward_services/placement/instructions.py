@@ -4,7 +4,7 @@ from onceward_schemas.control import Command
 from onceward_schemas.event import ControlSeen, TopicFault
 from onceward_schemas.message import Millis
 from onceward_services.book.decide.alerts import TOPIC_FAULT_MS
-from onceward_services.book.decide.receive import obey
+from onceward_services.book.decide.commands import obey
 from onceward_services.journal.control import Instruction
 from onceward_services.placement.batch import Batch
 

@@ -9,14 +9,23 @@ from decimal import Decimal
 from onceward_infra.tracing import CLIENT_ORDER_ID, span
 from onceward_schemas.event import Home, Leg
 from onceward_schemas.message import Millis
-from onceward_schemas.venue import Market
+from onceward_schemas.venue import Margin, Market
 from onceward_services.book.decide.conditionals import first_try_at
-from onceward_services.book.decide.context import ANY_PRICE, FRESH_MS, PositionCheck, PriceRange, ReadRequest
+from onceward_services.book.decide.context import (
+    ANY_PRICE,
+    FRESH_MS,
+    MarginCheck,
+    PositionCheck,
+    PriceRange,
+    ReadRequest,
+)
 from onceward_services.book.decide.home import lots_elsewhere, proofs
+from onceward_services.book.decide.margin import wish_of
 from onceward_services.book.model.order import ZERO
 from onceward_services.book.model.priority import Priority, priority_of_look
 from onceward_services.book.model.state import FLAT, Book, SignalState
 from onceward_services.placement.host import PartitionHost
+from onceward_services.placement.margin import read_margin, set_margin
 from onceward_services.venues.adapter import OrderRef, ReadFailed, T, Unlisted
 from onceward_services.venues.transport.session import VenueSession
 
@@ -54,6 +63,7 @@ class ReadCache:
         self._prices: dict[str, tuple[Decimal, Millis]] = {}
         self._position_checks: dict[str, tuple[PositionCheck, Millis]] = {}
         self._leverages: dict[str, tuple[Decimal, Millis]] = {}
+        self._margin_checks: dict[str, tuple[MarginCheck, Millis]] = {}
         self._price_ranges: dict[str, tuple[PriceRange, Millis]] = {}
 
     # What a plan sees (`Readings`). None of these starts a request.
@@ -77,6 +87,13 @@ class ReadCache:
     def isolated_leverage(self, symbol: str) -> Decimal | None:
         return ZERO if self._session.endpoint.kind.leverage_weight is None else self._fresh(self._leverages, symbol)
 
+    def margin_check(self, signal_id: str) -> MarginCheck | None:
+        return self._fresh(self._margin_checks, signal_id)
+
+    @property
+    def is_setting_margin(self) -> bool:
+        return any(request is ReadRequest.NEW_MARGIN for request, _ in self._under_way)
+
     def price_range(self, client_id: str) -> PriceRange | None:
         return self._fresh(self._price_ranges, client_id)
 
@@ -91,7 +108,7 @@ class ReadCache:
     # Forgetting.
 
     def forget_for_next_signal(self, *, entered: bool) -> None:
-        self._equity, self._prices, self._position_checks = {}, {}, {}
+        self._equity, self._prices, self._position_checks, self._margin_checks = {}, {}, {}, {}
         if not entered:  # Whoever was denied for their leverage may be about to change it.
             self._leverages = {symbol: known for symbol, known in self._leverages.items() if not known[0]}
 
@@ -101,6 +118,7 @@ class ReadCache:
     def follow_the_clock(self, step_ms: int) -> None:
         self.snapshot_at = self.snapshot_at and min(self.snapshot_at + step_ms, self._now())
         self._equity, self._prices, self._position_checks, self._leverages, self._price_ranges = {}, {}, {}, {}, {}
+        self._margin_checks = {}
 
     # Reading. The account is planned again when each read ends, whether or not it worked.
 
@@ -109,7 +127,7 @@ class ReadCache:
         return bool(self._under_way)
 
     def start(self, request: ReadRequest, subject: str) -> None:
-        """`subject` is a symbol or a client id, where the request needs one."""
+        """`subject` is a symbol, a client id or a signal id, where the request needs one."""
         if (request, subject) not in self._under_way:
             self._under_way.add((request, subject))
             self._host.tasks.spawn(self._read(request, subject))
@@ -121,6 +139,8 @@ class ReadCache:
             ReadRequest.EQUITY: self._read_equity,
             ReadRequest.POSITION: self._read_position,
             ReadRequest.LEVERAGE: self._read_leverage,
+            ReadRequest.MARGIN: self._read_margin,
+            ReadRequest.NEW_MARGIN: self._set_margin,
             ReadRequest.PRICE_RANGE: self._read_price_range,
             ReadRequest.HOME: self._search_for_lots,
             ReadRequest.CLOCK: self._read_clock,
@@ -162,7 +182,8 @@ class ReadCache:
         session = self._session
         if (market := self._market(symbol)) is None:
             raise Unlisted
-        await session.endpoint.read_price(market, session.at(Priority.ENTER))
+        # Watched targets and trailing stops go by it, so it must not wait with the entries for room in the budget.
+        await session.endpoint.read_price(market, session.at(Priority.RESOLVE))
         if self._first_waiting() and (price := session.endpoint.price(symbol)):
             self._prices[symbol] = price, session.now() + FRESH_MS
 
@@ -179,7 +200,9 @@ class ReadCache:
             with suppress(ReadFailed, TimeoutError):
                 async with asyncio.timeout(QUICK_READ_S):
                     positions = await session.at(Priority.ENTER).positions([market] if market else [])
-                    check = PositionCheck(positions.held.get(symbol, FLAT), asked_at, basis)
+                    held, prices = positions.held.get(symbol, FLAT), positions.liquidation_prices.get(symbol, {})
+                    isolated = frozenset(side for key, side in positions.isolated if key == symbol)
+                    check = PositionCheck(held, asked_at, basis, prices, isolated)
         if session.endpoint.clock.stepped_ms == stepped_ms:  # Otherwise its time is by the old clock.
             self._position_checks[symbol] = check, session.now() + FRESH_MS
 
@@ -193,6 +216,28 @@ class ReadCache:
                     leverage = await session.at(Priority.ENTER).isolated_leverage(market) or ZERO
                     good_for_ms = LEVERAGE_MS
         self._leverages[symbol] = leverage, session.now() + good_for_ms
+
+    async def _read_margin(self, signal_id: str) -> None:
+        if asked := self._margin_asked_by(signal_id):
+            check = MarginCheck(await read_margin(self._session, *asked))
+            self._margin_checks[signal_id] = check, self._session.now() + FRESH_MS
+
+    async def _set_margin(self, signal_id: str) -> None:
+        if asked := self._margin_asked_by(signal_id):
+            self._margin_checks = {}
+            try:
+                check = await set_margin(self._session, self._host, *asked)
+            finally:
+                self._margin_checks, self._leverages = {}, {}  # Whatever was read meanwhile may be out of date.
+            self._margin_checks[signal_id] = check, self._session.now() + FRESH_MS
+
+    def _margin_asked_by(self, signal_id: str) -> tuple[Market, Margin] | None:
+        signal_state = self._book.signals.get(signal_id)
+        if signal_state is None or not signal_state.waiting:
+            return None
+        wish, markets = wish_of(self._session.account.policy, signal_state.signal), self._session.endpoint.markets
+        found = markets.matching(signal_state.symbol, signal_state.signal.symbol) if markets else []
+        return (found[0], wish) if wish and found else None
 
     async def _read_price_range(self, client_id: str) -> None:
         prices = None

@@ -15,8 +15,10 @@ from onceward_schemas.result import DeadLetter, Reason, Status
 from onceward_schemas.routing import JudgedSignal, Release, Routed
 from onceward_schemas.topics import Topic
 from onceward_schemas.traces import traceparent
+from onceward_services.book.decide.chaining import follow
 from onceward_services.book.decide.receive import is_forgotten, may_be_forgotten, receive
-from onceward_services.book.model.state import Book, lots_before, lots_of
+from onceward_services.book.model.reach import lots_before, lots_of
+from onceward_services.book.model.state import Book
 from onceward_services.journal.unreadable import set_aside
 from onceward_services.placement.batch import Batch
 
@@ -61,7 +63,10 @@ def has_come(book: Book, routed: Routed) -> bool:
 
 def is_overdue_close(book: Book, routed: Routed) -> bool:
     """It has a lot to close, and has not come through the pipeline."""
-    return not has_come(book, routed) and any(not lot.ending for lot in lots_before(book, routed, routed.signal.side))
+    if has_come(book, routed) or all(lot.ending for lot in lots_before(book, routed, routed.signal.side)):
+        return False
+    followed = follow(book, routed)  # An alert that is out of order may turn out to be something else.
+    return followed.refusal is None and followed.routed.signal.is_full_close
 
 
 def take_overdue_close(batch: Batch, routed: Routed, parent: str | None) -> None:
@@ -79,6 +84,7 @@ def take_overdue_close(batch: Batch, routed: Routed, parent: str | None) -> None
 def _processing(batch: Batch, routed: Routed, topic: Topic, partition: int, offset: int, parent: str | None) -> span:
     attributes = messaging("process", f"{batch.prefix}.{topic}", partition, offset)
     attributes |= {tracing.ACCOUNT: routed.account, tracing.SIGNAL_ID: routed.signal.id}
+    attributes |= {tracing.STRATEGY: routed.signal.strategy} if routed.signal.strategy else {}
     return span(f"process {topic}", parent=parent, kind=SpanKind.CONSUMER, attributes=attributes)
 
 

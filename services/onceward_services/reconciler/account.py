@@ -22,7 +22,7 @@ from onceward_services.book.model.markets import LISTING_MS
 from onceward_services.book.model.order import Order
 from onceward_services.book.model.priority import RESTING_MS, Priority, priority_of_look
 from onceward_services.book.model.state import STEP_MS, Book
-from onceward_services.book.reconcile.questions import doubts, next_look, next_snapshot, resting_entries
+from onceward_services.book.reconcile.questions import doubts, next_look, next_snapshot, resting_entries, trailing_lots
 from onceward_services.book.reconcile.review import is_news
 from onceward_services.reconciler.hints import StreamHints
 from onceward_services.reconciler.snapshot import SnapshotReader
@@ -115,7 +115,7 @@ class AccountReconciler:
     def reconcile(self) -> int | None:
         """Starts whatever is due. Returns how soon something else will be."""
         book, now = self._host.book(self._account), self._now()
-        self._session.endpoint.polls.count(self._account, *resting_entries(book))
+        self._session.endpoint.polls.count(self._account, *resting_entries(book), trailing_lots(book))
         if book.abandoned:
             return None
         times = (self._hints.sort(book, now), *self._reconcile_orders(book, now), self._reconcile_account(book, now))

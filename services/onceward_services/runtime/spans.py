@@ -25,6 +25,7 @@ def reached(result: Result, traceparent: str | None) -> None:
     metrics.RESULTS.add(1, {"status": result.status.value})
     attributes = {tracing.ACCOUNT: result.account, tracing.SIGNAL_ID: result.signal_id}
     attributes |= {tracing.REASON: result.reason.value} if result.reason else {}
+    attributes |= {tracing.STRATEGY: result.strategy} if result.strategy else {}
     with span(f"result {result.status}", parent=traceparent, attributes=attributes) as current:
         if result.status in FAILURES:
             mark_failed(current, (result.reason or result.status).value)

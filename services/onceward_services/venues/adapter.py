@@ -9,7 +9,7 @@ from onceward_schemas.event import Ack, Intent, Leg, Reject, Terms, Unknown
 from onceward_schemas.message import Millis
 from onceward_schemas.result import Reason
 from onceward_schemas.signal import Side
-from onceward_schemas.venue import Fill, Market, OrderReport, Position, Traits
+from onceward_schemas.venue import Fill, Margin, Market, OrderReport, Position, Traits
 from onceward_services.book.decide.context import PriceRange
 from onceward_services.book.model.lot import Lot
 from onceward_services.book.model.order import Order
@@ -60,6 +60,8 @@ class Positions(NamedTuple):
     held: dict[str, Position]
     liquidation_prices: dict[str, dict[Side, Decimal]]
     """For the sides that are held, where the venue names one."""
+    isolated: frozenset[tuple[str, Side]] = frozenset()
+    """The sides that are held on isolated margin, where an exit has to say so."""
 
 
 class PositionRow(NamedTuple):
@@ -69,6 +71,7 @@ class PositionRow(NamedTuple):
     size: Decimal
     """Negative for a short."""
     liquidation_price: Decimal | None
+    isolated: bool = False
 
 
 class Permissions(NamedTuple):
@@ -115,6 +118,9 @@ class Caller(Protocol):
 
     def write(self, request: Request, client_id: str, judge: Callable[[Reply], Outcome]) -> Awaitable[Outcome]:
         """Sends once. `judge` may raise on a reply that it cannot read, which makes the outcome unknown."""
+
+    def configure(self, request: Request, check: Callable[[Reply], object]) -> Awaitable[str | None]:
+        """Changes a setting, once. Returns the venue's words if `check` raises. Raises `ReadFailed` if it had none."""
 
 
 class Adapter(ABC):
@@ -211,6 +217,25 @@ class Adapter(ABC):
         return None
 
 
+class SetsMargin(Adapter):
+    """The adapter of a venue on which leverage and margin mode can be chosen."""
+
+    mode_is_the_accounts: ClassVar[bool] = False
+    """A change of margin mode bears on every symbol."""
+
+    @abstractmethod
+    async def margin(self, market: Market, wish: Margin) -> Margin:
+        """What an entry with this wish would get now. The leverage is absent if the two sides' differ."""
+
+    @abstractmethod
+    async def set_margin(self, market: Market, was: Margin, wish: Margin, deadline: Millis) -> str | None:
+        """Changes what differs. Returns the venue's words if it refuses."""
+
+    async def has_any_order(self, market: Market) -> bool:
+        """Where `mode_is_the_accounts`: whether any symbol has an open order."""
+        return bool(await self.open_orders(market))
+
+
 def buys(intent: Intent) -> bool:
     return (intent.side is Side.LONG) == (intent.leg is Leg.ENTRY)
 
@@ -260,12 +285,13 @@ def positions_from(rows: Iterable[PositionRow]) -> Positions:
     """OKX can hold one side twice, on cross and on isolated margin. The price that would be met first is kept."""
     held = [row for row in rows if row.size]
     prices: dict[str, dict[Side, Decimal]] = {}
-    for key, size, price in held:
+    for key, size, price, _ in held:
         if price is not None and price > 0:
             side, nearest = (Side.LONG, max) if size > 0 else (Side.SHORT, min)
             sides = prices.setdefault(key, {})
             sides[side] = nearest(price, sides.get(side, price))
-    return Positions(positions_of((row.key, row.size) for row in held), prices)
+    isolated = frozenset((row.key, Side.LONG if row.size > 0 else Side.SHORT) for row in held if row.isolated)
+    return Positions(positions_of((row.key, row.size) for row in held), prices, isolated)
 
 
 async def every_page(page: Callable[[str], Awaitable[tuple[list[T], str]]]) -> list[T]:

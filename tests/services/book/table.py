@@ -49,7 +49,7 @@ class Table:
     traits, turn_since, has_budget = Traits(), 0, True
     home, finds_lots_here, broker_behind_ms = Home(endpoint="table", key=""), None, 0
     takes_entries, closing_down, can_poll_another = True, False, True
-    has_key, key_fault = True, None
+    has_key, key_fault, sets_margin, is_setting_margin = True, None, False, False
 
     def __init__(self, **policy):
         self.policy, self.now, self.book, self.intents = Policy(**policy), NOON, Book("main"), []
@@ -58,6 +58,9 @@ class Table:
 
     def turn(self, lot):
         return self.turn_since
+
+    def margin_check(self, signal_id):
+        return None
 
     def is_price_ageing(self, symbol):
         return False

@@ -28,12 +28,6 @@ SHORT = {"side": "short", "stop_loss": "105"}
         ("target_wrong_side", {}, {"take_profit": "100"}, {"take_profit": "100.01"}),
         ("target_wrong_side", {}, SHORT | {"take_profit": "110"}, SHORT | {"take_profit": "90"}),
         ("target_illegal", {}, {"take_profit": "201"}, {"take_profit": "200"}),
-        (
-            "target_illegal",
-            {},
-            {"take_profit": [{"price": "110", "percent": 4}]},
-            {"take_profit": [{"price": "110", "percent": 5}]},
-        ),
         ("price_illegal", {}, {"price": "201"}, {"price": "200"}),
         ("price_moved", {"max_price_move_percent": 25}, {"signal_price": "79.9"}, {"signal_price": "80"}),
         ("below_minimum", {}, SHORT | {"amount": "0.049"}, SHORT | {"amount": "0.05"}),

@@ -9,7 +9,8 @@ from onceward_schemas.correction import AccountSnapshot, SymbolSnapshot
 from onceward_schemas.event import Absent, Found, Heartbeat, Leg, Missing, Reject, Squared
 from onceward_schemas.result import Reason
 from onceward_schemas.venue import Fill, OrderReport, Position
-from onceward_services.book.decide.receive import is_forgotten, obey
+from onceward_services.book.decide.commands import obey
+from onceward_services.book.decide.receive import is_forgotten
 from onceward_services.book.fold.apply import MEMORY_MS, apply
 from onceward_services.book.memory import age
 from onceward_services.book.model.markets import Markets
@@ -310,6 +311,7 @@ def test_only_a_lot_with_a_stop_waits_for_its_turn_to_be_closed(table):
 
 
 def test_a_close_that_waited_for_the_rate_limit_looks_at_its_stop_again(table):
+    table.now += 1  # A stamp in whole seconds would cover both opens.
     first = table.open()
     table.now += 1
     table.open()

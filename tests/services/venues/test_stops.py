@@ -125,7 +125,7 @@ async def test_an_isolated_position_has_a_liquidation_price(counter, order, side
     positions = await counter.adapter.positions([counter.market])
     assert positions.liquidation_prices == {counter.symbol: {side: Decimal(price)}}
     await counter.paper.set_price(counter.symbol, price)
-    assert await counter.adapter.positions([counter.market]) == ({}, {})
+    assert await counter.adapter.positions([counter.market]) == ({}, {}, frozenset())
 
 
 async def test_the_leverage_is_told_on_isolated_margin_only(counter):

@@ -3,9 +3,12 @@
 from decimal import Decimal
 
 from onceward_infra.log import Outgoing
+from onceward_schemas.message import to_json
+from onceward_schemas.parsing import signal_from
 from onceward_schemas.policy import Policy
 from onceward_schemas.result import Result
 from onceward_schemas.topics import Topic
+from onceward_services.gateway.tradingview import signal_fields
 from onceward_services.paper.commands import ManualOrder
 from tests.simulation.kafka import values
 from tests.simulation.stage import events, send, unwind
@@ -43,6 +46,11 @@ class Scene:
         settings = self.sim.settings.model_copy(update={"accounts": {account.name: account for account in accounts}})
         self.sim.settings = self.sim.streams.settings = settings
 
+    def with_policy(self, **changes):
+        policy = POLICY.model_copy(update=changes)
+        self.configure(*(each.model_copy(update={"policy": policy}) for each in self.sim.settings.accounts.values()))
+        return self
+
     def end(self):
         unwind(self.sim)
 
@@ -51,6 +59,11 @@ class Scene:
     @property
     def now_ms(self):
         return self.sim.scheduler.wall_ms()
+
+    @property
+    def second(self):
+        """The present time, in whole seconds."""
+        return self.now_ms // 1000 * 1000
 
     def wait(self, seconds):
         over = []
@@ -100,10 +113,28 @@ class Scene:
         send(self.sim, signal_id, **changes)
 
     def close(self, signal_id="close", **changes):
-        send(self.sim, signal_id, action="close", amount=None, stop_loss=None, **changes)
+        self._follow_up("close", signal_id, changes)
+
+    def cancel(self, signal_id="cancel", **changes):
+        self._follow_up("cancel", signal_id, changes)
+
+    def move_target(self, to, signal_id="move", **changes):
+        self._follow_up("move_target", signal_id, changes | {"take_profit": to})
 
     def move_stop(self, to, signal_id="move", **changes):
-        send(self.sim, signal_id, action="move_stop", amount=None, stop_loss=str(to), **changes)
+        self._follow_up("move_stop", signal_id, changes | {"stop_loss": str(to)})
+
+    def _follow_up(self, action, signal_id, changes):
+        send(self.sim, signal_id, **{"action": action, "amount": None, "stop_loss": None} | changes)
+
+    def alert(self, before, after, created_at, source="tv", **changes):
+        """A TradingView strategy's, as the gateway publishes it. Returns its id."""
+        alert = {"created_at": created_at, "account": "a", "symbol": SYMBOL, "stop_loss": "5%"}
+        for name, position in (("prev_market_position", Decimal(before)), ("market_position", Decimal(after))):
+            alert |= {name: "long" if position > 0 else "short" if position else "flat", f"{name}_size": abs(position)}
+        fields = signal_fields(source, alert | changes)
+        self.sim.cluster.write(Topic.SIGNALS, 0, [Outgoing(to_json(fields), source=source)])
+        return signal_from(fields).id
 
     def hold(self, signal_id="s1", **changes):
         """Opens a lot, and waits for its stop and targets."""
@@ -151,6 +182,9 @@ class Scene:
         """The size and trigger of each that stands."""
         return sorted((stop.quantity, stop.trigger_price) for stop in self.ledger(account).open_stops())
 
+    def targets(self, account="a"):
+        return sorted((each.quantity, each.trigger_price or each.price) for each in self.ledger(account).open_targets())
+
     def open_orders(self, account="a"):
         return sorted(order.kind for order in self.ledger(account).open_orders() if order.origin != "manual")
 
@@ -170,6 +204,9 @@ class Scene:
 
     def result(self, signal_id="s1", account="a"):
         return self.results(signal_id, account)[-1]
+
+    def detail(self, signal_id="s1"):
+        return self.result(signal_id).detail
 
     def outcome(self, signal_id="s1", account="a"):
         return self.outcomes().get((account, signal_id))

@@ -6,6 +6,7 @@ from random import Random
 from tests.simulation.script import plots
 from tests.simulation.script.market import Market
 from tests.simulation.script.owner import Owner
+from tests.simulation.script.provider import Provider
 from tests.simulation.script.sender import Sender
 from tests.simulation.script.service_faults import ServiceFaults
 from tests.simulation.script.venue_faults import VenueFaults
@@ -16,7 +17,7 @@ class Script:
         # Apart from the latencies, so that a seed keeps its plot when a change to the services shifts their requests.
         self.sim, self.random = sim, Random(sim.random.random())
         self.market = Market(sim, self.random)
-        self.sender = Sender(sim, self.random, self.market)
+        self.sender = (Provider if sim.seed % 4 == 1 else Sender)(sim, self.random, self.market)
         self.owner = Owner(sim, self.random, self.market)
         self.venue = VenueFaults(sim, self.random)
         self.services = ServiceFaults(sim, self.random)
@@ -29,7 +30,8 @@ class Script:
             await plot(self)
         else:
             await self.start(random.choice([0.1, 0.8]))
-        for _ in range(random.randint(1, 4) if plot else random.randint(3, 7)):
+        signals = random.randint(1, 4) if plot else random.randint(3, 7)
+        for _ in range(signals * (2 if isinstance(self.sender, Provider) else 1)):
             for _ in range(random.choice([0, 1, 1, 2])):
                 random.choice(troubles)()
             self.sender.signal()

@@ -3,7 +3,7 @@
 It shares no code with the book. Of the journal it takes only the alerts, and the labels that say whose an order is.
 """
 
-from tests.simulation.verdict import closes, first, moves, once, opens, ours, protected, settled
+from tests.simulation.verdict import closes, first, follow_ups, moves, once, opens, ours, protected, settled
 from tests.simulation.verdict.history import History
 from tests.simulation.verdict.published import Published
 
@@ -22,7 +22,7 @@ class Verdict:
         """What must have held at every moment. The ledger keeps its history, so this is judged once, at the end."""
         yield from ours.strangers_left_alone(self.sim, self.published)
         for history in self.histories:
-            for rules in (once, ours, first, protected, opens, closes, moves):
+            for rules in (once, ours, first, protected, opens, closes, moves, follow_ups):
                 yield from rules.always(history)
 
     def convergence(self):
@@ -31,7 +31,7 @@ class Verdict:
             if unanswered := [*settled.answered(history)]:
                 yield from unanswered
                 continue
-            for rules in (settled, ours, closes, moves):
+            for rules in (settled, ours, closes, moves, follow_ups):
                 yield from rules.in_the_end(history)
 
     def flatness(self):

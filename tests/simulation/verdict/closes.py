@@ -5,7 +5,7 @@ from decimal import Decimal
 from tests.simulation.verdict.history import ABSENT_MS, RETRY_MS, SWEEP_MS, TRAVEL_MS
 from tests.simulation.verdict.moves import stop_levels
 from tests.simulation.verdict.opens import has_a_twin
-from tests.simulation.verdict.signals import is_close, is_partial_close, may_reach, must_reach, target_levels
+from tests.simulation.verdict.signals import is_close, is_partial_close, may_reach, must_reach, share_of, target_levels
 from tests.simulation.verdict.spans import longest_gap
 
 CLOSE_MS = ABSENT_MS + SWEEP_MS
@@ -61,8 +61,9 @@ def _had_a_cause(history, lot, close):
         return may_reach(signal, lot.signal) and not history.is_duplicate(signal)
     prices, tick = history.prices(close.symbol, began, at), history.markets[close.symbol].tick
     if label.target is not None:
-        target = target_levels(lot.signal, lot.price)[label.target]
-        return any((price - target) * lot.sign >= -tick for price in prices)
+        targets = target_levels(lot.signal, lot.price)[label.target : label.target + 1]
+        targets += [level for move in history.target_moves(lot) for level in target_levels(move, lot.price)]
+        return any((price - target) * lot.sign >= -tick for price in prices for target in targets)
     if any(c.at <= at and longest_gap(c.at, began, history.hindrances) < RETRY_MS for c in history.commands("flatten")):
         return True
     levels = stop_levels(history, lot, at)
@@ -92,7 +93,7 @@ def _most(history, signal):
     since = posted - (ABSENT_MS if history.was_hindered(posted, first_sale) else 0)
     held = max(sum(moment.left(lot) for lot in lots) for moment in history.between(since, first_sale))
     # A lot that would be left too small for a stop is closed whole.
-    return Decimal(held) * signal["percent"] / 100 + history.markets[signal["symbol"]].min_quantity
+    return share_of(signal, held) + history.markets[signal["symbol"]].min_quantity
 
 
 def _least(history, signal):
@@ -103,7 +104,7 @@ def _least(history, signal):
         return 0
     held = sum(min(history.told_remaining(lot, posted), history.at(posted).surely_left(lot)) for lot in lots)
     step = history.markets[signal["symbol"]].step
-    return Decimal(held) * signal["percent"] / 100 - step * (len(lots) + 1)
+    return share_of(signal, held) - step * (len(lots) + 1)
 
 
 def _was_undisturbed(history, lot, signal, until):

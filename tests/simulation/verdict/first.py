@@ -36,7 +36,7 @@ def _could_go_early(history, lot, by):
     if not history.traits.takes_early_stop or history.facts.refuses_early_stops:
         return False
     decided = [label.at for label in lot.labels if label.leg == "entry"][-1]
-    if history.owner_held(lot.position, decided - ABSENT_MS, by):
+    if history.owner_held(lot.position, decided - ABSENT_MS, by) or history.others_held(lot, lot.position, decided, by):
         return False
     return lot.entries[0].kind == "limit" or not _had_neighbours(history, lot, decided)
 

@@ -5,7 +5,15 @@ from functools import cached_property
 from onceward_services.paper.messages import Read
 from tests.simulation.verdict import holdings
 from tests.simulation.verdict.lots import sort_into_lots
-from tests.simulation.verdict.signals import ends_lots, is_open, may_reach
+from tests.simulation.verdict.signals import (
+    are_apart,
+    ends_lots,
+    is_cancel,
+    is_open,
+    is_target_move,
+    may_reach,
+    must_reach,
+)
 from tests.simulation.verdict.spans import during, longest_gap, overlaps
 from tests.simulation.world import POLICY
 
@@ -66,6 +74,18 @@ class History:
         signals = (signal for signal in self.signals if ends_lots(signal) and may_reach(signal, lot.signal))
         return [signal for signal in signals if not self.is_duplicate(signal)]
 
+    def cancels(self, lot):
+        return [signal for signal in self.signals if is_cancel(signal) and may_reach(signal, lot.signal)]
+
+    def target_moves(self, lot):
+        return [signal for signal in self.signals if is_target_move(signal) and may_reach(signal, lot.signal)]
+
+    def was_there_for(self, lot, move, at):
+        """Known to be open before the move, still held at its result, and not on its way out."""
+        known = must_reach(move, lot.signal) and self.told_remaining(lot, self.posted(move) - TRAVEL_MS)
+        leaving = self.was_told_to_end(lot, at) or any(label.leg == "close" for label in lot.labels)
+        return known and not leaving and self.sellable(lot, self.at(at).surely_left(lot))
+
     def is_duplicate(self, signal):
         return any(result.status == "duplicate" for _, result in self.results(signal))
 
@@ -87,6 +107,17 @@ class History:
 
     def owner_held(self, position, start, end):
         return any(moment.owners(position) for moment in self.between(start, end))
+
+    def others_held(self, lot, position, start, end):
+        """Another strategy had a lot there, or an entry that might become one."""
+        others = (
+            each for each in self.lots.values() if each.position == position and are_apart(each.signal, lot.signal)
+        )
+        return any(each.labels and each.labels[0].at <= end and self.was_unsettled(each, start) for each in others)
+
+    def foreign_held(self, lot, start, end):
+        """To a lot, another strategy's are as foreign as the owner's position."""
+        return self.owner_held(lot.position, start, end) or self.others_held(lot, lot.position, start, end)
 
     def edits(self, lot):
         return [self.facts.edits[stop.id] for stop in lot.stops if stop.id in self.facts.edits]

@@ -26,26 +26,49 @@ def in_the_end(history):
 def stop_levels(history, lot, by):
     """Each price at which its stop may have stood by then, with how far from it the stop may be."""
     moves = [move for move in _moves_of(history, lot) if history.posted(move) <= by]
-    return [_level(history, lot, signal) for signal in (lot.signal, *moves)] + _unasked_levels(history, lot)
+    return _levels(history, lot, (lot.signal, *moves))
 
 
 def _moves_of(history, lot):
     return [signal for signal in history.signals if is_move(signal) and may_reach(signal, lot.signal)]
 
 
-def _level(history, lot, signal):
-    level, slack = stop_level(signal, lot.price), history.markets[signal["symbol"]].tick
-    if is_distance(signal["stop_loss"]):  # One that went early may stay within a twentieth of the distance.
-        slack += abs(lot.price - level) / 20
-    return level, slack
+def _levels(history, lot, signals):
+    return [level for signal in signals for level in _asked_levels(history, lot, signal)] + _unasked_levels(
+        history, lot
+    )
+
+
+def _asked_levels(history, lot, signal):
+    tick, asked = history.markets[signal["symbol"]].tick, signal["stop_loss"]
+    if asked == "break_even":
+        return [(lot.price, tick)] if lot.filled else []
+    if not is_distance(asked):
+        return [(asked, tick)]
+    if is_move(signal):  # From the price when it was decided.
+        done = next((at for at, _ in history.results(signal)), history.now)
+        prices = history.prices(signal["symbol"], history.posted(signal) - PRICE_AGE_MS, done)
+        return [(stop_level(signal, price), tick) for price in prices]
+    # One that went early may stay within a twentieth of the distance, and if it trails, wherever it is the tighter.
+    level = stop_level(signal, lot.price)
+    early = [(stop.trigger_price, 0) for stop in lot.stops[:1] if "trailing_stop" in signal]
+    return [(level, tick + abs(lot.price - level) / 20), *early]
+
+
+def _trailed_levels(history, lot):
+    if "trailing_stop" not in lot.signal or not lot.filled:
+        return []
+    prices = [lot.price, *history.prices(lot.signal["symbol"], lot.purchases[0].time_ms - TRAVEL_MS, history.now)]
+    trail, tick = lot.signal | {"stop_loss": lot.signal["trailing_stop"]}, history.markets[lot.signal["symbol"]].tick
+    return [(stop_level(trail, price), tick) for price in prices]
 
 
 def _unasked_levels(history, lot):
-    """The entry's price once a target has been reached, and a tighter trigger that the owner chose."""
+    """The entry's price once a target has been reached, a tighter trigger that the owner chose, and the trail's."""
     levels = [(edit.after.trigger_price, 0) for edit in history.edits(lot) if not edit.loosens]
     if lot.signal.get("break_even") and _reached_a_target(lot):
         levels.append((lot.price, history.markets[lot.signal["symbol"]].tick))
-    return levels
+    return levels + _trailed_levels(history, lot)
 
 
 def _reached_a_target(lot):
@@ -55,11 +78,12 @@ def _reached_a_target(lot):
 
 def _final_levels(history, lot):
     """The last move that surely found the lot open, or any later one that may have."""
-    moves = [move for move in _moves_of(history, lot) if history.result(move).status == "protected"]
+    moves = [move for move in _moves_of(history, lot) if history.result(move).status in ("protected", "resting")]
     sure = [m for m in moves if must_reach(m, lot.signal) and history.told_remaining(lot, history.posted(m))]
+    sure = [move for move in sure if "is unchanged" not in (history.result(move).detail or "")]
     last = max(sure, key=lambda move: move["created_at"], default=lot.signal)
     signals = [last, *(move for move in moves if move["created_at"] >= last["created_at"])]
-    return [_level(history, lot, signal) for signal in signals] + _unasked_levels(history, lot)
+    return _levels(history, lot, signals)
 
 
 def _is_among(price, levels):
@@ -68,17 +92,23 @@ def _is_among(price, levels):
 
 def _lies(history, signal, at, result):
     posted = history.posted(signal)
-    lots = [lot for lot in history.lots.values() if may_reach(signal, lot.signal) and lot.filled]
-    kept = [lot for lot in lots if _was_there_for(history, lot, signal, at)]
+    lots = [lot for lot in history.lots.values() if may_reach(signal, lot.signal) and (lot.filled or _rested(lot))]
+    kept = [lot for lot in lots if history.was_there_for(lot, signal, at)]
     match result.status, result.reason:
         case "protected", _:
             if not any(_stood_at(history, lot, signal, at, result.stop_price) for lot in lots):
                 yield f"was protected at {result.stop_price}, which is not where it put a stop"
-            for lot in kept:
+            for lot in kept if "is unchanged" not in (result.detail or "") else ():
                 if not any(
                     _is_among(each, _levels_since(history, lot, signal)) for each in _triggers(history, lot, at)
                 ):
                     yield f"was protected, and the stop of {lot.id} had not moved"
+        case "resting", _:
+            if not any(map(_rested, lots)) or (kept and "is unchanged" not in result.detail):
+                yield "was resting, of no entry that rested"
+        case "denied", "would_loosen":
+            if not any(_may_loosen(lot, signal) for lot in lots):
+                yield "was denied as looser, though it gave a price for a stop that does not trail"
         case ("closed", _) | ("denied", "nothing_to_move"):
             if kept:
                 yield f"was {result.status}, {result.reason}, and {kept[0].id} was held"
@@ -87,7 +117,9 @@ def _lies(history, signal, at, result):
                 yield "was superseded by nothing"
         case "denied", "stop_wrong_side":
             prices = history.prices(signal["symbol"], posted - PRICE_AGE_MS, at)
-            if not any((price - stop_level(signal, lot.price)) * lot.sign <= 0 for lot in lots for price in prices):
+            limits = [lot.signal["price"] for lot in lots if _rested(lot)]
+            asked = [(level, lot.sign, slack) for lot in lots for level, slack in _asked_levels(history, lot, signal)]
+            if not any((price - level) * sign <= slack for level, sign, slack in asked for price in (*prices, *limits)):
                 yield "was on the wrong side of no price"
         case "denied", "stop_illegal" if history.facts.banded:
             pass
@@ -104,11 +136,12 @@ def _lies(history, signal, at, result):
             yield f"was {result.status}, {result.reason}, with nothing against it"
 
 
-def _was_there_for(history, lot, signal, at):
-    """Known to be open before the move, still held at its result, and not on its way out."""
-    known = must_reach(signal, lot.signal) and history.told_remaining(lot, history.posted(signal) - TRAVEL_MS)
-    leaving = history.was_told_to_end(lot, at) or any(label.leg == "close" for label in lot.labels)
-    return known and not leaving and history.sellable(lot, history.at(at).surely_left(lot))
+def _rested(lot):
+    return "price" in lot.signal and bool(lot.labels)
+
+
+def _may_loosen(lot, move):
+    return "trailing_stop" in lot.signal or isinstance(move["stop_loss"], str)
 
 
 def _later_moves(history, lot, signal):
@@ -120,7 +153,7 @@ def _later_moves(history, lot, signal):
 def _levels_since(history, lot, signal):
     """Where the move put the stop, or where something has put it since."""
     signals = signal, *_later_moves(history, lot, signal)
-    return [_level(history, lot, each) for each in signals] + _unasked_levels(history, lot)
+    return _levels(history, lot, signals)
 
 
 def _triggers(history, lot, by):

@@ -6,8 +6,10 @@ from tests.simulation.verdict.history import ABSENT_MS, SWEEP_MS, TRAVEL_MS
 from tests.simulation.verdict.signals import (
     OPPOSITE,
     SIGN,
+    are_apart,
     is_close,
     is_distance,
+    is_partial_close,
     position_of,
     stop_level,
     target_levels,
@@ -78,19 +80,25 @@ def _stood_against_it(history, lot, at, result):
         case "duplicate", _:
             return has_a_twin(history, signal)
         case "denied", "superseded":
-            return any(history.posted(ender) <= at for ender in history.enders(lot))
+            return any(history.posted(ender) <= at for ender in (*history.enders(lot), *history.cancels(lot)))
         case (("denied" | "cancelled"), ("halted" | "manage_only")):
             return _was_restricted(history, posted, at)
         case "denied", "foreign_position":
             other_side = signal["symbol"], OPPOSITE[signal["side"]]
             return history.owner_held(other_side, posted - ABSENT_MS, at)
+        case "denied", "other_strategy":
+            other_side = signal["symbol"], OPPOSITE[signal["side"]]
+            return not history.ledger.hedge and history.others_held(lot, other_side, posted - TRAVEL_MS, at)
+        case "denied", "margin_not_set":
+            return "leverage" in signal and _symbol_was_in_use(history, signal, at)
         case "denied", "stop_wrong_side" | "target_wrong_side":
             return _price_was_past_a_level(history, signal, posted, at)
         case "denied", "stop_too_far" if not is_distance(signal["stop_loss"]):
             prices = history.prices(signal["symbol"], posted - PRICE_AGE_MS, at)
             return any(abs(stop_level(signal, price) - price) > price / 2 for price in prices)
         case "denied", "unsupported":
-            return history.traits.spot and signal["side"] == "short"
+            no_leverage = "leverage" in signal and history.sim.profile.name in ("binance", "oanda")
+            return no_leverage or (history.traits.spot and (signal["side"] == "short" or "trailing_stop" in signal))
         case "denied", "above_maximum":
             return signal["symbol"] in history.facts.capped
         case "denied", "stop_illegal":
@@ -121,6 +129,17 @@ def _stood_against_it(history, lot, at, result):
     return False
 
 
+def _symbol_was_in_use(history, signal, at):
+    since = history.posted(signal) - ABSENT_MS
+    orders = (
+        order for order in history.ledger.orders + history.ledger.conditionals if order.symbol == signal["symbol"]
+    )
+    had_an_order = any(order.created_ms <= at and (order.ended_ms or FOREVER) >= since for order in orders)
+    lots = (lot for lot in history.lots.values() if lot.signal["symbol"] == signal["symbol"] and lot.labels)
+    owner_held = any(history.owner_held((signal["symbol"], side), since, at) for side in OPPOSITE)
+    return had_an_order or owner_held or any(history.was_unsettled(lot, since) for lot in lots)
+
+
 def _earliest_expiry(lot):
     """A limit entry that is held for its stop waits only as long as a lot may be bare."""
     held_until = lot.labels[0].at + POLICY.protect_within_s * 1000 if lot.labels else FOREVER
@@ -131,12 +150,18 @@ def has_a_twin(history, signal):
     """Another of its kind was posted within the window, before or after it: partitions overtake each other."""
 
     def kind(each):
-        return position_of(each), each.get("action"), each.get("percent")
+        return (
+            position_of(each),
+            each.get("action"),
+            each.get("percent"),
+            each.get("lot"),
+            is_close(each) and each.get("amount"),
+        )
 
-    if signal.get("allow_repeat") or (is_close(signal) and "percent" not in signal):
+    if signal.get("allow_repeat") or (is_close(signal) and not is_partial_close(signal)):
         return False
     twins = (other for other in history.signals if other is not signal and kind(other) == kind(signal))
-    posts = [at for twin in twins for at in history.facts.posts[twin["id"]]]
+    posts = [at for twin in twins if not are_apart(twin, signal) for at in history.facts.posts[twin["id"]]]
     return any(
         abs(at - own) <= POLICY.dedup_window_s * 1000 for at in posts for own in history.facts.posts[signal["id"]]
     )
@@ -191,7 +216,7 @@ def _had_cause_to_cancel(history, lot, at, result):
             return True
         return at >= posted + lot.signal.get("expires_in_s", float("inf")) * 1000 - TRAVEL_MS
     if result.reason in ("signal", "flatten"):
-        return history.was_told_to_end(lot, at)
+        return history.was_told_to_end(lot, at) or any(history.posted(each) <= at for each in history.cancels(lot))
     if result.reason == "foreign_position":  # Beside it, or against it, where the fill would close it.
         return any(history.owner_held((lot.signal["symbol"], side), posted, at) for side in OPPOSITE)
     if result.reason == "shutdown":

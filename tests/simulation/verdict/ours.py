@@ -3,6 +3,7 @@
 from itertools import pairwise
 
 from tests.simulation.verdict.history import REACT_MS, SWEEP_MS, TRAVEL_MS
+from tests.simulation.verdict.signals import are_apart
 from tests.simulation.verdict.spans import longest_gap
 
 
@@ -48,7 +49,17 @@ def _oversales(history):
         elif (excess := _excess(lot, fill)) > 0 and not _all_were_ending(history, before, lot, fill):
             harm = f"oversold: {name} sold {excess} of another lot at {fill.time_ms}"
             excused = _raced_another_exit(history, lot, fill) or _stood_without_its_entry(history, lot, fill)
+            if _was_beside_another_strategy(history, before, lot, fill):
+                harm = f"sold another strategy's: {name} sold {excess} too much at {fill.time_ms}"
+                excused = _is_a_moves_overlap(history, lot, fill) or _fired_as_it_was_resent(lot, fill)
             yield harm, excused, fill.time_ms
+
+
+def _was_beside_another_strategy(history, before, lot, fill):
+    """For long enough to have been treated like the owner's position."""
+    others = (each for each in history.lots.values() if each.position == lot.position and before.left(each))
+    apart = (each for each in others if are_apart(each.signal, lot.signal))
+    return any(history.had_time_to_act(each.labels[0].at, fill.time_ms) for each in apart)
 
 
 def _excess(lot, fill):

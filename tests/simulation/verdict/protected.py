@@ -11,6 +11,8 @@ from tests.simulation.world import POLICY
 WITHIN_MS = POLICY.protect_within_s * 1000 + TRAVEL_MS
 LAST_TRY_MS = TIMEOUT_MS + RETRY_MS
 """A lot that is found late gets one try at its stop, and the time to read it back, before it is closed."""
+STOP_TIMEOUT_MS = POLICY.protect_within_s * 1000 / 5
+"""A reply to a stop that takes longer is not waited for."""
 
 
 def always(history):
@@ -90,7 +92,7 @@ def _waits(history, lot):
     doubts = [_in_doubt(history, lot, label) for label in lot.labels if label.leg in ("stop", "close")]
     for start, end in (*doubts, *_first_stop_in_doubt(history, lot)):
         # A position that has gone is believed in until the next sweep.
-        if history.traits.spot or history.owner_held(lot.position, start - SWEEP_MS, end):
+        if history.traits.spot or history.foreign_held(lot, start - SWEEP_MS, end):
             yield start, end
 
 
@@ -112,6 +114,8 @@ def _in_doubt(history, lot, label):
     start, given_up = min(label.at, request.arrived_ms if request else FOREVER), history.absent_by(label.at)
     if request and history.sim.profile.is_refusal(request):
         was_heard = not overlaps(request.arrived_ms, request.answered_ms + TRAVEL_MS, history.facts.downtime)
+        if label.leg == "stop" and request.answered_ms - request.arrived_ms > STOP_TIMEOUT_MS:
+            was_heard = False
         return start, request.answered_ms if was_heard else given_up
     for order in lot.orders:
         is_it = order.client_id == label.client_id or (order in lot.closes and lot.label_of(order) is label)

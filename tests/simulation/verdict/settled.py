@@ -8,7 +8,10 @@ UNFINISHED = ("unknown", "filled", "resting")
 def answered(history):
     for signal in history.signals:
         result = history.result(signal)
-        if result is None or (result.status in UNFINISHED and result.reason != "dust"):
+        is_a_move = result and result.action in ("move_stop", "move_target")  # Its `resting` is final.
+        if result is None or (
+            result.status in UNFINISHED and result.reason != "dust" and not (is_a_move and result.status == "resting")
+        ):
             yield f"no final result: {history.name} {signal['id']} is {result and result.status}"
 
 
@@ -43,8 +46,14 @@ def _has_its_orders(history, lot, name, result):
     if result.target_status == "watched":
         if targets >= size:
             yield f"leftover: {name} has its targets watched, and at the venue"
-    elif targets != (size if "take_profit" in lot.signal else 0):
+    elif targets not in _targets_due(history, lot, size):
         yield f"leftover: {name} has targets for {targets} of {result.remaining}"
+
+
+def _targets_due(history, lot, size):
+    if "take_profit" in lot.signal:
+        return (size,)
+    return (0, size) if history.target_moves(lot) else (0,)
 
 
 def flat(history):

@@ -15,11 +15,27 @@ def is_close(signal):
 
 
 def is_partial_close(signal):
-    return is_close(signal) and "percent" in signal
+    return is_close(signal) and ("percent" in signal or "amount" in signal)
 
 
 def is_move(signal):
     return signal.get("action") == "move_stop"
+
+
+def is_target_move(signal):
+    return signal.get("action") == "move_target"
+
+
+def is_cancel(signal):
+    return signal.get("action") == "cancel"
+
+
+def are_apart(one, other):
+    return "strategy" in one and "strategy" in other and one["strategy"] != other["strategy"]
+
+
+def share_of(close, held):
+    return min(Decimal(held), close["amount"]) if "amount" in close else Decimal(held) * close["percent"] / 100
 
 
 def position_of(signal):
@@ -32,12 +48,19 @@ def acts_on(signal):
 
 
 def may_reach(signal, opened):
-    return acts_on(signal) == position_of(opened) and opened["created_at"] <= signal["created_at"]
+    if are_apart(signal, opened) or signal.get("lot", opened["id"]) != opened["id"]:
+        return False
+    return acts_on(signal) == position_of(opened) and opened["created_at"] <= _latest(signal)
 
 
 def must_reach(signal, opened):
     """Between signals of one millisecond arrival decides, and partitions overtake each other."""
-    return may_reach(signal, opened) and opened["created_at"] < signal["created_at"]
+    return may_reach(signal, opened) and _latest(opened) < signal["created_at"]
+
+
+def _latest(signal):
+    """A stamp in whole seconds covers that second."""
+    return signal["created_at"] + (0 if signal["created_at"] % 1000 else 999)
 
 
 def ends_lots(signal):

@@ -5,14 +5,15 @@ from decimal import Decimal
 from onceward_schemas.message import DAY_MS, Millis, plain
 from onceward_schemas.policy import Policy
 from onceward_schemas.result import Reason
-from onceward_schemas.signal import Level, Side, Signal
+from onceward_schemas.signal import Level, Side, Signal, Target
 from onceward_schemas.symbols import symbol_key
 from onceward_schemas.venue import Market, Traits
-from onceward_schemas.window import window_key
 from onceward_services.book.decide.context import Deny, PlanContext
+from onceward_services.book.fold.watermarks import is_superseded
 from onceward_services.book.model.lot import FARTHEST_STOP, is_past_liquidation, target_at, target_sizes, to_tick
 from onceward_services.book.model.order import ZERO
-from onceward_services.book.model.state import Book, SignalState, is_from_the_future, time_of
+from onceward_services.book.model.reach import owner_of
+from onceward_services.book.model.state import Book, SignalState, is_from_the_future
 
 BAND_MARGIN = Decimal("0.01")
 """A band lies around the venue's average of the last few minutes, and we know only the last price."""
@@ -28,18 +29,30 @@ def check_signal(book: Book, signal_state: SignalState, policy: Policy) -> None:
     if is_from_the_future(routed):
         ahead = (signal.created_at - routed.appended_at) / 1000
         raise Deny(Reason.FROM_THE_FUTURE, f"`created_at` is {ahead:.0f} s ahead. Check the sender's clock and zone.")
-    if (time_of(routed), signal_state.sequence) < book.watermarks.get(
-        window_key(signal_state.symbol, signal.side), (0, 0)
-    ):
-        raise Deny(Reason.SUPERSEDED, f"A later signal has closed or reversed the {signal.side} side.")
+    if is_superseded(book, signal_state):
+        raise Deny(Reason.SUPERSEDED, f"A later signal has closed, cancelled or reversed the {signal.side} side.")
+    if not policy.multiplier_for(signal.strategy):
+        raise Deny(Reason.STRATEGY_LEFT_OUT, f"This account's `size_multipliers` leave out strategy {signal.strategy}.")
     if book.objection and book.synced:  # After a restart the key may be another, so the resync has its say first.
         raise Deny(Reason.BAD_KEY, book.objection)
     if restriction := book.restriction:
         raise Deny(restriction.reason, f"{restriction.detail} To trade again: onceward resume --account {book.account}")
     if policy.allowed_symbols is not None and signal_state.symbol not in map(symbol_key, policy.allowed_symbols):
         raise Deny(Reason.SYMBOL_NOT_ALLOWED, f"{signal.symbol} is not in this account's `allowed_symbols`.")
-    if not (signal.stop_loss or policy.default_stop_loss):
+    if not (signal.stop_loss or signal.trailing_stop or policy.default_stop_loss):
         raise Deny(Reason.NO_STOP, "The signal has no `stop_loss`, and the account no `default_stop_loss`.")
+
+
+def check_other_strategies(book: Book, signal_state: SignalState) -> None:
+    """In one-way mode the two sides net."""
+    assert signal_state.signal.side is not None
+    other = signal_state.signal.side.opposite
+    for lot in book.lots_apart_from(signal_state.routed.scope, signal_state.symbol, other) if not book.hedged else ():
+        if not (lot.ending or (lot.withdrawn and not lot.open)):
+            detail = (
+                f"In one-way mode the entry would close the {other} of {owner_of(book, lot)}, from signal {lot.id}."
+            )
+            raise Deny(Reason.OTHER_STRATEGY, detail)
 
 
 def check_foreign(book: Book, signal_state: SignalState) -> None:
@@ -51,11 +64,20 @@ def check_foreign(book: Book, signal_state: SignalState) -> None:
 
 def check_venue(signal: Signal, market: Market, traits: Traits) -> None:
     """What this kind of venue cannot do at all."""
-    targets = signal.take_profit
     if traits.spot and signal.side is Side.SHORT:
         raise Deny(Reason.UNSUPPORTED, "A spot account cannot hold a short.")
     if not market.takes_stops:
         raise Deny(Reason.STOP_ILLEGAL, f"The venue takes no stop-market order on {market.symbol}.")
+    if signal.trailing_stop and traits.spot:
+        raise Deny(
+            Reason.UNSUPPORTED, "On spot a stop is cancelled before each move, so `trailing_stop` is not offered."
+        )
+    if signal.trailing_stop and signal.trailing_stop.in_pips and not market.pip:
+        raise Deny(Reason.STOP_ILLEGAL, f"{market.symbol} is not quoted in pips.")
+    check_kinds_of_targets(signal.take_profit, market, traits)
+
+
+def check_kinds_of_targets(targets: tuple[Target, ...], market: Market, traits: Traits) -> None:
     if traits.spot and targets and not market.oco:
         detail = (
             f"{market.symbol} has no one-cancels-other order, so a target would take the coins that the stop needs."
@@ -131,22 +153,25 @@ def check_polling(context: PlanContext) -> None:
 
 
 def check_size(quantity: Decimal, sellable: Decimal, price: Decimal, stop: Decimal, market: Market) -> None:
-    if not _is_large_enough(quantity, price, market):
+    if not is_large_enough(quantity, price, market):
         raise Deny(Reason.BELOW_MINIMUM, f"Rounded down, the order is {_too_small(quantity, price, market)}.")
-    if not _is_large_enough(sellable, stop, market):
+    if not is_large_enough(sellable, stop, market):
         raise Deny(Reason.STOP_ILLEGAL, f"At its price, the stop would be {_too_small(sellable, stop, market)}.")
 
 
 def check_cut(sold: Decimal, kept: Decimal, stop: Decimal, market: Market) -> None:
     """On spot, a partial close must be a legal sale, and leave enough for a stop."""
     for part in (sold, kept):
-        if part and not _is_large_enough(part, stop, market):
+        if part and not is_large_enough(part, stop, market):
             raise Deny(Reason.BELOW_MINIMUM, f"It would split the lot into a part of {_too_small(part, stop, market)}.")
 
 
-def check_targets(signal: Signal, side: Side, quantity: Decimal, price: Decimal, market: Market) -> None:
-    for target, size in zip(signal.take_profit, target_sizes(signal.take_profit, quantity, market), strict=True):
-        at = target_at(target.level, side, price, market)
+def check_targets(
+    targets: tuple[Target, ...], side: Side, quantity: Decimal, fill: Decimal, price: Decimal, market: Market
+) -> None:
+    """A distance counts from `fill`. `price` is the market's."""
+    for target, size in zip(targets, target_sizes(targets, quantity, market), strict=True):
+        at = target_at(target.level, side, fill, market)
         if (at - price) * side.sign <= 0:
             where = "above" if side is Side.LONG else "below"
             raise Deny(
@@ -154,7 +179,7 @@ def check_targets(signal: Signal, side: Side, quantity: Decimal, price: Decimal,
             )
         if not (_is_quotable(at, market) and is_in_band(at, price, market)):
             raise Deny(Reason.TARGET_ILLEGAL, f"The venue takes no target on {market.symbol} at {plain(at)}.")
-        if not _is_large_enough(size, at, market):
+        if not is_large_enough(size, at, market):
             raise Deny(Reason.TARGET_ILLEGAL, f"The target at {plain(at)} would be {_too_small(size, at, market)}.")
 
 
@@ -198,7 +223,7 @@ def _is_quotable(price: Decimal, market: Market) -> bool:
     return price > 0 and price >= market.min_price and (not market.max_price or price <= market.max_price)
 
 
-def _is_large_enough(quantity: Decimal, price: Decimal, market: Market) -> bool:
+def is_large_enough(quantity: Decimal, price: Decimal, market: Market) -> bool:
     return (
         quantity > 0 and quantity >= market.min_quantity and market.notional_of(quantity, price) >= market.min_notional
     )

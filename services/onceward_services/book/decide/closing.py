@@ -84,9 +84,8 @@ def _nothing_else_to_sell(book: Book, lot: Lot) -> bool:
         return True
     symbol_state, lots = book.symbols[lot.market.key], book.lots(lot.market.key, lot.side)
     others_end = all(other is lot or other.ending or not other.committed for other in lots)
-    return others_end and not (
-        symbol_state.foreign.of(lot.side) or symbol_state.doubted or any(other.unproven for other in lots)
-    )
+    is_shared = book.is_beside_foreign(lot) or symbol_state.foreign.of(lot.side)
+    return others_end and not (is_shared or symbol_state.doubted or any(other.unproven for other in lots))
 
 
 def _had_time(plan: Plan, order: Order) -> bool:

@@ -10,7 +10,8 @@ from onceward_schemas.event import Event, Home
 from onceward_schemas.message import Millis, ms
 from onceward_schemas.policy import Policy
 from onceward_schemas.result import Reason
-from onceward_schemas.venue import Position, Traits
+from onceward_schemas.signal import Side
+from onceward_schemas.venue import Margin, Position, Traits
 from onceward_services.book.model.markets import Markets
 from onceward_services.book.model.order import Order
 from onceward_services.book.model.priority import Priority
@@ -24,6 +25,9 @@ class ReadRequest(StrEnum):
     EQUITY = "equity"
     POSITION = "position"
     LEVERAGE = "leverage"
+    MARGIN = "margin"
+    NEW_MARGIN = "new margin"
+    """The margin that a waiting open asks for is set, and read back."""
     ORDER = "order"
     PRICE_RANGE = "price range"
     HOME = "home"
@@ -38,6 +42,16 @@ class PositionCheck(NamedTuple):
     at: Millis
     basis: int
     """The book's version when it was asked for."""
+    liquidation_prices: Mapping[Side, Decimal] = {}
+    isolated: frozenset[Side] = frozenset()
+
+
+class MarginCheck(NamedTuple):
+    """The leverage and margin mode that the venue shows for a waiting open."""
+
+    margin: Margin
+    obstacle: str | None = None
+    """Why they could not be changed."""
 
 
 class PriceRange(NamedTuple):
@@ -76,6 +90,11 @@ class Readings(Protocol):
     def isolated_leverage(self, symbol: str) -> Decimal | None:
         """Zero on cross margin, and where there was no means to read it."""
 
+    def margin_check(self, signal_id: str) -> MarginCheck | None: ...
+
+    @property
+    def is_setting_margin(self) -> bool: ...
+
     def price_range(self, client_id: str) -> PriceRange | None:
         """Since that stop was first sent. `ANY_PRICE` if the venue could not say."""
 
@@ -106,6 +125,10 @@ class PlanContext(Protocol):
 
     @property
     def traits(self) -> Traits: ...
+
+    @property
+    def sets_margin(self) -> bool:
+        """The venue's adapter can set leverage and margin mode."""
 
     @property
     def markets(self) -> Markets | None: ...
@@ -187,7 +210,7 @@ class Plan:
     events: list[Event] = field(default_factory=list)
     """To journal. An intent among them is sent once it is durable."""
     reads: list[tuple[ReadRequest, str]] = field(default_factory=list)
-    """Readings that it lacked, each with its symbol or client id."""
+    """Readings that it lacked, each with its symbol, client id or signal id."""
     ageing_prices: list[str] = field(default_factory=list)
     """Symbols whose price it used, and that should be read again before the next plan needs it."""
     turns: list[TurnRequest] = field(default_factory=list)

@@ -4,6 +4,7 @@ A stop with no fill behind it must have nothing else to sell.
 """
 
 from onceward_schemas.message import DAY_MS
+from onceward_schemas.scope import Scope
 from onceward_schemas.signal import Side
 from onceward_schemas.venue import Market
 from onceward_services.book.decide.context import PlanContext
@@ -14,12 +15,12 @@ REFUSAL_MS = DAY_MS
 """How long an account whose venue has refused an early stop sends none."""
 
 
-def goes_first(context: PlanContext, book: Book, market: Market, side: Side, *, is_limit: bool) -> bool:
+def goes_first(context: PlanContext, book: Book, scope: Scope, market: Market, side: Side, *, is_limit: bool) -> bool:
     """Whether this entry, which cannot carry its stop, has it sent ahead."""
     refused_at = book.early_stop_refused_at
     if not context.traits.takes_early_stop or (refused_at is not None and context.now < refused_at + REFUSAL_MS):
         return False
-    if book.foreign(market.key).of(side) > 0:
+    if book.holds_foreign(scope, market.key, side):
         return False
     # The price passes a limit entry before its stop, so that stop cannot take our other lots.
     return is_limit or not any(lot.committed for lot in book.lots(market.key, side))

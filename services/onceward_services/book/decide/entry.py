@@ -2,7 +2,7 @@
 
 from decimal import Decimal
 
-from onceward_schemas.event import Intent, Leg, Terms
+from onceward_schemas.event import Event, Intent, Leg, Noted, Terms
 from onceward_schemas.message import Millis, ms
 from onceward_schemas.result import Reason
 from onceward_schemas.signal import Side
@@ -10,6 +10,8 @@ from onceward_schemas.venue import Market
 from onceward_services.book.decide import checks
 from onceward_services.book.decide.context import Deny, Plan, ReadRequest, Wait
 from onceward_services.book.decide.early import goes_first
+from onceward_services.book.decide.margin import isolated_leverage
+from onceward_services.book.decide.merging import fit_targets
 from onceward_services.book.decide.slots import check_slots
 from onceward_services.book.model.ids import client_id, first_stop_id
 from onceward_services.book.model.lot import stop_at, to_tick
@@ -17,18 +19,16 @@ from onceward_services.book.model.markets import DOLLARS, LISTING_MS, Markets
 from onceward_services.book.model.state import Book, SignalState
 
 
-def entry_for(plan: Plan, book: Book, signal_state: SignalState, position_read_at: Millis) -> Intent:
-    """Raises `Deny`, or `Wait` for a reading that it has asked for."""
+def entry_for(plan: Plan, book: Book, signal_state: SignalState, position_read_at: Millis) -> list[Event]:
+    """The entry's intent, last. Raises `Deny`, or `Wait` for a reading that it has asked for."""
     context, signal, policy = plan.context, signal_state.signal, plan.context.policy
-    side, level = signal.side, signal.stop_loss or policy.default_stop_loss
+    side, level = signal.side, signal.stop_loss or signal.trailing_stop or policy.default_stop_loss
     assert side is not None and level is not None
-    markets = _markets(plan, signal_state)
-    market = _market(markets, signal_state)
+    markets, market = market_for(plan, signal_state)
     traits = context.traits
     checks.check_venue(signal, market, traits)
     # Asked for before the price, so that the requests travel together.
-    if (leverage := context.readings.isolated_leverage(market.key)) is None:
-        plan.reads.append((ReadRequest.LEVERAGE, market.key))
+    leverage = isolated_leverage(plan, signal_state)
     mark = price_of(plan, market)
     limit = signal.price and to_tick(signal.price, market, up=side is Side.SHORT)
     # A limit beyond the market fills at the market.
@@ -41,12 +41,14 @@ def entry_for(plan: Plan, book: Book, signal_state: SignalState, position_read_a
     quantity = _size(plan, signal_state, market, price, stop)
     sellable = market.round_down(quantity * (1 - traits.base_fee_rate))
     checks.check_size(quantity, sellable, price, stop, market)
-    checks.check_targets(signal, side, sellable, price, market)
-    rate = _dollars_per(plan, markets, market.quote)
+    targets, merged = fit_targets(signal.take_profit, side, sellable, price, market)
+    checks.check_targets(targets, side, sellable, price, price, market)
+    rate = dollars_per(plan, markets, market.quote)
     checks.check_limits(book, market, side, quantity, price, rate, policy, context.now)
     check_slots(book, market, traits, has_target=bool(signal.take_profit))
     attached = traits.attaches_stop == "always" or (traits.attaches_stop == "market" and limit is None)
-    stop_first = not attached and goes_first(context, book, market, side, is_limit=limit is not None)
+    scope = signal_state.routed.scope
+    stop_first = not attached and goes_first(context, book, scope, market, side, is_limit=limit is not None)
     if limit is not None and not (stop_first or traits.own_trade):
         checks.check_polling(context)
     if leverage is None:
@@ -60,7 +62,7 @@ def entry_for(plan: Plan, book: Book, signal_state: SignalState, position_read_a
         hedged=bool(book.hedged),
         reference_price=price,
         stop=level,
-        targets=signal.take_profit,
+        targets=targets,
         break_even=policy.break_even if signal.break_even is None else signal.break_even,
         cancel_at=context.now + ms(signal.expires_in_s) if signal.expires_in_s else None,
         attached_stop=stop if attached else None,
@@ -70,8 +72,11 @@ def entry_for(plan: Plan, book: Book, signal_state: SignalState, position_read_a
         position_read_at=position_read_at,
         dollar_rate=rate,
         home=context.home,
+        trail=signal.trailing_stop,
+        multiplier=policy.multiplier_for(signal.strategy),
+        isolated=policy.margin_mode == "isolated",
     )
-    return Intent(
+    intent = Intent(
         client_id=entry_id,
         lot=signal_state.id,
         leg=Leg.ENTRY,
@@ -81,6 +86,12 @@ def entry_for(plan: Plan, book: Book, signal_state: SignalState, position_read_a
         deadline=plan.deadline,
         terms=terms,
     )
+    return [Noted(signal_id=signal.id, detail=merged), intent] if merged else [intent]
+
+
+def market_for(plan: Plan, signal_state: SignalState) -> tuple[Markets, Market]:
+    markets = _markets(plan, signal_state)
+    return markets, _market(markets, signal_state)
 
 
 def _markets(plan: Plan, signal_state: SignalState) -> Markets:
@@ -112,7 +123,7 @@ def price_of(plan: Plan, market: Market) -> Decimal:
     return price
 
 
-def _dollars_per(plan: Plan, markets: Markets, asset: str) -> Decimal:
+def dollars_per(plan: Plan, markets: Markets, asset: str) -> Decimal:
     """Limits are in dollars, or a limit of 10,000 would let 10,000 BTC of ETH/BTC through."""
     if asset in DOLLARS:
         return Decimal(1)
@@ -126,7 +137,7 @@ def _size(plan: Plan, signal_state: SignalState, market: Market, price: Decimal,
     signal = signal_state.signal
     if signal_state.refusals:
         return market.round_down(signal_state.refusals[-1][0].quantity)  # Another attempt is never a larger one.
-    multiplier = plan.context.policy.size_multiplier
+    multiplier = plan.context.policy.multiplier_for(signal.strategy)
     if signal.amount is not None:
         return market.round_down(market.quantity_of(signal.amount * multiplier, price))
     one_contract = market.notional_of(Decimal(1), price)

@@ -8,7 +8,7 @@ from onceward_services.book.model.lot import Lot
 from onceward_services.book.model.state import Book, may_be_among, queue_of
 
 MOST_WAITING = 500
-"""Opens; and likewise moves of one symbol's stops."""
+"""Opens; and likewise moves of one symbol's stops, or of its targets."""
 MOST_UNDER_WAY = 16
 """Moves, or closes, that have been decided for one lot and are not yet done."""
 
@@ -23,7 +23,7 @@ def refuse_an_open(book: Book, routed: Routed) -> Refused | None:
 
 
 def make_room_for_a_move(book: Book, routed: Routed) -> list[Refused]:
-    """The oldest gives way, since the newest says where the stop should be."""
+    """The oldest gives way, since the newest says where the order should be."""
     if len(moves := book.queues.get(queue_of(routed), {})) < MOST_WAITING:
         return []
     return [_too_many(next(iter(moves)), f"{MOST_WAITING} later moves were waiting on this symbol.")]

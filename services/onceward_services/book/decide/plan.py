@@ -13,7 +13,7 @@ from onceward_services.book.decide.closing import next_sale, plan_closing
 from onceward_services.book.decide.context import Plan, PlanContext, ReadRequest
 from onceward_services.book.decide.home import lots_elsewhere, plan_search
 from onceward_services.book.decide.protection import plan_protection
-from onceward_services.book.decide.resting import plan_limit_entry
+from onceward_services.book.decide.resting import expiry_of_held, plan_limit_entry
 from onceward_services.book.decide.slots import crowded_pools
 from onceward_services.book.decide.spot import plan_spot
 from onceward_services.book.decide.targets import changes_to_watching
@@ -73,6 +73,8 @@ def _refiltered_market(context: PlanContext, lot: Lot) -> Market | None:
 
 def _plan_account(plan: Plan, book: Book, causes: list[Cause], *, at_home: bool) -> None:
     """Lots come first: a waiting signal is decided, and alerts are raised, only once they need nothing."""
+    if not at_home:
+        plan.events += filter(None, (expiry_of_held(plan, book, lot) for lot in book.lots()))
     if not plan.events:
         plan_waiting(plan, book, at_home=at_home)
     if not plan.events:

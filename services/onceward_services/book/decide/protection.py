@@ -17,6 +17,7 @@ from onceward_services.book.decide.context import Plan, try_timeout_ms
 from onceward_services.book.decide.early import stands_early
 from onceward_services.book.decide.exits import cancel_even_if_unknown, cancel_late_copies
 from onceward_services.book.decide.targets import plan_targets
+from onceward_services.book.decide.trailing import plan_trailing
 from onceward_services.book.model.lot import Lot, stop_at
 from onceward_services.book.model.order import ZERO, Order, State
 from onceward_services.book.model.state import Book
@@ -71,6 +72,7 @@ def plan_protection(plan: Plan, book: Book, lot: Lot) -> None:
     _confirm_after_a_slow_fill(plan, lot)
     if not lot.ending:
         plan_targets(plan, book, lot)
+        plan_trailing(plan, book, lot)
 
 
 def _knows_the_trigger(plan: Plan, lot: Lot) -> bool:

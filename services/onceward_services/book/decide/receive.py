@@ -1,27 +1,19 @@
-"""What follows at once from a signal or a command."""
+"""What follows at once from a signal."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
+from functools import partial
 
 from onceward_schemas import window
-from onceward_schemas.control import Command
-from onceward_schemas.event import Absent, Commanded, Ending, Event, Found, Received, Refused, Shrunk
-from onceward_schemas.message import Millis, ms
+from onceward_schemas.event import Ending, Event, Received, Refused, Withdrawn
+from onceward_schemas.message import ms
 from onceward_schemas.policy import Policy
 from onceward_schemas.result import Reason, Status
 from onceward_schemas.routing import JudgedSignal, Routed
-from onceward_schemas.signal import Action, Side
-from onceward_schemas.venue import OrderReport
+from onceward_schemas.signal import MOVES, Action, Side, Signal
 from onceward_services.book.decide import limits
-from onceward_services.book.model.lot import Lot
-from onceward_services.book.model.order import State
-from onceward_services.book.model.state import (
-    FUTURE_MS,
-    Book,
-    _precedes,
-    lots_before,
-    may_be_among,
-    time_of,
-)
+from onceward_services.book.decide.chaining import follow
+from onceward_services.book.model.reach import is_outgrown, lots_before, reaches, reverses_all_the_same, whose_else
+from onceward_services.book.model.state import Book, may_be_among, time_of
 
 
 def is_forgotten(book: Book, routed: Routed) -> bool:
@@ -42,37 +34,56 @@ def may_be_forgotten(book: Book, routed: Routed) -> bool:
         return False
     reversed_side = signal.side.opposite if signal.action is Action.OPEN and signal.side else None
     lots = lots_before(book, routed, reversed_side or signal.side)
-    is_move = signal.action is Action.MOVE_STOP
-    can_act_on = [lot for lot in lots if not (is_move and is_outgrown(book, lot, time_of(routed)))]
-    return not can_act_on
-
-
-def is_outgrown(book: Book, lot: Lot, time: Millis) -> bool:
-    """A move of that time is older than every one that the lot keeps, so it can never act on the lot again."""
-    return len(lot.moves) > 1 and all(time_of(book.signals[move.signal_id].routed) > time for move in lot.moves)
+    return all(is_outgrown(book, lot, signal.action, time_of(routed)) for lot in lots)
 
 
 def receive(
     book: Book, judged: JudgedSignal, policy: Policy, traceparent: str | None, *, overtook: bool = False
 ) -> list[Event]:
     """For a signal whose id is new to the book."""
-    routed, signal = judged.routed, judged.routed.signal
-    window_ms = ms(policy.dedup_window_s)
+    routed, chained, refusal = follow(book, judged.routed)
+    signal, window_ms = routed.signal, ms(policy.dedup_window_s)
     received = Received(
         routed=routed,
-        duplicate_of=judged.duplicate_of or duplicate_of(book, routed, window_ms),
+        duplicate_of=None
+        if refusal
+        else _verdict_of_dedup(book, judged, signal) or duplicate_of(book, routed, window_ms),
         window_ms=window_ms,
-        expires_at=signal.created_at + ms(policy.max_signal_age_s),
+        expires_at=judged.routed.signal.created_at + ms(policy.max_signal_age_s),
         traceparent=traceparent,
         overtook=overtook,
+        is_idle=refusal is not None,
     )
-    if received.duplicate_of is not None:
-        return [received]
+    return [received, *chained, *([refusal] if refusal else _at_once(book, routed, received.duplicate_of))]
+
+
+def _verdict_of_dedup(book: Book, judged: JudgedSignal, traded: Signal) -> str | None:
+    """Unless it is on an alert that is now traded as something else, or another route's open has since been refused."""
+    written, first = judged.routed.signal, book.signals.get(judged.duplicate_of or "")
+    if first and first.refused and first.routed.scope != judged.routed.scope:
+        return None
+    return judged.duplicate_of if (traded.action, traded.side) == (written.action, written.side) else None
+
+
+def _at_once(book: Book, routed: Routed, duplicate_of: str | None) -> Sequence[Event]:
+    signal = routed.signal
+    if duplicate_of is not None:
+        return _of_a_duplicate(book, routed, duplicate_of)
     if signal.action is Action.OPEN and signal.side:
-        return [received, *_of_an_open(book, routed, signal.side.opposite)]
-    if signal.is_full_close and signal.side:
-        return [received, *_of_a_close(book, routed, signal.side)]
-    return [received, *(limits.make_room_for_a_move(book, routed) if signal.action is Action.MOVE_STOP else ())]
+        return _of_an_open(book, routed, signal.side.opposite)
+    if signal.is_full_close:
+        return _of_a_close(book, routed, signal.side)
+    if signal.action is Action.CANCEL:
+        return _of_a_cancel(book, routed)
+    return limits.make_room_for_a_move(book, routed) if signal.action in MOVES else []
+
+
+def _of_a_duplicate(book: Book, routed: Routed, first_id: str) -> list[Ending]:
+    signal = routed.signal
+    if not (signal.side and reverses_all_the_same(book, routed, first_id)):
+        return []
+    endings = _end(book, routed, signal.side.opposite, f"Reversed by signal {signal.id}.")
+    return [ending for ending in endings if not book.lot(ending.lot).ending]
 
 
 def _of_an_open(book: Book, routed: Routed, reversed_side: Side) -> list[Event]:
@@ -83,14 +94,39 @@ def _of_an_open(book: Book, routed: Routed, reversed_side: Side) -> list[Event]:
     return [*endings, *_end_if_found(book, routed, reversed_side, detail), *filter(None, [refusal])]
 
 
-def _of_a_close(book: Book, routed: Routed, side: Side) -> list[Event]:
+def _of_a_close(book: Book, routed: Routed, side: Side | None) -> list[Event]:
     detail = f"Closed by signal {routed.signal.id}."
     endings, if_found = _end(book, routed, side, detail), _end_if_found(book, routed, side, detail)
     if not endings:
-        return [nothing_to_close(routed), *if_found]
+        return [nothing_to_close(book, routed), *if_found]
     if repeat := limits.repeats_a_close(book, routed, [book.lot(ending.lot) for ending in endings]):
         return [repeat, *if_found]
     return [*endings, *if_found]
+
+
+def _of_a_cancel(book: Book, routed: Routed) -> list[Event]:
+    signal, detail = routed.signal, f"Cancelled by signal {routed.signal.id}."
+    cancelled = partial(Refused, status=Status.CANCELLED, reason=Reason.SIGNAL)
+    opens = (book.signals[signal_id].routed for signal_id in book.queues.get(Action.OPEN, ()))
+    waiting = [
+        each.signal.id
+        for each in opens
+        if each.symbol_key == routed.symbol_key and each.signal.side in signal.sides and reaches(routed, each)
+    ]
+    lots = [lot for lot in book.lots(routed.symbol_key, signal.side) if reaches(routed, book.signals[lot.id].routed)]
+    resting = [lot for lot in lots if lot.is_resting or lot.refusal]
+    events: list[Event] = [cancelled(signal_id=signal_id, detail=detail) for signal_id in waiting]
+    events += [Withdrawn(lot=lot.id) for lot in lots if lot.may_turn_up and not lot.withdrawn]
+    if resting and not all(lot.withdrawn and limits.is_crowded(book, lot, Action.CANCEL) for lot in resting):
+        return [*events, *(Withdrawn(lot=lot.id, signal_id=signal.id) for lot in resting)]
+    if waiting:
+        return [
+            *events,
+            cancelled(signal_id=signal.id, detail=f"No entry is sent for signal {', '.join(waiting[:5])}."),
+        ]
+    detail = f"No such entry on {signal.symbol} is waiting, or resting and not yet being cancelled."
+    refusal = partial(Refused, signal_id=signal.id, status=Status.DENIED, reason=Reason.NOTHING_TO_CANCEL)
+    return [*events, refusal(detail=detail + whose_else(book, routed))]
 
 
 def duplicate_of(book: Book, routed: Routed, window_ms: int) -> str | None:
@@ -98,68 +134,21 @@ def duplicate_of(book: Book, routed: Routed, window_ms: int) -> str | None:
     return window.judge(dict(book.claims), routed, window_ms)
 
 
-def nothing_to_close(routed: Routed) -> Refused:
+def nothing_to_close(book: Book, routed: Routed) -> Refused:
     signal = routed.signal
-    detail = f"We hold no {signal.side} lot on {signal.symbol} whose signal was created at or before this one."
+    which = f"lot {signal.lot}" if signal.lot else f"{signal.side} lot"
+    detail = f"We hold no {which} on {signal.symbol} whose signal was created at or before this one."
+    detail += whose_else(book, routed)
     return Refused(signal_id=signal.id, status=Status.DENIED, reason=Reason.NOTHING_TO_CLOSE, detail=detail)
 
 
-def _end(book: Book, routed: Routed, side: Side, detail: str) -> list[Ending]:
+def _end(book: Book, routed: Routed, side: Side | None, detail: str) -> list[Ending]:
     lots = lots_before(book, routed, side)
     return [Ending(lot=lot.id, reason=Reason.SIGNAL, detail=detail, signal_id=routed.signal.id) for lot in lots]
 
 
-def _end_if_found(book: Book, routed: Routed, side: Side, detail: str) -> list[Event]:
+def _end_if_found(book: Book, routed: Routed, side: Side | None, detail: str) -> list[Event]:
     """An entry that was judged absent can still show up, and is then closed."""
-    lots = (lot for lot in book.lots(routed.symbol_key, side) if _is_absent(lot) and _precedes(book, lot, routed))
+    absent = (lot for lot in book.lots(routed.symbol_key, side) if lot.may_turn_up)
+    lots = (lot for lot in absent if reaches(routed, book.signals[lot.id].routed))
     return [Ending(lot=lot.id, reason=Reason.SIGNAL, detail=detail) for lot in lots]
-
-
-def _is_absent(lot: Lot) -> bool:
-    return lot.entry.state is State.ABSENT and not (lot.committed or lot.ending)
-
-
-def obey(book: Book, command: Command, offset: int, now: Millis, venue_ahead_ms: int = 0) -> Iterator[Event]:
-    """`venue_ahead_ms` turns the command's time into the venue's."""
-    spares_own_halt = command.verb == "resume" and command.account is None and book.own_halt is not None
-    yield Commanded(command=command, offset=offset, spares_own_halt=spares_own_halt)
-    if command.verb == "abandon":
-        yield from [alert.model_copy(update={"firing": False}) for alert in book.alerts.values()]
-    if command.verb == "flatten":
-        for lot in book.lots():
-            if lot.committed or _is_absent(lot):
-                yield Ending(lot=lot.id, reason=Reason.FLATTEN, detail=f"Flattened by {command.by}.")
-    signal_state = book.signals.get(command.signal_id or "")
-    if command.verb == "resolve" and signal_state and not signal_state.abandoned:
-        for lot in (
-            [signal_state.lot] if signal_state.lot else [lot for lot in book.lots() if lot.id in signal_state.acts_on]
-        ):
-            yield from _resolve(lot, command, command.at + venue_ahead_ms, now)
-
-
-def _resolve(lot: Lot, command: Command, given_at: Millis, now: Millis) -> Iterator[Event]:
-    """A person's word is on the orders that they could see: none that can still execute, or was sent since."""
-    seen = [order for order in lot.orders() if order.intent.deadline < min(now, given_at + FUTURE_MS)]
-    if command.outcome == "gone":
-        if lot.open:
-            yield Shrunk(lot=lot.id, quantity=lot.open, price=command.price, detail=f"Resolved by {command.by}.")
-        if (lot.unproven or not lot.entry.settled) and lot.entry in seen:
-            yield Absent(client_id=lot.entry.id, reason=Reason.RESOLVED)
-        return
-    orders = seen if command.outcome == "not_placed" else lot.orders()
-    doubted = [order for order in orders if lot.awaits_word_on(order)]
-    if command.outcome == "not_placed":
-        yield from (Absent(client_id=order.id, reason=Reason.RESOLVED) for order in doubted)
-    elif doubted:
-        order = doubted[0]
-        filled = order.intent.quantity
-        if command.filled is not None:
-            filled = min(filled, lot.market.quantity_of(command.filled, command.price or lot.price))
-        report = OrderReport(
-            client_id=order.id,
-            venue_id=order.venue_id or "",
-            state="filled" if filled == order.intent.quantity else "ended",
-            filled=filled,
-            average_price=command.price,
-        )
-        yield Found(report=report, asked_at=now)

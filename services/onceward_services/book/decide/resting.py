@@ -43,6 +43,8 @@ def needs_us_running(lot: Lot) -> bool:
 def _reason_to_cancel(plan: Plan, book: Book, lot: Lot) -> Reason | None:
     if lot.cancel_reason or lot.ending:
         return lot.ending.reason if lot.ending else lot.cancel_reason
+    if lot.withdrawn:
+        return Reason.SIGNAL
     if book.restriction:
         return Reason.HALTED
     if lot.early_stop_ended:
@@ -69,18 +71,26 @@ def _plan_held(plan: Plan, book: Book, lot: Lot, cancel_reason: Reason | None) -
     def withdraw(status: Status, reason: Reason, detail: str) -> None:
         plan.events.append(Refused(signal_id=lot.id, status=status, reason=reason, detail=detail))
 
-    expires_at = book.signals[lot.id].expires_at + context.broker_behind_ms
     if cancel_reason:
         withdraw(Status.CANCELLED, cancel_reason, why_cancelled(lot, cancel_reason))
-    elif plan.due(min(expires_at, lot.entry.sent_at + ms(context.policy.protect_within_s))):
-        detail = f"Its stop was not confirmed in time, so the entry was not sent. {lot.tries_at(Leg.STOP).detail}"
-        withdraw(Status.EXPIRED, Reason.VENUE_UNREACHABLE, detail.strip())
+    elif expiry := expiry_of_held(plan, book, lot):
+        plan.events.append(expiry)
     elif context.takes_entries and book.synced and context.has_reconciler:
         try:
             if _is_looked_after(plan, book, lot) and plan.may_send(Priority.ENTER):
                 plan.events.append(Cleared(client_id=lot.entry.id, deadline=plan.deadline))
         except Deny as deny:
             withdraw(Status.DENIED, deny.reason, deny.detail)
+
+
+def expiry_of_held(plan: Plan, book: Book, lot: Lot) -> Refused | None:
+    """It needs no request, so it is given even while the account cannot be written to."""
+    expires_at = book.signals[lot.id].expires_at + plan.context.broker_behind_ms
+    held_until = min(expires_at, lot.entry.sent_at + ms(plan.context.policy.protect_within_s))
+    if lot.entry.state is not State.HELD or not plan.due(held_until):
+        return None
+    detail = f"Its stop was not confirmed in time, so the entry was not sent. {lot.tries_at(Leg.STOP).detail}"
+    return Refused(signal_id=lot.id, status=Status.EXPIRED, reason=Reason.VENUE_UNREACHABLE, detail=detail.strip())
 
 
 def _is_looked_after(plan: Plan, book: Book, lot: Lot) -> bool:

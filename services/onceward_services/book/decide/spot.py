@@ -5,6 +5,8 @@ would sell. So a lot has one thing at the venue at a time: a stop, a stop paired
 only when the venue has confirmed that the last is over.
 """
 
+from operator import attrgetter
+
 from onceward_schemas.event import Dusted, Intent, Leg
 from onceward_services.book.decide.checks import is_in_band
 from onceward_services.book.decide.closing import Sale, awaits_a_fresh_read, close_for, next_sale, stop_is_back
@@ -85,16 +87,17 @@ def _sale(plan: Plan, book: Book, lot: Lot) -> Sale | None:
 
 def _stops(plan: Plan, book: Book, lot: Lot, live: list[Order]) -> list[Intent]:
     """One, unless the venue takes no order as large as the lot. Only one of them can be sent in each plan."""
-    tries = lot.tries_at(Leg.TARGET, 0)
+    index = lot.first_target
+    tries = lot.tries_at(Leg.TARGET, index)
     worth_trying = not tries.failures or (
         tries.failures < PAIR_FAILURES and plan.due(tries.failed_at + LONG_BACKOFF_MS)
     )
-    price = lot.target_price(0) if lot.terms.targets and not (lot.ending or lot.watched) else None
+    price = lot.target_price(index) if lot.terms.targets and not (lot.ending or lot.watched) else None
     stops = []
     for part, size in enumerate(lot.parts_of(lot.market.round_down(lot.open))):
         target = None
         if price and (worth_trying or any(o.leg is Leg.TARGET and o.intent.part == part for o in live)):
-            target = next_attempt(plan, book, lot, Leg.TARGET, size, price, target=0, part=part)
+            target = next_attempt(plan, book, lot, Leg.TARGET, size, price, target=index, part=part)
         stops.append(next_attempt(plan, book, lot, Leg.STOP, size, lot.stop_price(), partner=target, part=part))
     return stops
 
@@ -104,5 +107,6 @@ def _legs(intent: Intent) -> list[Intent]:
 
 
 def _is_there(wanted: Intent, live: list[Order]) -> bool:
-    there = {(o.leg, o.intent.part, o.intent.quantity, o.intent.price) for o in live if not o.cancels}
-    return all((leg.leg, leg.part, leg.quantity, leg.price) in there for leg in _legs(wanted))
+    terms = attrgetter("leg", "target", "part", "quantity", "price")
+    there = {terms(order.intent) for order in live if not order.cancels}
+    return all(terms(leg) in there for leg in _legs(wanted))

@@ -28,7 +28,7 @@ def changes_to_watching(book: Book, lots: list[Lot], crowded: list[Pool]) -> lis
     changes = []
     for lot in lots:
         if lot.terms.targets:
-            indexes = sorted(unplaced[lot.id]) if may_rest_targets(book, lot) else range(len(lot.terms.targets))
+            indexes = sorted(unplaced[lot.id]) if may_rest_targets(book, lot) else list(lot.targets)
             if tuple(indexes) != lot.watched and lot.open and not lot.ending:
                 changes.append(Watched(lot=lot.id, targets=tuple(indexes)))
     return changes
@@ -37,20 +37,20 @@ def changes_to_watching(book: Book, lots: list[Lot], crowded: list[Pool]) -> lis
 def plan_targets(plan: Plan, book: Book, lot: Lot) -> None:
     wanted = lot.wanted_targets() if lot.terms.targets else {}
     for index, quantity in wanted.items():
-        if index not in lot.watched and (price := lot.target_price(index)):
+        if index not in lot.watched and not lot.has_old_targets and (price := lot.target_price(index)):
             keep(plan, book, lot, Leg.TARGET, index, quantity, price)
     watch_targets(plan, book, lot)
     for order in lot.legs(Leg.TARGET):
         if order.state is State.TRIGGERED:
             continue
-        if order.intent.target in lot.watched:
+        if order.intent.target in lot.watched or order.intent.target not in lot.targets:
             cancel_even_if_unknown(plan, order)
         elif order.intent.target not in wanted:
             cancel(plan, order)
 
 
 def watch_targets(plan: Plan, book: Book, lot: Lot) -> None:
-    watched = (0,) if lot.pair_passed and lot.stop else lot.watched
+    watched = (lot.first_target,) if lot.pair_passed and lot.stop else lot.watched
     if not watched:
         return
     for index, quantity in lot.wanted_targets().items():
@@ -59,11 +59,21 @@ def watch_targets(plan: Plan, book: Book, lot: Lot) -> None:
 
 
 def _has_reached(plan: Plan, book: Book, lot: Lot, index: int, level: Decimal) -> bool:
-    # On the same beat for all accounts, so that one read of the price serves them all.
-    plan.wake((plan.context.now // WATCH_EVERY_MS + 1) * WATCH_EVERY_MS)
-    if any(order.intent.target == index for order in lot.conditionals()):
-        return False  # Its order may yet fire.
-    # A price from before the fill would sell at a target that it never had.
+    if lot.has_old_targets or any(order.intent.target == index for order in lot.conditionals()):
+        _wake_on_the_beat(plan)
+        return False  # That order may yet fire.
+    price = watched_price(plan, book, lot)
+    return price is not None and (price - level) * lot.side.sign >= 0
+
+
+def watched_price(plan: Plan, book: Book, lot: Lot) -> Decimal | None:
+    """One from after the last fill, since the lot never had an earlier one. If there is none, asks for it."""
+    _wake_on_the_beat(plan)
     if (price := plan.context.readings.price_since(lot.market.key, book.symbols[lot.market.key].changed_at)) is None:
         plan.reads.append((ReadRequest.PRICE, lot.market.key))
-    return price is not None and (price - level) * lot.side.sign >= 0
+    return price
+
+
+def _wake_on_the_beat(plan: Plan) -> None:
+    """It is the same for all accounts, so that one read of the price serves them all."""
+    plan.wake((plan.context.now // WATCH_EVERY_MS + 1) * WATCH_EVERY_MS)

@@ -4,14 +4,14 @@ Each step raises `Wait` or `Deny`, or lets the signal through. Only a waiting si
 intent ends its wait: so no later plan makes a second.
 """
 
-from decimal import Decimal
 from itertools import takewhile
 
-from onceward_schemas.event import Cut, Doubted, Event, Leg, Refused, StopMoved
-from onceward_schemas.message import Millis, ms, plain
+from onceward_schemas.event import Doubted, Event, Refused
+from onceward_schemas.message import Millis, ms
 from onceward_schemas.result import Reason, Status
-from onceward_schemas.signal import Action, Level
+from onceward_schemas.signal import MOVES, Action
 from onceward_services.book.decide import checks
+from onceward_services.book.decide.adoption import check_adoptable, decide_adoption
 from onceward_services.book.decide.context import (
     FRESH_MS,
     NEXT_ENTRY,
@@ -23,16 +23,15 @@ from onceward_services.book.decide.context import (
     Wait,
 )
 from onceward_services.book.decide.early import stands_early
-from onceward_services.book.decide.entry import entry_for, price_of
-from onceward_services.book.decide.limits import is_crowded
-from onceward_services.book.decide.receive import nothing_to_close
-from onceward_services.book.decide.slots import check_slot_for_a_move
-from onceward_services.book.model.lot import Lot, stop_at
-from onceward_services.book.model.order import ZERO, State
+from onceward_services.book.decide.entry import entry_for
+from onceward_services.book.decide.margin import see_to_margin
+from onceward_services.book.decide.moves import decide_move
+from onceward_services.book.decide.partial_close import CROWD_OF_CLOSES, decide_partial_close
+from onceward_services.book.model.order import State
 from onceward_services.book.model.priority import Priority
-from onceward_services.book.model.state import FUTURE_MS, Book, SignalState, lots_before, time_of
+from onceward_services.book.model.reach import lots_before, reaches
+from onceward_services.book.model.state import FUTURE_MS, Book, SignalState
 
-CROWD_OF_CLOSES = "Earlier closes of this position were still under way."
 MARKET_WAIT_MS = 1_000
 APPEND_MS = 150
 """Longer than a batch lingers, so a plan that is made this much later comes after its append."""
@@ -47,7 +46,7 @@ def plan_waiting(plan: Plan, book: Book, *, at_home: bool) -> None:
         signal, symbol = signal_state.signal, signal_state.symbol
         if signal_state.awaits_another_attempt:
             blocked.setdefault(symbol, Wait(Reason.UNKNOWN_ORDER, f"Signal {signal.id} was being tried again."))
-        likeness = symbol, signal.action, signal.side, signal.lot
+        likeness = symbol, signal.action, signal.side, signal.lot, signal_state.routed.scope
         if not signal_state.waiting or likeness in blocked_alike:
             continue
         try:
@@ -67,7 +66,7 @@ def plan_waiting(plan: Plan, book: Book, *, at_home: bool) -> None:
                 return
             wait.__traceback__ = None  # It holds this frame, which would keep the whole plan for the collector.
             blocked.setdefault(symbol, wait)
-            if signal.action is Action.MOVE_STOP or wait.detail == CROWD_OF_CLOSES:
+            if signal.action in MOVES or wait.detail == CROWD_OF_CLOSES:
                 blocked_alike.add(likeness)
 
 
@@ -84,18 +83,17 @@ def _refuse(signal_state: SignalState, status: Status, cause: Deny | Wait) -> Re
 
 
 def _decide(plan: Plan, book: Book, signal_state: SignalState, ahead: Wait | None) -> list[Event]:
+    if signal_state.routed.adopts:
+        return _adopt(plan, book, signal_state, ahead)
     if signal_state.signal.action is Action.OPEN:
-        return [_open(plan, book, signal_state, ahead)]
+        return _open(plan, book, signal_state, ahead)
     # An open that can never go must not hold up a close, so the wait for one ahead is short.
     if ahead and (
         not plan.due(signal_state.received_at + MARKET_WAIT_MS) or _has_only_waiting_opens(book, signal_state)
     ):
         raise ahead
-    return (
-        _partial_close(plan, book, signal_state)
-        if signal_state.signal.action is Action.CLOSE
-        else _move(plan, book, signal_state)
-    )
+    decide = decide_move if signal_state.signal.action in MOVES else decide_partial_close
+    return decide(plan, book, signal_state)
 
 
 def _has_only_waiting_opens(book: Book, signal_state: SignalState) -> bool:
@@ -109,14 +107,25 @@ def _has_only_waiting_opens(book: Book, signal_state: SignalState) -> bool:
         for lot in lots_before(book, signal_state.routed, signal.side)
         if lot.entry.sent_at <= signal_state.received_at
     ]
-    if any(signal.lot in (None, lot.id) and lot.open and not (lot.ending or lot.is_dust) for lot in lots):
+    if any(lot.open and not (lot.ending or lot.is_dust) for lot in lots):
         return False
     earlier = takewhile(lambda other: other is not signal_state, book.active_signals())
-    opens = (each.signal for each in earlier if each.is_waiting_open and each.symbol == signal_state.symbol)
-    return any(signal.side in (None, each.side) and signal.lot in (None, each.id) for each in opens)
+    opens = (each.routed for each in earlier if each.is_waiting_open and each.symbol == signal_state.symbol)
+    return any(each.signal.side in signal.sides and reaches(signal_state.routed, each) for each in opens)
 
 
-def _open(plan: Plan, book: Book, signal_state: SignalState, ahead: Wait | None) -> Event:
+def _adopt(plan: Plan, book: Book, signal_state: SignalState, ahead: Wait | None) -> list[Event]:
+    if plan.context.now >= signal_state.expires_at + plan.context.broker_behind_ms:
+        raise Wait(Reason.TOO_OLD, "It could not be carried out within a minute. See `onceward status`, and try again.")
+    check_adoptable(plan, book, signal_state)
+    if ahead:
+        raise ahead
+    _wait_for_the_account(plan, book)
+    _wait_for_the_symbol(plan, book, signal_state)
+    return decide_adoption(plan, book, signal_state)
+
+
+def _open(plan: Plan, book: Book, signal_state: SignalState, ahead: Wait | None) -> list[Event]:
     context = plan.context
     expires_at = signal_state.expires_at + context.broker_behind_ms
     if signal_state.received_at >= expires_at:
@@ -125,20 +134,40 @@ def _open(plan: Plan, book: Book, signal_state: SignalState, ahead: Wait | None)
     if ahead:
         raise ahead
     _wait_for_the_account(plan, book)
+    checks.check_other_strategies(book, signal_state)
     _wait_for_the_symbol(plan, book, signal_state)
+    if repeat := _repeats_what_filled_first(context, book, signal_state):
+        return [repeat]
     if context.now >= expires_at:
         raise Wait(Reason.VENUE_UNREACHABLE, "It expired before the venue had answered what the entry depends on.")
     if plan.turn(NEXT_ENTRY) is None:
         raise Wait(Reason.RATE_LIMIT, "It expired in the queue of entries.")
     # Asked for before the price, so that the two requests travel together.
     position_check = _position_check(plan, book, signal_state)
-    intent = entry_for(plan, book, signal_state, position_check.at if position_check else 0)
+    entry = entry_for(plan, book, signal_state, position_check.at if position_check else 0)
     if position_check is None:
         raise Wait(Reason.VENUE_UNREACHABLE, "The account's position could not be read.")
     if position_check.position is not None and position_check.position != book.expected(signal_state.symbol):
-        return Doubted(symbol=signal_state.symbol)
+        return [Doubted(symbol=signal_state.symbol)]
     checks.check_foreign(book, signal_state)
-    return intent
+    see_to_margin(plan, signal_state)
+    return entry
+
+
+def _repeats_what_filled_first(context: PlanContext, book: Book, signal_state: SignalState) -> Refused | None:
+    """A cancel ends its entry's dedup window before it is known whether that entry has filled."""
+    routed = signal_state.routed
+    if routed.signal.allow_repeat or routed.step:
+        return None
+    for lot in book.lots(signal_state.symbol, routed.signal.side):
+        opened = book.signals[lot.id].routed
+        is_in_window = abs(routed.appended_at - opened.appended_at) < ms(context.policy.dedup_window_s)
+        if lot.withdrawn and lot.open and is_in_window and not opened.scope.is_another_strategy(routed.scope):
+            detail = f"It repeats signal {lot.id} within the dedup window. That entry filled before its cancel."
+            return Refused(
+                signal_id=signal_state.id, status=Status.DUPLICATE, reason=Reason.WITHIN_WINDOW, detail=detail
+            )
+    return None
 
 
 def _too_old(context: PlanContext, signal_state: SignalState) -> str:
@@ -183,6 +212,12 @@ def _wait_for_the_account(plan: Plan, book: Book) -> None:
 
 def _wait_for_the_symbol(plan: Plan, book: Book, signal_state: SignalState) -> None:
     """No entry goes while anything on its symbol is in doubt, or an old exit could sell the new lot."""
+    assert signal_state.signal.side is not None
+    scope, other_side = signal_state.routed.scope, signal_state.signal.side.opposite
+    # In hedge mode the other side stays if it is another strategy's. An adoption reverses nothing at all.
+    opposed = book.lots(signal_state.symbol, other_side)
+    kept = opposed if signal_state.routed.adopts else book.lots_apart_from(scope, signal_state.symbol, other_side)
+    may_stay = {lot.id for lot in kept if book.hedged}
     for lot in book.lots(signal_state.symbol):
         if lot.committed and not book.symbols[signal_state.symbol].listed:
             raise Deny(Reason.MARKET_CLOSED, f"{lot.market.symbol} is no longer listed.")
@@ -191,104 +226,15 @@ def _wait_for_the_symbol(plan: Plan, book: Book, signal_state: SignalState) -> N
                 raise Wait(
                     Reason.UNKNOWN_ORDER, f"The {order.leg} of signal {lot.id} on this symbol was still unknown."
                 )
-        if lot.committed and (lot.ending or lot.side is not signal_state.signal.side) and not lot.is_dust:
+        if lot.id in may_stay:
+            continue
+        if lot.committed and (lot.ending or lot.side is other_side) and not lot.is_dust:
             raise Wait(Reason.CLOSE_PENDING, f"The lot of signal {lot.id} had not yet been closed.")
+        if lot.withdrawn and lot.is_resting:
+            raise Wait(Reason.CLOSE_PENDING, f"The entry of signal {lot.id} had not yet been cancelled.")
         if not (lot.open or stands_early(book, lot)) and any(order.state in _LIVE for order in lot.exits.values()):
             raise Wait(Reason.CLOSE_PENDING, f"An order of signal {lot.id}, which could sell this lot, was still open.")
         if lot.entry.state is State.ABSENT and not plan.read_back(lot.entry, signal_state.received_at):
             raise Wait(Reason.UNKNOWN_ORDER, f"The entry of signal {lot.id} could not be looked up once more.")
     if (symbol_state := book.symbols.get(signal_state.symbol)) and symbol_state.doubted:
         raise Wait(Reason.POSITION_MISMATCH, "The venue's position on this symbol did not match the book.")
-
-
-def _partial_close(plan: Plan, book: Book, signal_state: SignalState) -> list[Event]:
-    """A partial close. Its size is fixed once, from the oldest lots, when nothing else can change it."""
-    lots = [
-        lot
-        for lot in lots_before(book, signal_state.routed, signal_state.signal.side)
-        if not (lot.ending or lot.is_dust)
-    ]
-    if any(lot.awaits_word_on(lot.entry) or _is_on_its_way(lot) for lot in lots):
-        raise Wait(Reason.UNKNOWN_ORDER, "An entry is still unknown.")
-    if any(is_crowded(book, lot, Action.CLOSE) for lot in lots):
-        raise Wait(Reason.CLOSE_PENDING, CROWD_OF_CLOSES)
-    # A target, or the stop of one lot among several, may have filled unseen. A share of the old size would be too much.
-    legs = (Leg.TARGET, Leg.STOP) if len(lots) > 1 else (Leg.TARGET,)
-    exits = [order for lot in lots for order in lot.exits.values() if order.leg in legs and not order.settled]
-    seen = [plan.read_back(order, signal_state.received_at) for order in exits]
-    if not all(seen) and not plan.due(signal_state.received_at + ms(plan.context.policy.max_signal_age_s)):
-        raise Wait(Reason.VENUE_UNREACHABLE, "The stops and targets of the position could not be read.")
-    free = {lot.id: lot.market.round_down(lot.open) - sum(lot.left_of_cuts().values()) for lot in lots}
-    total = sum(free.values(), ZERO)
-    if total <= 0:
-        return [nothing_to_close(signal_state.routed)]
-    market = lots[0].market
-    left = market.round_down(total * signal_state.signal.percent / 100)
-    if not left or left < market.min_quantity:
-        raise Deny(
-            Reason.BELOW_MINIMUM,
-            f"{plain(signal_state.signal.percent)}% of {plain(total)} is below the venue's minimum.",
-        )
-    cuts: list[Event] = []
-    for lot in lots:
-        quantity = min(left, free[lot.id])
-        if quantity > 0 and free[lot.id] - quantity < market.min_quantity:
-            quantity = free[lot.id]  # What would be left is too small for a stop.
-        if quantity > 0 and quantity >= market.min_quantity:
-            if lot.terms.traits.spot:
-                _check_spot_cut(plan, lot, quantity, market.round_down(free[lot.id] - quantity))
-            cuts.append(Cut(lot=lot.id, signal_id=signal_state.id, quantity=quantity))
-            left -= quantity
-    return cuts or [nothing_to_close(signal_state.routed)]
-
-
-def _is_on_its_way(lot: Lot) -> bool:
-    """A limit entry that may fill at once, and has not been read back."""
-    return lot.entry.state in (State.HELD, State.ACKED)
-
-
-def _check_spot_cut(plan: Plan, lot: Lot, sold: Decimal, kept: Decimal) -> None:
-    """The stop is cancelled for the sale, so the venue must take a new one for what is kept."""
-    checks.check_cut(sold, kept, lot.stop_price(), lot.market)
-    if kept and lot.market.lowest_sale:
-        checks.check_band(lot.stop_price(), price_of(plan, lot.market), lot.market)
-
-
-def _move(plan: Plan, book: Book, signal_state: SignalState) -> list[Event]:
-    signal = signal_state.signal
-    assert signal.stop_loss is not None
-    lots = [
-        lot
-        for lot in lots_before(book, signal_state.routed, signal.side)
-        if not lot.ending and signal.lot in (None, lot.id)
-    ]
-    if any(lot.entry.in_doubt or _is_on_its_way(lot) for lot in lots):
-        raise Wait(Reason.UNKNOWN_ORDER, "An entry is still unknown.")
-    if not (lots := [lot for lot in lots if lot.open and not lot.is_dust]):
-        raise Deny(Reason.NOTHING_TO_MOVE, f"We hold no such lot on {signal.symbol}.")
-    if len({lot.side for lot in lots}) > 1:
-        raise Deny(Reason.AMBIGUOUS_SIDE, f"We hold both sides of {signal.symbol}. Give `side` or `lot`.")
-    if not (lots := [lot for lot in lots if not _moved_since(book, lot, signal_state)]):
-        raise Deny(Reason.SUPERSEDED, "A newer signal has already moved this stop.")
-    if not book.symbols[signal_state.symbol].listed:
-        raise Wait(Reason.MARKET_CLOSED, f"{signal.symbol} was not listed.")
-    if any(is_crowded(book, lot, Action.MOVE_STOP) for lot in lots):
-        raise Wait(Reason.RATE_LIMIT, "Earlier moves of this stop were still under way.")
-    if not any(lot.bare for lot in lots) and plan.turn_to_exit(lots[0].id) is None:
-        raise Wait(Reason.RATE_LIMIT, "An earlier signal was waiting for its turn to move a stop.")
-    price = price_of(plan, lots[0].market)
-    for lot in lots:
-        _check_move(book, lot, signal.stop_loss, price)
-        check_slot_for_a_move(book, lot, plan.context.traits)
-    return [StopMoved(lot=lot.id, signal_id=signal_state.id, level=signal.stop_loss) for lot in lots]
-
-
-def _moved_since(book: Book, lot: Lot, signal_state: SignalState) -> bool:
-    return bool(lot.moves) and time_of(book.signals[lot.moves[-1].signal_id].routed) > time_of(signal_state.routed)
-
-
-def _check_move(book: Book, lot: Lot, level: Level, price: Decimal) -> None:
-    stop = stop_at(level, lot.side, lot.price, lot.market)
-    checks.check_stop(stop, level, lot.side, price, lot.market)
-    if (stop - lot.stop_price()) * lot.side.sign < 0:  # A move towards the price is never the worse for liquidation.
-        checks.check_liquidation(stop, lot.side, book.symbols[lot.market.key].liquidation_prices.get(lot.side))

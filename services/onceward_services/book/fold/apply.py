@@ -9,25 +9,27 @@ from collections.abc import Iterable
 
 from onceward_schemas import event as e
 from onceward_schemas import window
+from onceward_schemas.chain import Chain
 from onceward_schemas.message import DAY_MS, Millis
 from onceward_schemas.result import Reason, Status
 from onceward_schemas.routing import Release
 from onceward_schemas.signal import Action
 from onceward_schemas.venue import Position
-from onceward_services.book.fold import clock_steps, evidence, outages, restrictions
+from onceward_services.book.fold import clock_steps, evidence, follow_ups, outages, restrictions, watermarks
 from onceward_services.book.fold.sharing import shared
 from onceward_services.book.model.lot import Bare, Lot
 from onceward_services.book.model.order import ZERO, Order, State
 from onceward_services.book.model.priority import RESTING_MS
-from onceward_services.book.model.state import STEP_MS, Book, SignalState, SymbolState, lots_of, time_of
+from onceward_services.book.model.reach import reverses_all_the_same
+from onceward_services.book.model.state import STEP_MS, Book, SignalState, SymbolState, chain_key, time_of
 
 MEMORY_MS = 3_600_000
 """How long a signal's id is remembered after the last moment at which it could have acted."""
 
 
 AFTER_ALL = 2**53
-KEPT_MOVES = 16
-"""Of one lot. A move that the venue refuses goes back to the one before."""
+MOST_CHAINS = 1_000
+"""On one account. Beyond that the one that was used longest ago is forgotten."""
 
 AccountEvent = (
     e.Synced | e.Vetted | e.OutageReport | e.Restricted | e.Commanded | e.ControlSeen | e.TopicFault | e.Alert
@@ -43,6 +45,10 @@ def apply(book: Book, event: e.Event, at: Millis) -> list[str]:
             return _touch(book, _receive(book, event, at), at)
         case e.CaughtUp():
             _catch_up(book, book.signals[event.signal_id], event.window_ms)
+        case e.Chained():
+            _chain(book, event)
+        case e.Noted():
+            book.signals[event.signal_id].note(event.detail)
         case e.Commanded(command=command) if command.verb == "abandon":
             restrictions.obey(book, event)
             return _touch(book, restrictions.abandon(book), at)
@@ -55,11 +61,18 @@ def apply(book: Book, event: e.Event, at: Millis) -> list[str]:
         case e.Intent():
             evidence.intend(book, event, at)
             return _lot_changed(book, book.lot(event.lot), at, at)
-        case e.Ending() | e.Cut() | e.StopMoved() | e.Presumed() | e.Shrunk():
+        case e.Adopted():
+            evidence.adopt(book, event.entry, at)
+            return _lot_changed(book, book.lot(event.lot), at, at)
+        case e.Ending() | e.Cut() | e.Withdrawn() | e.StopMoved() | e.TargetsMoved():
             lot = book.lot(event.lot)
-            _change_lot(book, lot, event, at)
+            _follow_up(book, lot, event, at)
+            return _lot_changed(book, lot, at, at)
+        case e.Presumed() | e.Shrunk():
+            lot = book.lot(event.lot)
+            _resize(book, lot, event, at)
             return _lot_changed(book, lot, at, lot.entry.sent_at if isinstance(event, e.Presumed) else at)
-        case e.Watched() | e.Reached() | e.Located() | e.Oversold():
+        case e.Watched() | e.Reached() | e.Trailed() | e.Located() | e.Oversold():
             lot = book.lot(event.lot)
             _note_on_lot(book, lot, event, at)
             return _lot_changed(book, lot, at, at)
@@ -95,6 +108,11 @@ def _receive(book: Book, event: e.Received, at: Millis) -> list[str]:
         signal_state.refused = e.Refused(
             signal_id=signal.id, status=Status.DUPLICATE, reason=Reason.WITHIN_WINDOW, detail=detail
         )
+        if signal.side and reverses_all_the_same(book, routed, event.duplicate_of):
+            window.free(book.claims, routed, (signal.side.opposite,))
+            watermarks.mark(book, signal_state)
+        return [signal.id]
+    if event.is_idle or routed.adopts:
         return [signal.id]
     signal_state.claims_window = signal.action is Action.OPEN
     if signal_state.overtaking:
@@ -105,53 +123,51 @@ def _receive(book: Book, event: e.Received, at: Millis) -> list[str]:
 
 
 def _catch_up(book: Book, signal_state: SignalState, window_ms: int) -> None:
-    assert signal_state.signal.side is not None
-    key = window.window_key(signal_state.symbol, signal_state.signal.side)
     signal_state.overtaking, signal_state.sequence = False, book.version
-    if book.watermarks.get(key) == (time_of(signal_state.routed), AFTER_ALL):
-        del book.watermarks[key]
+    watermarks.unmark(book, signal_state.symbol, AFTER_ALL, time_of(signal_state.routed))
     _take_its_place(book, signal_state, window_ms)
 
 
 def _take_its_place(book: Book, signal_state: SignalState, window_ms: int) -> None:
     """In the dedup window, and as the newest signal to have closed a side."""
-    routed, signal = signal_state.routed, signal_state.signal
-    window.judge(book.claims, routed, window_ms)
-    if signal.side and (signal.action is Action.OPEN or signal.is_full_close):
-        closed_side = signal.side.opposite if signal.action is Action.OPEN else signal.side
-        key = window.window_key(routed.symbol_key, closed_side)
-        book.watermarks[key] = max(book.watermarks.get(key, (0, 0)), (time_of(routed), signal_state.sequence))
+    window.judge(book.claims, signal_state.routed, window_ms)
+    watermarks.mark(book, signal_state)
 
 
-def _change_lot(
-    book: Book, lot: Lot, event: e.Ending | e.Cut | e.StopMoved | e.Presumed | e.Shrunk, at: Millis
-) -> None:
-    match event:
-        case e.Ending():
-            if not lot.ending or (lot.unproven and event.reason is not Reason.SIGNAL):
-                lot.ending, lot.close_asked_at = event, at
-                book.unprotected_lots += event.reason is Reason.UNPROTECTED and not lot.stop_passed
-        case e.Cut():
-            lot.cuts.append(event)
-            lot.close_asked_at = at
-        case e.StopMoved():
-            lot.moves = [*lot.moves[1 - KEPT_MOVES :], event]
-            lot.stop_passed, lot.tightened = False, None
-            lot.tries_at(e.Leg.STOP).failures = 0
-        case e.Presumed():
-            lot.presumed = event.quantity
-        case e.Shrunk():
-            lot.shrunk.append((at, event))
-    if isinstance(event, e.Presumed | e.Shrunk):
-        book.symbols[lot.market.key].changed = book.version
-    elif event.signal_id:
+def _chain(book: Book, event: e.Chained) -> None:
+    key = chain_key(book.signals[event.signal_id].routed)
+    chain = book.chains.pop(key, None) or Chain(start=event.start, held=event.held)
+    entries = chain.entries
+    if event.entry and event.entry.side and (event.time >= chain.newest or event.entry.side not in entries):
+        entries = entries | {event.entry.side: (event.entry, event.step.opens)}
+    chain = chain.with_step(event.time, event.step)
+    book.chains[key] = chain.model_copy(update={"held": event.held, "forgone": event.forgone, "entries": entries})
+    if len(book.chains) > MOST_CHAINS:
+        del book.chains[next(iter(book.chains))]
+
+
+def _follow_up(book: Book, lot: Lot, event: follow_ups.FollowUp, at: Millis) -> None:
+    follow_ups.change_lot(book, lot, event, at)
+    if event.signal_id:
         signal_state = book.signals[event.signal_id]
         signal_state.acts_on, signal_state.done = [*signal_state.acts_on, lot.id], False
         update_activity(book, signal_state, at)
 
 
-def _note_on_lot(book: Book, lot: Lot, event: e.Watched | e.Reached | e.Located | e.Oversold, at: Millis) -> None:
+def _resize(book: Book, lot: Lot, event: e.Presumed | e.Shrunk, at: Millis) -> None:
+    if isinstance(event, e.Presumed):
+        lot.presumed = event.quantity
+    else:
+        lot.shrunk.append((at, event))
+    book.symbols[lot.market.key].changed = book.version
+
+
+def _note_on_lot(
+    book: Book, lot: Lot, event: e.Watched | e.Reached | e.Trailed | e.Located | e.Oversold, at: Millis
+) -> None:
     match event:
+        case e.Trailed():
+            lot.best_price, lot.trailed = event.best_price, event.stop or lot.trailed
         case e.Watched():
             lot.watched = event.targets
         case e.Reached():
@@ -200,7 +216,9 @@ def _change_order(book: Book, event: e.Evidence | e.Absent | e.Cleared | e.Cance
 
 def _earliest_change(order: Order, event: e.Ack | e.Found, at: Millis) -> Millis:
     """A report has the time of the last fill. A resting entry may have had another since the poll before."""
-    last = min(at, event.report.at or at)
+    last = event.report.at or at
+    if last > at:  # The venue's clock is ahead of ours, by less than a step.
+        last = order.sent_at if order.leg is e.Leg.ENTRY and not order.intent.price else at
     return max(order.sent_at, last - RESTING_MS) if order.leg is e.Leg.ENTRY and order.intent.price else last
 
 
@@ -245,30 +263,12 @@ def _touch(book: Book, signal_ids: Iterable[str], at: Millis) -> list[str]:
             and signal_state.signal.action is not Action.OPEN
             and not (signal_state.done or signal_state.abandoned)
         ):
-            _check_done(book, signal_state)
+            follow_ups.check_done(book, signal_state)
         if signal_state.claims_window and (release := release_of(signal_state)):
             signal_state.claims_window = False
             window.release(book.claims, release)
         update_activity(book, signal_state, at)
     return touched
-
-
-def _check_done(book: Book, signal_state: SignalState) -> None:
-    lots = lots_of(book, signal_state)
-    if signal_state.signal.action is Action.MOVE_STOP:
-        stops = [lot.stop for lot in lots if lot.open]
-        signal_state.done = all(
-            not lot.open or (lot.stop and lot.stop.intent.price == lot.stop_price()) for lot in lots
-        )
-        signal_state.stop_price = stops[0].intent.price if signal_state.done and stops and stops[0] else None
-    elif signal_state.signal.is_full_close:
-        signal_state.done = all(_is_gone(lot) for lot in lots)
-    else:
-        signal_state.done = not any(signal_state.id in lot.left_of_cuts() for lot in lots)
-
-
-def _is_gone(lot: Lot) -> bool:
-    return not (lot.committed or lot.unproven) or (lot.is_dust and lot.entry.settled)
 
 
 def release_of(signal_state: SignalState) -> Release | None:

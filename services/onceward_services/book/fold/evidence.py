@@ -53,6 +53,7 @@ def intend(book: Book, intent: Intent, at: Millis) -> None:
         # On spot an unknown stop holds up the next one, so there none is sent that the journal does not show.
         may_send_first_stop = terms.attached_stop is None and not terms.traits.spot and not terms.stop_first
         _open(book, Lot(order, terms, first_stop_open=may_send_first_stop, early=terms.stop_first), at)
+        book.entered_at = [*(time for time in book.entered_at if time > at - 60_000), at]
         return
     lot = book.lot(intent.lot)
     _prune(book, lot, at)
@@ -67,6 +68,18 @@ def intend(book: Book, intent: Intent, at: Millis) -> None:
         _traded(book, lot, at)
     if intent.partner:
         intend(book, intent.partner, at)
+
+
+def adopt(book: Book, entry: Intent, at: Millis) -> None:
+    """Open a lot out of the foreign position. The venue's position stays as it is."""
+    terms = entry.terms
+    assert terms is not None
+    order = Order(entry, at, State.FILLED, at, filled=entry.quantity, average_price=terms.reference_price, filled_at=at)
+    book.lot_of_order[entry.client_id] = entry.lot
+    _open(book, Lot(order, terms, first_stop_open=False), at)
+    symbol_state = book.symbols[terms.market.key]
+    left = symbol_state.foreign.of(entry.side) - entry.quantity
+    symbol_state.foreign = symbol_state.foreign.model_copy(update={entry.side.value: left})
 
 
 def _resend(lot: Lot, stop: Order, intent: Intent, at: Millis) -> None:
@@ -99,7 +112,6 @@ def _open(book: Book, lot: Lot, at: Millis) -> None:
         symbol_state.fills_from = max(symbol_state.fills_from, lot.terms.position_read_at)
     book.set_lot(book.signals[lot.id], lot)
     symbol_state.listed = True
-    book.entered_at = [*(time for time in book.entered_at if time > at - 60_000), at]
     _traded(book, lot, at)
 
 
@@ -281,6 +293,8 @@ def _take(lot: Lot, target: int | None) -> int:
 
 
 def fail(lot: Lot, order: Order, detail: str, at: Millis) -> None:
+    if order.leg is Leg.TARGET and order.intent.target not in lot.targets:
+        return  # A move has replaced it, so nothing would ever mend it.
     tries = lot.tries_of(order.intent)
     if not tries.failures:
         tries.first_failed_at = at
@@ -343,7 +357,7 @@ def reject(book: Book, lot: Lot, order: Order, event: Reject, at: Millis) -> Non
     elif event.reason is Reason.BANNED:
         if order.leg is Leg.STOP and lot.bare and lot.bare.tried_at == order.sent_at:
             lot.bare.tried_at = None  # That was no real try.
-    elif order.leg is Leg.TARGET and event.reason is Reason.WOULD_TRIGGER:
+    elif order.leg is Leg.TARGET and event.reason is Reason.WOULD_TRIGGER and order.intent.target in lot.targets:
         reach(lot, order.intent.target, order.intent.quantity, at)
     else:
         fail(lot, order, event.detail, at)
@@ -371,7 +385,7 @@ def offer_another_attempt(book: Book, lot: Lot) -> None:
     exits = lot.exits.values()
     # Only if every exit was an early stop that never filled, was never resent and was not judged absent.
     may_leave_a_trace = (not o.intent.early or o.filled or o.resent or o.state is State.ABSENT for o in exits)
-    if lot.ending or lot.moves or any(may_leave_a_trace):
+    if lot.ending or lot.moves or lot.withdrawn or lot.targets_moved_at or any(may_leave_a_trace):
         lot.refusal = None
     elif all(order.settled for order in exits):
         signal_state = book.signals[lot.id]

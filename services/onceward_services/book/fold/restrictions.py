@@ -11,7 +11,7 @@ def obey(book: Book, event: Commanded) -> None:
     command, book.commanded = event.command, event.offset
     if command.verb == "resume":
         _resume(book, spares_own_halt=event.spares_own_halt)
-    elif command.verb != "resolve":
+    elif command.verb not in ("resolve", "adopt"):
         what = "Abandoned" if command.verb == "abandon" else "Halted"
         detail = f"{what} by {command.by}" + (f": {command.note}" if command.note else ".")
         halt = Restricted(reason=Reason.HALTED, detail=detail)

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from onceward_schemas.event import Cut, Ending, Intent, Leg, Reject, Shrunk, StopMoved, Terms
 from onceward_schemas.message import Millis
-from onceward_schemas.result import Reason
+from onceward_schemas.result import Reason, TargetStatus
 from onceward_schemas.signal import Level, Side, Target
 from onceward_schemas.venue import Market
 from onceward_services.book.model.order import ZERO, Order, State
@@ -21,6 +21,9 @@ EARLY_STOP_SLACK = Decimal("0.05")
 
 FARTHEST_STOP = Decimal("0.5")
 """The furthest that a stop may be, as a fraction of the price."""
+
+TARGET_FAILURES = 3
+"""After this many a target is called `failed`, and still tried."""
 
 
 @dataclass(slots=True)
@@ -70,6 +73,11 @@ class Lot:
     watched: tuple[int, ...] = ()  # The targets that do not rest at the venue.
     tightened: Decimal | None = None  # Where the owner has moved the stop to.
     oversold_told: Decimal = ZERO  # How much of an oversale has been alerted on.
+    withdrawn: bool = False  # A signal has cancelled what is left of its entry.
+    first_target: int = 0  # The index of the first of `terms.targets`. Lower ones have been replaced by a move.
+    targets_moved_at: Millis = 0  # The time of that move's signal.
+    best_price: Decimal | None = None  # Since the fill, as far as its trailing stop needed to know.
+    trailed: Decimal | None = None  # Where trailing has taken the stop.
 
     @property
     def id(self) -> str:
@@ -150,6 +158,16 @@ class Lot:
     @property
     def is_resting(self) -> bool:
         return self.entry.intent.price is not None and not self.entry.settled
+
+    @property
+    def is_on_its_way(self) -> bool:
+        """A limit entry that may fill at once, and has not been read back."""
+        return self.entry.state in (State.HELD, State.ACKED)
+
+    @property
+    def may_turn_up(self) -> bool:
+        """Its entry was judged absent, which a late find can overrule."""
+        return self.entry.state is State.ABSENT and not (self.committed or self.ending)
 
     @property
     def rests_without_a_stop(self) -> bool:
@@ -234,9 +252,11 @@ class Lot:
         return any(order.state is State.ABSENT or order.unpriced or order.resent for order in recent)
 
     def stop_price(self) -> Decimal:
-        """Where its stop should be: the tightest of what was asked, break-even, and where the owner has put it."""
+        """Where its stop should be: the tightest of what was asked, break-even, its trail, and the owner's choice."""
         prices = [self._asked_stop_price()]
-        if self.terms.break_even and self.taken:
+        if self.trailed:
+            prices.append(stop_at(Level(value=self.trailed), self.side, self.price, self.market))
+        if self.terms.break_even and self.taken and not (self.moves and self.moves[-1].overrides_break_even):
             prices.append(stop_at(Level(value=self.price), self.side, self.price, self.market))
         if self.tightened:
             prices.append(stop_at(Level(value=self.tightened), self.side, self.price, self.market))
@@ -246,23 +266,54 @@ class Lot:
         if self.moves:
             return stop_at(self.moves[-1].level, self.side, self.price, self.market)
         exact = stop_at(self.terms.stop, self.side, self.price, self.market)
-        if not self.early:
+        if not (self.early or self.terms.trail):
             return exact
         early = stop_at(self.terms.stop, self.side, self.terms.reference_price, self.market)
+        if self.terms.trail and (early - exact) * self.side.sign > 0:  # It never loosens, even to suit the fill.
+            return early if self.terms.stop_first or self.terms.attached_stop else exact
+        if not self.early:
+            return exact
         return early if abs(early - exact) <= abs(self.price - exact) * EARLY_STOP_SLACK else exact
+
+    @property
+    def targets(self) -> dict[int, Target]:
+        """By index. A move gives new indexes, so that no order of an old target is taken for one of a new."""
+        return dict(enumerate(self.terms.targets, self.first_target))
+
+    @property
+    def has_old_targets(self) -> bool:
+        """An order of a target that has been replaced may still fire."""
+        return any(order.leg is Leg.TARGET and order.intent.target not in self.targets for order in self.conditionals())
+
+    @property
+    def target_status(self) -> TargetStatus | None:
+        if not self.terms.targets or not self.entered:
+            return None
+        if not (wanted := self.wanted_targets()):
+            return (
+                "filled" if set(self.taken).issuperset(self.targets) else "partly_filled" if self.taken else "cancelled"
+            )
+        standing = {order.intent.target for order in self.legs(Leg.TARGET) if order.standing}
+        if standing.issuperset(wanted):
+            return "placed"
+        if standing.union(self.watched).issuperset(wanted):
+            return "watched"
+        is_failing = any(self.tries_at(Leg.TARGET, index).failures >= TARGET_FAILURES for index in wanted)
+        return "failed" if is_failing else "pending"
 
     def target_price(self, index: int) -> Decimal | None:
         """A distance waits for the fill's price. A stop cannot, but a sale at the wrong target is not undone."""
-        level = self.terms.targets[index].level
+        level = self.targets[index].level
         return None if level.relative and self.entry.unpriced else target_at(level, self.side, self.price, self.market)
 
     def wanted_targets(self) -> dict[int, Decimal]:
         """The size of each target that has yet to be reached."""
-        sizes = target_sizes(self.terms.targets, self.open + sum(map(self.sold_at, self.taken)), self.market)
-        waiting = [index for index in range(len(sizes)) if index not in self.taken]
+        sold = sum(self.sold_at(index) for index in self.taken if index >= self.first_target)
+        sizes = dict(enumerate(target_sizes(self.terms.targets, self.open + sold, self.market), self.first_target))
+        waiting = [index for index in sizes if index not in self.taken]
         takes_all = sum(target.percent for target in self.terms.targets) == 100
         if takes_all and not waiting and not any(map(self.left_of_target, self.reached)):
-            waiting = [len(sizes) - 1]  # The entry has filled further since, or the target only in part.
+            waiting = [max(sizes)]  # The entry has filled further since, or the target only in part.
         left, wanted = self.open, {}
         for index in waiting:
             wanted[index] = (

@@ -3,10 +3,15 @@
 from dataclasses import dataclass, field
 from decimal import Decimal
 
+import orjson
+
+from onceward_schemas.chain import Chain
 from onceward_schemas.event import Alert, Intent, Refused, Reject, Restricted, TopicFault
 from onceward_schemas.message import Millis
-from onceward_schemas.result import Reason
+from onceward_schemas.precedence import Watermark
+from onceward_schemas.result import Reason, TargetStatus
 from onceward_schemas.routing import Routed
+from onceward_schemas.scope import UNNAMED, Scope
 from onceward_schemas.signal import Action, Side, Signal
 from onceward_schemas.topics import Topic
 from onceward_schemas.venue import Position
@@ -46,6 +51,10 @@ def queue_of(routed: Routed) -> str:
     return action if action is Action.OPEN else f"{action} {routed.symbol_key}"
 
 
+def chain_key(routed: Routed) -> str:
+    return orjson.dumps([routed.symbol_key, *routed.scope]).decode()
+
+
 @dataclass(slots=True)
 class SignalState:
     """One signal on this account, from its arrival until it is forgotten."""
@@ -60,10 +69,13 @@ class SignalState:
     refused: Refused | None = None
     claims_window: bool = False
     lot: Lot | None = None  # The lot that it opened.
-    acts_on: list[str] = field(default_factory=list)  # The lots that it closes, or whose stop it moves.
+    acts_on: list[str] = field(default_factory=list)  # The lots that it closes, cancels or moves.
     refusals: list[tuple[Intent, Reject]] = field(default_factory=list)  # Entries that were worth another attempt.
-    done: bool = False  # A close or a move has been carried out.
+    done: bool = False  # A close, a cancel or a move has been carried out.
     stop_price: Decimal | None = None  # Where a move left the stop.
+    stop_awaits_a_fill: bool = False  # A move was for an entry that rests, with no stop at the venue yet.
+    target_status: TargetStatus | None = None  # How a move left the targets.
+    notes: list[str] = field(default_factory=list)  # How it was carried out otherwise than it was written.
     overtaking: bool = False  # It came ahead of the pipeline, which has yet to bring it.
     abandoned: bool = False  # It was still active when its account was given up.
 
@@ -91,6 +103,10 @@ class SignalState:
     @property
     def awaits_another_attempt(self) -> bool:
         return self.lot is not None and self.lot.refusal is not None
+
+    def note(self, detail: str) -> None:
+        if detail not in self.notes:
+            self.notes.append(detail)
 
 
 @dataclass(slots=True)
@@ -144,7 +160,8 @@ class Book:
     forgotten: Places = field(default_factory=dict)  # The newest signals that were forgotten with age.
     crowded_out: Places = field(default_factory=dict)  # The newest that were forgotten early, in a flood.
     claims: dict[str, Claims] = field(default_factory=dict)
-    watermarks: dict[str, tuple[Millis, int]] = field(default_factory=dict)
+    watermarks: dict[str, list[Watermark]] = field(default_factory=dict)
+    chains: dict[str, Chain] = field(default_factory=dict)  # By `chain_key`.
     symbols: dict[str, SymbolState] = field(default_factory=dict)
     hedged: bool | None = None
     synced: bool = False
@@ -251,9 +268,19 @@ class Book:
     def foreign(self, symbol: str) -> Position:
         return symbol_state.foreign if (symbol_state := self.symbols.get(symbol)) else FLAT
 
+    def lots_apart_from(self, scope: Scope, symbol: str, side: Side | None) -> list[Lot]:
+        """Those of other strategies or sources that are open, or may yet fill."""
+        lots = self.lots(symbol, side) if scope != UNNAMED else ()
+        return [lot for lot in lots if self.signals[lot.id].routed.scope.is_apart_from(scope) and lot.committed]
+
+    def holds_foreign(self, scope: Scope, symbol: str, side: Side) -> bool:
+        """To one strategy, another's lots are as foreign as the owner's position."""
+        return self.foreign(symbol).of(side) > 0 or bool(self.lots_apart_from(scope, symbol, side))
+
     def is_beside_foreign(self, lot: Lot) -> bool:
-        """Reduce-only caps an order at the whole position. Here one exit too many would sell what is not ours."""
-        return not lot.terms.traits.own_trade and self.foreign(lot.market.key).of(lot.side) > 0
+        """Reduce-only caps an order at the whole position. Here one exit too many would sell what is not the lot's."""
+        scope = self.signals[lot.id].routed.scope
+        return not lot.terms.traits.own_trade and self.holds_foreign(scope, lot.market.key, lot.side)
 
     def may_be_beside_foreign(self, lot: Lot) -> bool:
         """Also while the venue shows more than our lots, and no fill has yet said whose that is."""
@@ -266,19 +293,3 @@ class Book:
         """What a read of the venue's position should show."""
         ours, foreign = self.ours(symbol), self.foreign(symbol)
         return Position(long=ours.long + foreign.long, short=ours.short + foreign.short)
-
-
-def lots_before(book: Book, routed: Routed, side: Side | None) -> list[Lot]:
-    """The lots that a close or a move may act on: those whose signals were created at or before it."""
-    return [lot for lot in book.lots(routed.symbol_key, side) if lot.committed and _precedes(book, lot, routed)]
-
-
-def _precedes(book: Book, lot: Lot, routed: Routed) -> bool:
-    opened = book.signals[lot.id].routed
-    if is_from_the_future(routed):
-        return min(time_of(opened), opened.appended_at) <= routed.appended_at
-    return time_of(opened) <= routed.signal.created_at
-
-
-def lots_of(book: Book, signal_state: SignalState) -> list[Lot]:
-    return [lot for lot_id in signal_state.acts_on if (opener := book.signals.get(lot_id)) and (lot := opener.lot)]

@@ -39,6 +39,10 @@ def resting_entries(book: Book) -> tuple[int, int]:
     return uncovered, len(resting) - uncovered
 
 
+def trailing_lots(book: Book) -> int:
+    return sum(lot.terms.trail is not None and lot.open > 0 for lot in book.lots())
+
+
 def _backing_off(start: Millis, asked_at: Millis) -> Millis:
     """Twice a second at first, and every five seconds in the end."""
     return start if asked_at < start else asked_at + min(5_000, max(500, (asked_at - start) // 4))

@@ -53,7 +53,7 @@ def positions(status: StatusView, text: str, start: int) -> Row:
         (account, lot)
         for account in status.accounts
         for lot in account.lots
-        if _has(text, account.account, lot.symbol, lot.symbol.replace("/", ""), lot.signal_id)
+        if _has(text, account.account, lot.symbol, lot.symbol.replace("/", ""), lot.signal_id, lot.strategy or "")
     ]
     found.sort(key=lambda pair: pair[1].bare_s is None)
     return _page(_rows(found[start : start + PAGE_ROWS]), start, len(found))

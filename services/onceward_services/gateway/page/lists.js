@@ -14,15 +14,19 @@ const STATUSES = [
 const TIME = ["Time (UTC)", (row) => moment(row.at), "time"];
 const ACCOUNT = ["Account", (row) => accountLink(row.account)];
 
+/** Only where some row has one. */
+const strategyColumn = (rows, of) => (rows.some(of) ? [["Strategy", (row) => of(row) ?? "–"]] : []);
+
 export function positionsTable(rows) {
   const resting = (lot) => lot.resting !== "0" && quiet(` + ${decimal(lot.resting)} resting`);
   const columns = [
     ACCOUNT,
     ["Symbol", (lot) => lot.symbol],
     ["Side", (lot) => side(lot.side)],
+    ...strategyColumn(rows, (lot) => lot.strategy ?? lot.source),
     ["Quantity", (lot) => [decimal(lot.quantity), resting(lot)], "number"],
     ["Entry", (lot) => decimal(lot.price), "number"],
-    ["Stop", (lot) => decimal(lot.stop_price), "number"],
+    ["Stop", (lot) => [lot.trailing && quiet("trailing "), decimal(lot.stop_price)], "number"],
     ["Targets", (lot) => lot.targets.map((target) => decimal(target.price)).join(" · ") || "–", "number"],
     ["State", (lot) => [protection(lot), lot.stale && badge("last known", "warn")]],
     ["Signal", (lot) => signalLink(lot.signal_id, lot.account)],
@@ -39,7 +43,7 @@ function protection(lot) {
 
 export const positions = (data, query) => [
   heading("Positions", "Each fill is a lot with its own stop and targets. Quantities are in the base asset."),
-  filters(field(query, "q", "Account, symbol or signal", "wide")),
+  filters(field(query, "q", "Account, symbol, strategy or signal", "wide")),
   card(null, null, positionsTable(data.rows), pager("positions", query, data)),
 ];
 
@@ -51,6 +55,7 @@ export function signals(data, query) {
     ACCOUNT,
     ["Action", (row) => [row.action && `${words(row.action)} `, side(row.side)], "tight"],
     ["Symbol", (row) => row.result?.symbol ?? row.symbol],
+    ...strategyColumn(data.rows, (row) => row.result?.strategy),
     ["Filled", filled, "number"],
     ["Price", (row) => decimal(row.result?.average_price), "number"],
     ["Status", ({ status, result }) => [badge(status), result?.reason && quiet(words(result.reason))], "tight"],
@@ -165,7 +170,7 @@ export function commands(data, query) {
     ["Note", (row) => row.note, "prose"],
   ];
   return [
-    heading("Commands", "Every halt, resume, flatten and resolve, from here or from a terminal."),
+    heading("Commands", "Every command, from here or from a terminal."),
     card(null, null, table(columns, data.rows, "No command has been given."), pager("commands", query, data)),
   ];
 }

@@ -24,6 +24,7 @@ function facts(result) {
   const known = {
     Account: accountLink(result.account),
     Signal: result.action && [`${words(result.action)} `, side(result.side), ` ${result.symbol}`],
+    Strategy: result.strategy,
     Reason: result.reason && words(result.reason),
     Filled: result.average_price && `${decimal(result.filled)} at ${decimal(result.average_price)}`,
     Stop: result.stop_price && decimal(result.stop_price),

@@ -4,12 +4,15 @@ from collections.abc import Awaitable, Callable
 from typing import Literal
 
 from onceward_schemas.message import Part, plain
+from onceward_schemas.symbols import symbol_key
+from onceward_schemas.venue import Margin
 from onceward_services.book.decide.alerts import SKEW_MS
+from onceward_services.book.decide.margin import wish_of
 from onceward_services.book.fold.outages import describe
 from onceward_services.book.model.priority import Priority
 from onceward_services.book.model.state import FLAT
 from onceward_services.operations.check.guarantees import guarantees
-from onceward_services.venues.adapter import Adapter, ReadFailed, Unlisted
+from onceward_services.venues.adapter import Adapter, ReadFailed, SetsMargin, Unlisted
 from onceward_services.venues.transport.session import VenueSession
 
 Verdict = Literal["ok", "note", "refused"]
@@ -79,6 +82,22 @@ async def _mode(_: VenueSession, venue: Adapter) -> tuple[Verdict, str]:
     return "ok", "Spot." if venue.traits.spot else "Hedge mode." if hedged else "One-way."
 
 
+async def _margin(session: VenueSession, venue: Adapter) -> tuple[Verdict, str]:
+    """Leverage is set by symbol, so it is shown for one: the first that the account may trade."""
+    policy = session.account.policy
+    wish = wish_of(policy)
+    if not isinstance(venue, SetsMargin):
+        if wish:
+            return "refused", f"{wish} cannot be set on this venue. Leave out `leverage` and `margin_mode`."
+        return "ok", "It is not set on this venue."
+    markets, limit = session.endpoint.markets, policy.max_leverage
+    keys = map(symbol_key, policy.allowed_symbols or ("BTCUSDT",))
+    market = next(filter(None, map(markets.get, keys)), None) if markets else None
+    shown = f"{market.symbol} has {await venue.margin(market, wish or Margin())}. " if market else ""
+    set_to = f"Entries set {wish}." if wish else "It is left alone, unless a signal has `leverage`."
+    return "ok", shown + set_to + (f" A signal may ask for up to {plain(limit)}x." if limit else "")
+
+
 async def _positions(session: VenueSession, venue: Adapter) -> tuple[Verdict, str]:
     # On spot a coin counts under each of its markets, so one market a coin is enough.
     markets = [market for market in session.endpoint.markets or () if venue.traits.spot and market.quote == "USDT"]
@@ -95,5 +114,6 @@ TESTS: dict[str, Callable[[VenueSession, Adapter], Awaitable[tuple[Verdict, str]
     "key": _key,
     "permissions": _permissions,
     "position mode": _mode,
+    "leverage": _margin,
     "positions": _positions,
 }

@@ -9,12 +9,13 @@ from onceward_infra.errors import Refusal
 from onceward_infra.log import Log, LogError, Outgoing
 from onceward_infra.settings import Settings
 from onceward_schemas.control import Command, Control
+from onceward_schemas.finished import Finished
 from onceward_schemas.message import Millis, Part
-from onceward_schemas.result import Result
+from onceward_schemas.result import Result, Status
 from onceward_schemas.topics import Topic
 from onceward_schemas.values import shown
 from onceward_services.book.model.state import Book
-from onceward_services.book.results import result_of
+from onceward_services.book.results import result_again, result_of
 from onceward_services.journal import checkpoints
 from onceward_services.journal.control import birth_of
 from onceward_services.journal.fold import Fold
@@ -38,7 +39,12 @@ class Receipt(Part):
     still_halted: tuple[str, ...] = ()
     """After a `resume` of many: the accounts that have a halt of their own."""
     result: Result | None = None
-    """After `resolve`: the signal's result."""
+    """After `resolve` or `adopt`: the signal's result."""
+
+    @property
+    def is_complete(self) -> bool:
+        is_adopting = self.result is None or self.result.status is Status.FILLED
+        return not (self.pending or self.not_flat or (self.command.verb == "adopt" and is_adopting))
 
 
 def account_named(settings: Settings, name: str) -> str:
@@ -86,7 +92,7 @@ async def issue(log: Log, settings: Settings, command: Command, wait_s: float = 
             async with asyncio.timeout(wait_s):
                 while True:
                     receipt = _receipt(command, born, offset, _books(settings, folds, accounts))
-                    if not (receipt.pending or receipt.not_flat):
+                    if receipt.is_complete:
                         break
                     await _read_on(log, folds)
     return receipt
@@ -117,7 +123,6 @@ async def _read_on(log: Log, folds: dict[int, Fold]) -> None:
 
 def _receipt(command: Command, born: Millis | None, offset: int, books: list[Book]) -> Receipt:
     obeyed = [book for book in books if book.has_obeyed(born, offset)]
-    signal_state = obeyed[0].signals.get(command.signal_id) if obeyed and command.signal_id else None
     return Receipt(
         command=command,
         offset=offset,
@@ -125,8 +130,15 @@ def _receipt(command: Command, born: Millis | None, offset: int, books: list[Boo
         pending=tuple(book.account for book in books if not book.has_obeyed(born, offset)),
         still_halted=tuple(book.account for book in obeyed if command.verb == "resume" and book.own_halt),
         not_flat=tuple(book.account for book in obeyed if command.verb == "flatten" and _is_exposed(book)),
-        result=result_of(obeyed[0], signal_state) if signal_state else None,
+        result=_result(obeyed[0], command) if obeyed else None,
     )
+
+
+def _result(book: Book, command: Command) -> Result | None:
+    if command.adoption and (packed := book.finished.get(command.adoption.id)):
+        return result_again(book.account, command.adoption, Finished.unpack(packed))
+    signal_state = book.signals.get(command.signal_id or "")
+    return result_of(book, signal_state) if signal_state else None
 
 
 def _is_exposed(book: Book) -> bool:

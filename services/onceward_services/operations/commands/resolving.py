@@ -9,7 +9,8 @@ from onceward_schemas.message import plain
 from onceward_schemas.values import shown
 from onceward_services.book.model.lot import Lot
 from onceward_services.book.model.order import Order
-from onceward_services.book.model.state import Book, lots_of
+from onceward_services.book.model.reach import lots_of
+from onceward_services.book.model.state import Book
 from onceward_services.book.status import doubted_orders
 
 

@@ -7,6 +7,7 @@ from onceward_schemas.control import Ban
 from onceward_schemas.event import AlertCode, Leg
 from onceward_schemas.message import Millis, Part
 from onceward_schemas.result import Reason
+from onceward_schemas.routing import Routed
 from onceward_schemas.signal import Action, Side
 from onceward_services.book.model.lot import Lot
 from onceward_services.book.model.order import Order, State
@@ -21,6 +22,8 @@ class TargetView(Part):
 
 class LotView(Part):
     signal_id: str
+    strategy: str | None = None
+    source: str | None = None
     symbol: str
     side: Side
     quantity: Decimal
@@ -30,6 +33,7 @@ class LotView(Part):
     """What its limit entry may still add."""
     stop_price: Decimal | None
     """Of a stop that the venue has confirmed."""
+    trailing: bool = False
     targets: tuple[TargetView, ...]
     bare_s: float | None
     """For how long it has had no confirmed stop."""
@@ -105,7 +109,7 @@ def account_view(book: Book, now: Millis, *, stale: bool = False, ban: Ban | Non
         detail=detail,
         remedy=remedy,
         stale=stale,
-        lots=tuple(_lot(lot, now) for lot in lots if lot.open or _resting(lot)),
+        lots=tuple(_lot(lot, book.signals[lot.id].routed, now) for lot in lots if lot.open or _resting(lot)),
         unknown_orders=tuple(
             _unknown(lot, order, now)
             for lot in lots
@@ -136,13 +140,16 @@ def _resting(lot: Lot) -> Decimal:
     return Decimal(0) if lot.entry.in_doubt else lot.committed - lot.open
 
 
-def _lot(lot: Lot, now: Millis) -> LotView:
+def _lot(lot: Lot, opened: Routed, now: Millis) -> LotView:
     def base(quantity: Decimal) -> Decimal:
         return lot.market.base_of(quantity, lot.price)
 
     targets = (order.intent for order in lot.legs(Leg.TARGET) if order.standing)
     return LotView(
         signal_id=lot.id,
+        strategy=opened.signal.strategy,
+        source=opened.source,
+        trailing=lot.terms.trail is not None,
         symbol=lot.market.symbol,
         side=lot.side,
         quantity=base(lot.open),

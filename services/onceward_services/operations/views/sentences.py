@@ -16,6 +16,10 @@ LotEvent = (
     e.Ending
     | e.Cut
     | e.StopMoved
+    | e.TargetsMoved
+    | e.Withdrawn
+    | e.Trailed
+    | e.Adopted
     | e.Refiltered
     | e.Presumed
     | e.Shrunk
@@ -35,6 +39,10 @@ def sentence(event: e.Event, order: str = "order") -> str:
         repeat = f" It repeats signal {event.duplicate_of} within the dedup window." if event.duplicate_of else ""
         overtook = " It has overtaken the signals that are queued ahead of it." if event.overtook else ""
         return f"Received: {describe_signal(event.routed.signal)}.{repeat}{overtook}"
+    if isinstance(event, e.Chained):
+        return f"The alert takes its strategy from {plain(event.step.before)} to {plain(event.step.after)}."
+    if isinstance(event, e.Noted):
+        return event.detail
     if isinstance(event, e.CaughtUp):
         return "The signals that were queued ahead of it have arrived."
     if isinstance(event, e.Refused):
@@ -115,6 +123,16 @@ def _of_lot(event: LotEvent) -> str:
             return f"Signal {event.signal_id} closes {plain(event.quantity)} of the lot of signal {event.lot}."
         case e.StopMoved():
             return f"Signal {event.signal_id} wants the stop of signal {event.lot} {describe_level(event.level)}."
+        case e.TargetsMoved():
+            levels = " and ".join(describe_level(target.level) for target in event.targets)
+            return f"Signal {event.signal_id} wants the targets of signal {event.lot} {levels}."
+        case e.Withdrawn():
+            return f"What is left of the entry of signal {event.lot} is to be cancelled."
+        case e.Trailed():
+            stop = f"goes to {plain(event.stop)}" if event.stop else "waits for its turn to move"
+            return f"The best price since the fill is {plain(event.best_price)}. The trailing stop {stop}."
+        case e.Adopted(entry=entry):
+            return f"A foreign {entry.side} of {plain(entry.quantity)} is now the lot of signal {event.lot}."
         case e.Refiltered(market=market):
             return (
                 f"The venue changed {market.symbol}: its step is {plain(market.step)}, its tick {plain(market.tick)}."

@@ -7,7 +7,7 @@ from datetime import datetime
 from onceward_schemas import event as e
 from onceward_schemas.message import Millis, Part
 from onceward_schemas.result import DeadLetter, Result, Status
-from onceward_schemas.signal import Action
+from onceward_schemas.signal import MOVES
 from onceward_services.operations.views.account import moment
 from onceward_services.operations.views.sentences import LotEvent, OrderEvent, SymbolEvent, sentence
 from onceward_services.operations.views.wording import describe_answer
@@ -73,7 +73,7 @@ class _Thread:
                 return event.routed.signal.id == self.signal_id or None
             case e.ControlSeen():
                 return None
-            case e.Refused() | e.CaughtUp():
+            case e.Refused() | e.CaughtUp() | e.Chained() | e.Noted():
                 return event.signal_id == self.signal_id or None
             case e.Commanded(command=command) if command.signal_id:
                 return command.signal_id == self.signal_id or None
@@ -115,7 +115,7 @@ class Teller:
     def _story(self, account: str | None, results: list[Result], dead: list[Step]) -> Story:
         latest = results[-1] if results else None
         told = self._threads[account].steps if account in self._threads else []
-        if latest and (latest.status not in ONGOING or latest.action is Action.MOVE_STOP):
+        if latest and (latest.status not in ONGOING or latest.action in MOVES):
             told = [(step, own) for step, own in told if own or step.at <= latest.at]
         steps = sorted([*(step for step, _ in told), *dead, *_changes(results)], key=lambda step: step.at)
         return Story(signal_id=self.signal_id, account=account, result=latest, steps=tuple(steps))

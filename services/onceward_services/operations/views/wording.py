@@ -6,7 +6,7 @@ from decimal import Decimal
 
 from onceward_schemas.message import plain
 from onceward_schemas.result import DeadLetter, Result
-from onceward_schemas.signal import Action, Level, Signal
+from onceward_schemas.signal import BREAK_EVEN, Action, Level, Signal
 from onceward_schemas.values import EPOCH
 
 
@@ -35,20 +35,25 @@ def describe_answer(answer: Result | DeadLetter) -> str:
 
 
 def _terms(signal: Signal) -> Iterator[str]:
+    if signal.strategy:
+        yield f"strategy {signal.strategy}"
     numbers = {
         "amount {}": signal.amount,
         "notional {}": signal.notional,
         "{}% of equity": signal.equity_percent,
         "risking {}% of equity": signal.risk_percent,
-        "{}% of the position": signal.percent if signal.action is Action.CLOSE else None,
+        "{}% of the position": signal.percent if signal.action is Action.CLOSE and not signal.amount else None,
         "limit price {}": signal.price,
         "cancelled after {} s": Decimal(str(signal.expires_in_s or 0)),
         "signal price {}": signal.signal_price,
+        "leverage {}x": signal.leverage,
     }
     yield from (phrase.format(plain(number)) for phrase, number in numbers.items() if number)
     if signal.stop_loss:
         yield f"stop {describe_level(signal.stop_loss)}"
-    elif signal.action is Action.OPEN:
+    if signal.trailing_stop:
+        yield f"trailing stop {describe_level(signal.trailing_stop)}"
+    if signal.action is Action.OPEN and not (signal.stop_loss or signal.trailing_stop):
         yield "no stop (denied unless the account has default_stop_loss)"
     for target in signal.take_profit:
         yield f"target {describe_level(target.level)}" + (
@@ -63,4 +68,7 @@ def _terms(signal: Signal) -> Iterator[str]:
 
 
 def describe_level(level: Level) -> str:
-    return f"{plain(level.value)}% away" if level.relative else f"at {plain(level.value)}"
+    if level == BREAK_EVEN:
+        return "at break-even"
+    unit = " pips" if level.in_pips else "%"
+    return f"{plain(level.value)}{unit} away" if level.relative else f"at {plain(level.value)}"

@@ -5,6 +5,7 @@ from zlib import crc32
 from onceward_services.paper.bybit import shapes
 from onceward_services.paper.bybit.pages import page, require_linear, scope
 from onceward_services.paper.context import Context
+from onceward_services.paper.markets import MAX_LEVERAGE
 from onceward_services.paper.messages import Json
 from onceward_services.paper.records import PositionSide
 from onceward_services.paper.refusals import ApiError
@@ -35,6 +36,24 @@ def switch_mode(context: Context) -> Json:
         raise ApiError(110025, "Position mode has not been modified.")
     context.engine.set_account(context.account.name, hedge=hedge)
     return {}
+
+
+def set_leverage(context: Context) -> Json:
+    require_linear(context)
+    symbol, leverage = context.market.symbol, context.params.decimal("buyLeverage")
+    if leverage != context.params.decimal("sellLeverage") or not 1 <= leverage <= MAX_LEVERAGE:
+        raise ApiError(10001, "leverage invalid")
+    if leverage == context.account.profile.leverage_on(symbol):
+        raise ApiError(110043, "leverage not modified")
+    context.engine.set_leverage(context.account.name, symbol, leverage)
+    return {}
+
+
+def set_margin_mode(context: Context) -> Json:
+    """It is the whole account's, and takes open positions with it."""
+    isolated = context.params.choice("setMarginMode", {"ISOLATED_MARGIN": True, "REGULAR_MARGIN": False})
+    context.engine.set_account(context.account.name, isolated=isolated)
+    return {"reasons": []}
 
 
 def wallet(context: Context) -> Json:

@@ -25,6 +25,8 @@ ENDPOINTS = {
     ("GET", "/v5/execution/list"): Endpoint(orders.executions, "fills", 50),
     ("GET", "/v5/position/list"): Endpoint(holdings.positions, "positions", 50),
     ("POST", "/v5/position/switch-mode"): Endpoint(holdings.switch_mode, "configure", 10),
+    ("POST", "/v5/position/set-leverage"): Endpoint(holdings.set_leverage, "configure", 10),
+    ("POST", "/v5/account/set-margin-mode"): Endpoint(holdings.set_margin_mode, "configure", 5),
     ("GET", "/v5/account/wallet-balance"): Endpoint(holdings.wallet, "balance", 50),
     ("GET", "/v5/account/info"): Endpoint(holdings.account_info, "leverage", 50),
     ("GET", "/v5/user/query-api"): Endpoint(holdings.key_info, "settings", 10),

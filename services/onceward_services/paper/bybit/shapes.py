@@ -133,7 +133,7 @@ def position(funds: Funds, held: Position, skew_ms: int) -> Json:
         "markPrice": number(funds.prices[held.symbol]),
         "unrealisedPnl": number(funds.profit(held)),
         "positionIM": number(funds.margin(held.symbol, held.quantity)),
-        "leverage": number(funds.account.profile.leverage),
+        "leverage": number(funds.account.profile.leverage_on(held.symbol)),
         "liqPrice": number_or_blank(funds.liquidation_price(held)),
         "stopLoss": number_or_blank(whole.get("stop")),
         "takeProfit": number_or_blank(whole.get("target")),

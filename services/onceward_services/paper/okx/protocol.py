@@ -39,6 +39,8 @@ ENDPOINTS = {
     ("GET", "/api/v5/account/balance"): Endpoint(holdings.balance, "balance", 10),
     ("GET", "/api/v5/account/config"): Endpoint(holdings.config, "settings", 5),
     ("POST", "/api/v5/account/set-position-mode"): Endpoint(holdings.set_position_mode, "configure", 5),
+    ("GET", "/api/v5/account/leverage-info"): Endpoint(holdings.leverage_info, "leverage", 20),
+    ("POST", "/api/v5/account/set-leverage"): Endpoint(holdings.set_leverage, "configure", 20),
     ("GET", "/api/v5/asset/currencies"): Endpoint(lambda _: [], "markets", 12),
 }
 MAX_SIGNATURE_AGE_S = 30

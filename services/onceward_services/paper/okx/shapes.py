@@ -34,7 +34,7 @@ def _terms(account: Account, shown: Order, skew_ms: int) -> Json:
         "tdMode": shown.echo.get("tdMode", "cross"),
         "sz": "" if shown.close_position else contracts(shown.symbol, shown.quantity),
         "reduceOnly": "true" if shown.reduces else "false",
-        "lever": number(account.profile.leverage),
+        "lever": number(account.profile.leverage_on(shown.symbol)),
         "cTime": str(shown.created_ms + skew_ms),
         "uTime": str(shown.updated_ms + skew_ms),
     }
@@ -146,9 +146,9 @@ def position(funds: Funds, held: Position, skew_ms: int) -> Json:
         "imr": number(funds.margin(held.symbol, held.quantity)),
         "mmr": "0",
         "notionalUsd": number(abs(held.quantity) * mark),
-        "mgnMode": "isolated" if profile.isolated else "cross",
+        "mgnMode": "isolated" if profile.is_isolated_on(held.symbol) else "cross",
         "ccy": "USDT",
-        "lever": number(profile.leverage),
+        "lever": number(profile.leverage_on(held.symbol)),
         "liqPx": number_or_blank(funds.liquidation_price(held)),
         "uTime": str(held.updated_ms + skew_ms),
     }

@@ -16,6 +16,11 @@ def place(context: Context, item: Params) -> Json:
     requested = plain_request(item, market, context.engine.prices[market.symbol])
     if requested.attached and _is_taken(context, requested.attached[0].client_id):
         raise ApiError(51068, "The id already exists within algoClOrdId and attachAlgoClOrdId.")
+    is_flat = all(held.symbol != market.symbol for held in context.account.positions())
+    isolated = requested.echo["tdMode"] == "isolated"
+    if is_flat and isolated != context.account.profile.is_isolated_on(market.symbol):
+        # Here a symbol has one position, in the margin mode of the order that opened it.
+        context.engine.set_isolated(context.account.name, market.symbol, isolated=isolated)
     order = context.place(requested)
     return {"ordId": str(order.id), "clOrdId": given_id(order)}
 

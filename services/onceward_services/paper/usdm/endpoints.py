@@ -30,6 +30,8 @@ ENDPOINTS = {
     ("PUT", "/fapi/v1/listenKey"): Endpoint(stream.listen_key, "settings", 1),
     ("GET", "/fapi/v1/accountConfig"): Endpoint(holdings.account_config, "settings", 5),
     ("GET", "/fapi/v1/symbolConfig"): Endpoint(holdings.symbol_config, "leverage", 5),
+    ("POST", "/fapi/v1/leverage"): Endpoint(holdings.change_leverage, "configure", 1),
+    ("POST", "/fapi/v1/marginType"): Endpoint(holdings.change_margin_type, "configure", 1),
     ("GET", "/fapi/v1/leverageBracket"): Endpoint(holdings.leverage_bracket, "settings", 1),
     ("GET", "/fapi/v3/positionRisk"): Endpoint(holdings.position_risk, "positions", 5),
     ("GET", "/fapi/v3/account"): Endpoint(holdings.account, "balance", 5),

@@ -1,5 +1,7 @@
 """Endpoints for an account's positions, balance and settings."""
 
+from decimal import Decimal
+
 from onceward_services.paper.binance.errors import missing
 from onceward_services.paper.context import Context
 from onceward_services.paper.funds import MAINTENANCE_MARGIN
@@ -57,16 +59,39 @@ def account_config(context: Context) -> Json:
 
 
 def symbol_config(context: Context) -> list[Json]:
-    profile, symbol = context.account.profile, context.symbol_filter
-    config = {
-        "marginType": "ISOLATED" if profile.isolated else "CROSSED",
-        "isAutoAddMargin": "false",
-        "leverage": int(profile.leverage),
-        "maxNotionalValue": "1000000000",
-    }
+    profile, wanted = context.account.profile, context.symbol_filter
     return [
-        {"symbol": market.symbol, **config} for market in context.engine.listed() if symbol in (None, market.symbol)
+        {
+            "symbol": symbol,
+            "marginType": "ISOLATED" if profile.is_isolated_on(symbol) else "CROSSED",
+            "isAutoAddMargin": "false",
+            "leverage": int(profile.leverage_on(symbol)),
+            "maxNotionalValue": "1000000000",
+        }
+        for symbol in (market.symbol for market in context.engine.listed())
+        if wanted in (None, symbol)
     ]
+
+
+def change_leverage(context: Context) -> Json:
+    symbol, leverage = context.market.symbol, context.params.integer("leverage")
+    if not 1 <= leverage <= MAX_LEVERAGE:
+        raise ApiError(-4028, f"Leverage {leverage} is not valid")
+    context.engine.set_leverage(context.account.name, symbol, Decimal(leverage))
+    return {"symbol": symbol, "leverage": leverage, "maxNotionalValue": "1000000000"}
+
+
+def change_margin_type(context: Context) -> Json:
+    holder, symbol = context.account, context.market.symbol
+    isolated = context.params.choice("marginType", {"ISOLATED": True, "CROSSED": False})
+    if isolated == holder.profile.is_isolated_on(symbol):
+        raise ApiError(-4046, "No need to change margin type.")
+    if any(order.symbol == symbol for order in holder.open_orders()):
+        raise ApiError(-4047, "Margin type cannot be changed if there exists open orders.")
+    if any(held.symbol == symbol for held in holder.positions()):
+        raise ApiError(-4048, "Margin type cannot be changed if there exists position.")
+    context.engine.set_isolated(holder.name, symbol, isolated=isolated)
+    return {"code": 200, "msg": "success"}
 
 
 def leverage_bracket(context: Context) -> list[Json]:

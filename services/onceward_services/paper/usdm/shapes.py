@@ -104,7 +104,7 @@ def trade(fill: Fill, skew_ms: int) -> Json:
 
 
 def _holding(funds: Funds, held: Position, skew_ms: int) -> Json:
-    notional, is_isolated = held.quantity * funds.prices[held.symbol], funds.account.profile.isolated
+    notional, is_isolated = held.quantity * funds.prices[held.symbol], funds.account.profile.is_isolated_on(held.symbol)
     wallet = funds.margin(held.symbol, held.quantity, held.entry_price) if is_isolated else ZERO
     return {
         "symbol": held.symbol,

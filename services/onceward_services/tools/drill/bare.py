@@ -70,19 +70,19 @@ def _waiting(case: Case, lot: Lot, span: BareSpan) -> Iterator[Period]:
             continue
         if request.operation == "close" or case.is_spot:
             yield request.arrived_ms, request.arrived_ms + doubt_ms
-        elif (touched_ms := _may_have_fired_at(case, request, span.symbol)) is not None:
+        elif (touched_ms := _may_have_fired_at(case, request, lot, span.symbol)) is not None:
             yield max(touched_ms, request.arrived_ms), request.arrived_ms + doubt_ms
 
 
-def _may_have_fired_at(case: Case, stop: RequestRecord, symbol: str) -> Millis | None:
-    """A stop that has fired frees its id. Beside the owner's position it may then not be sent again.
+def _may_have_fired_at(case: Case, stop: RequestRecord, lot: Lot, symbol: str) -> Millis | None:
+    """A stop that has fired frees its id. Beside a foreign position it may then not be sent again.
 
     The venue tells past prices by the minute, so a touch earlier in the minute of the stop's intent counts too.
     """
     if (param := TRIGGER_PARAMS.get(case.ledger.kind)) is None or param not in stop.params:
         return None
     direction = 1 if stop.params["side"].lower() == "sell" else -1
-    if not case.owner_opened(symbol, direction):
+    if not (case.owner_opened(symbol, direction) or case.is_shared(lot)):
         return None
     since_ms = (stop.arrived_ms - case.policy.send_window_s * 1000) // MINUTE_MS * MINUTE_MS
     ticks = (tick for tick in case.prices.get(symbol, ()) if tick.at_ms >= since_ms)

@@ -30,6 +30,10 @@ class Tick(NamedTuple):
     price: Decimal
 
 
+def are_apart(one: Signal, other: Signal) -> bool:
+    return bool(one.strategy and other.strategy) and one.strategy != other.strategy
+
+
 @dataclass
 class SignalHistory:
     """One signal on one account."""
@@ -68,6 +72,14 @@ class Case:
         """In a drill they then hold that side to the end."""
         opened = (order for order in owners_orders(self.ledger) if order.filled and not order.reduces)
         return any((order.symbol, order.direction) == (symbol, direction) for order in opened)
+
+    def is_shared(self, lot: str | None) -> bool:
+        """Another strategy has traded the lot's symbol and side."""
+        own = next((story.signal for story in self.opens if story.signal.id == lot), None)
+        traded = (story.signal for story in self.opens if self.entries_of(story))
+        return own is not None and any(
+            (each.symbol, each.side) == (own.symbol, own.side) and are_apart(each, own) for each in traded
+        )
 
     def lot_of(self, order_id: int) -> str | None:
         return self._lots[order_id]

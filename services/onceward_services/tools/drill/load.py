@@ -15,6 +15,7 @@ VOLATILITY = 0.0015
 PULL = 0.01
 """Towards the opening price, so that sizes stay legal however long the drill runs."""
 SMALLEST_NOTIONAL = 2000
+STRATEGIES = (None, "alpha", "alpha", "beta")
 AGAIN_WITHIN = 20
 """A twin or a repost follows its original by at most this many signals."""
 
@@ -41,6 +42,7 @@ class _Opened:
 
     id: str
     side: str
+    strategy: str | None
 
 
 def price_path(plan: DrillPlan) -> list[Prices]:
@@ -85,7 +87,8 @@ class _Sender:
         return where | {"amount": self._amount([account], symbol), "stop_loss": stop}
 
     def _any(self, id: str, recent: list[Cue]) -> Fields:
-        opens = [cue.fields for cue in recent if "amount" in cue.fields and not cue.fields.get("allow_repeat")]
+        opens = [cue.fields for cue in recent if "amount" in cue.fields and "action" not in cue.fields]
+        opens = [fields for fields in opens if not fields.get("allow_repeat")]
         if opens and self._chance(0.08):
             twin = self._random.choice(opens)
             return twin | {"id": id, "amount": self._amount(self._members(twin), str(twin["symbol"]))}
@@ -93,27 +96,41 @@ class _Sender:
         fields: Fields = {"group": self._group_of[account]} if self._chance(0.05) else {"account": account}
         fields |= {"id": id, "symbol": symbol}
         if (opened := self._opened.get((account, symbol))) is None:
-            return self._open(fields, self._random.choice(self._venue.sides))
+            return self._open(fields | self._any_strategy(), self._random.choice(self._venue.sides))
+        if self._chance(0.15):  # Another strategy, perhaps, which knows nothing of that lot.
+            return self._open(fields | self._any_strategy(), self._random.choice(self._venue.sides))
+        fields |= {"strategy": opened.strategy} if opened.strategy else {}
+        named = fields | {"side": opened.side} | ({"lot": opened.id} if self._chance(0.5) else {})
         follow_ups: list[tuple[int, Callable[[], Fields]]] = [
             (5, lambda: self._open(fields, opened.side) | {"allow_repeat": True}),
             (3 if OPPOSITE[opened.side] in self._venue.sides else 0, lambda: self._open(fields, OPPOSITE[opened.side])),
             (4, lambda: self._close(fields, opened)),
             (4, lambda: fields | {"action": "close", "side": opened.side, "percent": self._random.choice((25, 50))}),
-            (4, lambda: self._move_stop(fields, opened)),
+            (1, lambda: named | {"action": "close", "amount": amount_worth(symbol, SMALLEST_NOTIONAL // 3)}),
+            (1, lambda: self._close(fields, opened) | {"lot": opened.id}),
+            (2, lambda: named | {"action": "cancel"}),
+            (4, lambda: named | {"action": "move_stop", "stop_loss": self._moved_stop(symbol, opened)}),
+            (2, lambda: named | {"action": "move_target", "take_profit": [f"{self._percent(1, 3)}%"]}),
         ]
         weights, acts = zip(*follow_ups, strict=True)
         return dict(self._random.choices(acts, weights)[0]())
 
     def _open(self, fields: Fields, side: str) -> Fields:
         symbol, sign, members = str(fields["symbol"]), SIGN[side], self._members(fields)
-        self._opened |= {(account, symbol): _Opened(str(fields["id"]), side) for account in members}
+        opened = _Opened(str(fields["id"]), side, str(fields["strategy"]) if "strategy" in fields else None)
+        self._opened |= {(account, symbol): opened for account in members}
         stop_percent = self._percent(0.6, 3)
         stop = self._away(symbol, -sign * (stop_percent + 1)) if self._chance(0.3) else f"{stop_percent}%"
         fields = fields | {"side": side, "stop_loss": stop} | self._size(members, symbol) | self._targets()
         if self._chance(0.2):
             limit = self._away(symbol, -sign * self._percent(-0.1, 0.4))
             fields |= {"price": limit, "expires_in_s": self._random.randint(3, 10)}
-        return fields
+        if self._chance(0.15):  # A venue that cannot trail, or set leverage, denies these.
+            fields |= {"trailing_stop": f"{stop_percent}%"}
+        return fields | ({"leverage": self._random.choice((10, 20))} if self._chance(0.05) else {})
+
+    def _any_strategy(self) -> Fields:
+        return {"strategy": strategy} if (strategy := self._random.choice(STRATEGIES)) else {}
 
     def _size(self, accounts: list[str], symbol: str) -> Fields:
         if self._chance(0.85):
@@ -136,10 +153,10 @@ class _Sender:
             self._opened.pop((account, str(fields["symbol"])), None)
         return fields | {"action": "close", "side": opened.side}
 
-    def _move_stop(self, fields: Fields, opened: _Opened) -> Fields:
-        stop = self._away(str(fields["symbol"]), -SIGN[opened.side] * self._percent(0.5, 2))
-        lot = {"lot": opened.id} if self._chance(0.5) else {}
-        return fields | {"action": "move_stop", "side": opened.side, "stop_loss": stop} | lot
+    def _moved_stop(self, symbol: str, opened: _Opened) -> object:
+        percent = self._percent(0.5, 2)
+        price = self._away(symbol, -SIGN[opened.side] * percent)
+        return self._random.choice((price, price, f"{percent}%", "break_even"))
 
     def _members(self, fields: Fields) -> list[str]:
         if "account" in fields:

@@ -1,5 +1,6 @@
 """The promises, each as a search for breaches on one account."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -11,7 +12,7 @@ from onceward_schemas.signal import Action, Side, Signal
 from onceward_services.paper.ledger import AccountLedger
 from onceward_services.paper.records import Order, PositionSide
 from onceward_services.tools.drill.bare import TRAVEL_S, bare_times
-from onceward_services.tools.drill.evidence import Case, SignalHistory
+from onceward_services.tools.drill.evidence import Case, SignalHistory, are_apart
 from onceward_services.tools.drill.faults import LONGEST_LAG
 from onceward_services.tools.drill.load import MARKETS
 from onceward_services.tools.drill.shares import change_of, owners_orders
@@ -40,6 +41,12 @@ def doubled_closes(case: Case) -> Iterator[str]:
         signal, sold = story.signal, story.last.filled if story.last else 0
         if signal.action is Action.CLOSE and sold and sold > (most := _most_held(case, story)) * signal.percent / 100:
             yield f"{signal.id} closed {sold}, which is over {signal.percent}% of {most}"
+        if (
+            signal.action is Action.CLOSE
+            and signal.amount
+            and sold > signal.amount + MARKETS[signal.symbol].min_quantity
+        ):
+            yield f"{signal.id} closed {sold}, which is over its amount of {signal.amount}"
     for fill in case.ours.fills if case.is_spot else ():
         if fill.side == "sell" and fill.position.quantity < 0:
             yield f"{fill.client_id} sold {fill.symbol} that no signal had bought"
@@ -86,6 +93,8 @@ def unanswered(case: Case) -> Iterator[str]:
     for story in case.stories:
         if (last := story.last) is None:
             yield f"{story.signal.id} has no result"
+        elif last.status is Status.RESTING and not story.is_open:
+            continue  # A move of an entry that rested then.
         elif last.status in PASSING and last.reason is not Reason.DUST:
             yield f"{story.signal.id} is still {last.status}"
 
@@ -166,9 +175,23 @@ def _lies(case: Case, story: SignalHistory, result: Result) -> Iterator[str]:
     assert story.signal.side
     if result.reason is Reason.FOREIGN_POSITION and not case.owner_opened(story.signal.symbol, -story.signal.side.sign):
         yield "was denied for a position that the owner never had"
-    later = (other.signal for other in case.stories if other.signal.created_at > story.signal.created_at)
+    later = (other.signal for other in case.stories if _is_later(other, story))
     if result.reason is Reason.SUPERSEDED and not any(_ends(signal, story.signal) for signal in later):
         yield "was superseded by nothing"
+    opposed = (other.signal for other in case.opens if other.signal.side is not story.signal.side)
+    if result.reason is Reason.OTHER_STRATEGY and not any(are_apart(signal, story.signal) for signal in opposed):
+        yield "was denied for the lot of no other strategy"
+    ender = re.match(r"(?:Closed|Reversed|Cancelled) by signal (\w+)", result.detail or "")
+    if ender and any(are_apart(each.signal, story.signal) for each in case.stories if each.signal.id == ender[1]):
+        yield f"was ended by {ender[1]}, which is another strategy's"
+
+
+def _is_later(one: SignalHistory, other: SignalHistory) -> bool:
+    """Within a stamp in whole seconds, arrival decides."""
+    stamps = one.signal.created_at, other.signal.created_at
+    if stamps[0] // 1000 == stamps[1] // 1000 and not all(stamp % 1000 for stamp in stamps):
+        return one.appended_ms > other.appended_ms or stamps[0] > stamps[1]
+    return stamps[0] > stamps[1]
 
 
 def _sellable(case: Case, symbol: str, result: Result) -> Decimal:
@@ -200,6 +223,7 @@ def _most_held(case: Case, close: SignalHistory) -> Decimal:
 
 def _are_twins(case: Case, one: SignalHistory, other: SignalHistory) -> bool:
     alike = (one.signal.symbol, one.signal.side) == (other.signal.symbol, other.signal.side)
+    alike = alike and not are_apart(one.signal, other.signal)
     return one is not other and alike and abs(one.appended_ms - other.appended_ms) < case.policy.dedup_window_s * 1000
 
 
@@ -209,7 +233,9 @@ def _frees(story: SignalHistory, first: SignalHistory, second: SignalHistory) ->
 
 def _ends(signal: Signal, opened: Signal) -> bool:
     reverses = signal.action is Action.OPEN and signal.side is not opened.side
-    return signal.symbol == opened.symbol and (reverses or (signal.is_full_close and signal.side is opened.side))
+    ends_its_side = (signal.is_full_close or signal.action is Action.CANCEL) and signal.side is opened.side
+    is_within_reach = signal.symbol == opened.symbol and signal.lot in (None, opened.id)
+    return is_within_reach and not are_apart(signal, opened) and (reverses or ends_its_side)
 
 
 def _held_by(exit: Order) -> Held:

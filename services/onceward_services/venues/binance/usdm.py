@@ -11,7 +11,7 @@ from onceward_schemas.message import Millis, plain
 from onceward_schemas.result import Reason
 from onceward_schemas.signal import Side
 from onceward_schemas.symbols import symbol_key
-from onceward_schemas.venue import Fill, Market, OrderReport, Traits
+from onceward_schemas.venue import Fill, Margin, Market, OrderReport, Traits
 from onceward_services.book.decide.context import PriceRange
 from onceward_services.venues.adapter import (
     Catalogue,
@@ -21,6 +21,7 @@ from onceward_services.venues.adapter import (
     PositionRow,
     Positions,
     ReadFailed,
+    SetsMargin,
     buys,
     echoed,
     optional,
@@ -60,7 +61,7 @@ MOST_CANDLES = 99
 """Any more would weigh double."""
 
 
-class BinanceUsdm(Binance):
+class BinanceUsdm(Binance, SetsMargin):
     exchange_id = "binanceusdm"
     traits = Traits(takes_early_stop=True, refuses_id="while_open", stop_slots=200)
     address_limits = (Limit(2400, 60_000, "x-mbx-used-weight-1m"),)
@@ -192,14 +193,30 @@ class BinanceUsdm(Binance):
         return await self._private("positionRisk", {}, self.positions_weight, _positions, "fapiPrivateV3")
 
     async def isolated_leverage(self, market: Market) -> Decimal | None:
-        def parse(reply: Reply) -> Decimal | None:
+        margin = await self.margin(market, Margin())
+        return margin.leverage if margin.mode == "isolated" else None
+
+    async def margin(self, market: Market, wish: Margin) -> Margin:
+        def parse(reply: Reply) -> Margin:
             if reply.status == 404:
-                return None  # A gateway that lacks the endpoint. The position's own liquidation price still tells.
+                return Margin()  # A gateway that lacks the endpoint. The position's own liquidation price still tells.
             [row] = (row for row in rows(reply) if row["symbol"] == market.id)
             is_isolated = {"ISOLATED": True, "CROSSED": False}[row["marginType"].upper()]
-            return positive(str(row["leverage"])) if is_isolated else None
+            return Margin(leverage=positive(str(row["leverage"])), mode="isolated" if is_isolated else "cross")
 
         return await self._private("symbolConfig", {"symbol": market.id}, 5, parse)
+
+    async def set_margin(self, market: Market, was: Margin, wish: Margin, deadline: Millis) -> str | None:
+        async def post(path: str, value: str) -> str | None:
+            params = {"symbol": market.id, path: value} | self._pin(deadline)
+            return await self.caller.configure(Request("POST", "fapiPrivate", path, params, weight=1), answer)
+
+        refusal = None
+        if wish.leverage and wish.leverage != was.leverage:
+            refusal = await post("leverage", plain(wish.leverage))
+        if wish.mode and wish.mode != was.mode and not refusal:
+            refusal = await post("marginType", "ISOLATED" if wish.mode == "isolated" else "CROSSED")
+        return refusal
 
     async def equity(self, market: Market | None) -> Decimal:
         def parse(reply: Reply) -> Decimal:

@@ -7,16 +7,16 @@ from typing import Any
 from onceward_schemas.event import Ack, Intent, Leg, Terms
 from onceward_schemas.message import Millis, plain
 from onceward_schemas.signal import Side
-from onceward_schemas.venue import Fill, Market, OrderReport, Traits
+from onceward_schemas.venue import Fill, Margin, Market, OrderReport, Traits
 from onceward_services.venues.adapter import (
     LONGEST_WINDOW_MS,
-    Adapter,
     Catalogue,
     OrderRef,
     Outcome,
     Permissions,
     PositionRow,
     Positions,
+    SetsMargin,
     T,
     buys,
     echoed,
@@ -30,11 +30,12 @@ from onceward_services.venues.transport.budget import Limit
 from onceward_services.venues.transport.wire import Reply, Request
 
 LINEAR = {"category": "linear"}
+ISOLATED = "ISOLATED_MARGIN"
 RISES, FALLS = 1, 2
 WEEK_MS = 7 * 86_400_000
 
 
-class Bybit(Adapter):
+class Bybit(SetsMargin):
     exchange_id = "bybit"
     # A resting entry would get one more stop with each partial fill, all under one name.
     traits = Traits(attaches_stop="market", takes_early_stop=True, refuses_id="always")
@@ -43,6 +44,7 @@ class Bybit(Adapter):
     positions_weight = 1
     look_up_weight = write_weight = 1
     leverage_weight = 2  # On cross margin one request is enough.
+    mode_is_the_accounts = True
 
     pushback = staticmethod(replies.pushback)
     blames_clock = staticmethod(replies.blames_clock)
@@ -116,13 +118,43 @@ class Bybit(Adapter):
 
     async def isolated_leverage(self, market: Market) -> Decimal | None:
         """The margin mode is the account's, and the leverage the symbol's. Of two sides, the higher is taken."""
+        return max(await self._leverages(market)) if await self._is_isolated() else None
 
-        def leverage(reply: Reply) -> Decimal:
-            return max(positive(row["leverage"]) for row in rows(reply))
+    async def margin(self, market: Market, wish: Margin) -> Margin:
+        leverages = await self._leverages(market)
+        leverage = leverages.pop() if len(leverages) == 1 else None
+        return Margin(leverage=leverage, mode="isolated" if await self._is_isolated() else "cross")
 
-        if await self._get("account/info", {}, lambda reply: result(reply)["marginMode"]) != "ISOLATED_MARGIN":
-            return None
-        return await self._get("position/list", LINEAR | {"symbol": market.id}, leverage)
+    async def _is_isolated(self) -> bool:
+        return await self._get("account/info", {}, lambda reply: bool(result(reply)["marginMode"] == ISOLATED))
+
+    async def _leverages(self, market: Market) -> set[Decimal]:
+        """Of each side. Portfolio margin has none."""
+
+        def parse(reply: Reply) -> set[Decimal]:
+            first, *others = rows(reply)
+            return {Decimal(row["leverage"] or 0) for row in (first, *others)}
+
+        return await self._get("position/list", LINEAR | {"symbol": market.id}, parse)
+
+    async def set_margin(self, market: Market, was: Margin, wish: Margin, deadline: Millis) -> str | None:
+        async def post(path: str, params: dict[str, str]) -> str | None:
+            return await self.caller.configure(self._pinned(path, params, deadline), result)
+
+        refusal = None
+        if wish.mode and wish.mode != was.mode:
+            mode = ISOLATED if wish.mode == "isolated" else "REGULAR_MARGIN"
+            refusal = await post("account/set-margin-mode", {"setMarginMode": mode})
+        if wish.leverage and wish.leverage != was.leverage and not refusal:
+            sides = dict.fromkeys(("buyLeverage", "sellLeverage"), plain(wish.leverage))
+            refusal = await post("position/set-leverage", LINEAR | {"symbol": market.id} | sides)
+        return refusal
+
+    async def has_any_order(self, market: Market) -> bool:
+        for coin in dict.fromkeys(["USDT", market.settle]):
+            if await self._get("order/realtime", LINEAR | {"settleCoin": coin, "limit": 1}, rows):
+                return True
+        return False
 
     async def equity(self, market: Market | None) -> Decimal:
         """In dollars: all of a unified account backs its positions."""
@@ -179,10 +211,12 @@ class Bybit(Adapter):
             echoed(result(reply)["orderLinkId"], params.get("orderLinkId"))
             return Ack(report=OrderReport(client_id=client_id, venue_id=venue_id, state="open"))
 
-        # The venue refuses a request after its timestamp + window, however long the sender was paused.
+        return await self.caller.write(self._pinned(path, LINEAR | params, deadline, orders), client_id, judge)
+
+    def _pinned(self, path: str, params: dict[str, Any], deadline: Millis, orders: int = 0) -> Request:
+        """The venue refuses a request after its timestamp + window, however long the sender was paused."""
         window = self.caller.window_ms
-        request = Request("POST", "private", f"v5/{path}", LINEAR | params, 1, orders, deadline - window, window)
-        return await self.caller.write(request, client_id, judge)
+        return Request("POST", "private", f"v5/{path}", params, 1, orders, deadline - window, window)
 
 
 def _entry(intent: Intent, terms: Terms) -> dict[str, Any]:

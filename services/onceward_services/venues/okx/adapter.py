@@ -1,4 +1,4 @@
-"""OKX perpetual swaps, on cross margin. Sizes are in contracts."""
+"""OKX perpetual swaps. Sizes are in contracts, and each order names its own margin mode."""
 
 from collections.abc import Callable, Sequence
 from decimal import Decimal
@@ -6,15 +6,16 @@ from typing import Any
 
 from onceward_schemas.event import Ack, Intent, Leg, Terms
 from onceward_schemas.message import Millis, plain
-from onceward_schemas.venue import Fill, Market, OrderReport, Traits
+from onceward_schemas.venue import Fill, Margin, Market, OrderReport, Traits
 from onceward_services.book.decide.context import PriceRange
 from onceward_services.venues.adapter import (
-    Adapter,
     Catalogue,
     OrderRef,
     Outcome,
     Permissions,
     Positions,
+    ReadFailed,
+    SetsMargin,
     T,
     buys,
     echoed,
@@ -30,12 +31,14 @@ from onceward_services.venues.transport.wire import Reply, Request
 
 SWAP = {"instType": "SWAP"}
 ALGOS = {Leg.STOP: "sl", Leg.TARGET: "tp"}
+READ_LIMITS = dict.fromkeys(("trade/order-algo", "trade/orders-algo-pending"), Limit(20, 2_000))
+"""Those that a few unknown stops can reach. Past one, the key would be stopped, and its stops and closes with it."""
 PAGE = 100
 RECENT_MS = 2 * 86_400_000
 """The list of recent fills goes back three days, and may be read six times as often as the history."""
 
 
-class Okx(Adapter):
+class Okx(SetsMargin):
     exchange_id = "okx"
     traits = Traits(attaches_stop="always", refuses_id="while_open")
     address_limits = ()  # Private requests are counted by user, and prices by instrument.
@@ -66,7 +69,8 @@ class Okx(Adapter):
 
     async def place(self, intent: Intent, terms: Terms) -> Outcome:
         # Where `clOrdId` is missing, even from a stop, ccxt makes one up and adds its broker's tag.
-        params: dict[str, Any] = {"instId": terms.market.id, "tdMode": "cross", "clOrdId": intent.client_id}
+        params: dict[str, Any] = {"instId": terms.market.id, "clOrdId": intent.client_id}
+        params["tdMode"] = "isolated" if terms.isolated else "cross"
         params |= {"side": "buy" if buys(intent) else "sell", "sz": plain(intent.quantity), "ordType": "market"}
         if terms.hedged:
             params["posSide"] = intent.side.value
@@ -143,6 +147,32 @@ class Okx(Adapter):
     async def positions(self, markets: Sequence[Market]) -> Positions:
         return await self._get("account/positions", SWAP, lambda r: positions_from(map(replies.position, rows(r))))
 
+    async def margin(self, market: Market, wish: Margin) -> Margin:
+        """Each mode has a leverage of its own."""
+        mode = wish.mode or "cross"
+        leverages = set((await self._leverages(market, mode)).values())
+        return Margin(leverage=leverages.pop() if len(leverages) == 1 else None, mode=mode)
+
+    async def set_margin(self, market: Market, was: Margin, wish: Margin, deadline: Millis) -> str | None:
+        """On isolated margin in hedge mode, each side is set by itself."""
+        assert wish.leverage is not None and was.mode is not None
+        params = {"instId": market.id, "lever": plain(wish.leverage), "mgnMode": was.mode}
+        sides = list(await self._leverages(market, was.mode)) if was.mode == "isolated" else ["net"]
+        for side in sides:
+            if self.caller.now() >= deadline:  # The venue has no deadline for this, so we keep to it ourselves.
+                raise ReadFailed("The deadline passed before the leverage could be set.")
+            of_side = params if side == "net" else params | {"posSide": side}
+            request = Request("POST", "private", "account/set-leverage", of_side, stamp=self.caller.now())
+            if refusal := await self.caller.configure(request, rows):
+                return refusal
+        return None
+
+    async def _leverages(self, market: Market, mode: str) -> dict[str, Decimal]:
+        def parse(reply: Reply) -> dict[str, Decimal]:
+            return {row["posSide"] or "net": positive(row["lever"]) for row in rows(reply)}
+
+        return await self._get("account/leverage-info", {"instId": market.id, "mgnMode": mode}, parse)
+
     async def equity(self, market: Market | None) -> Decimal:
         def parse(reply: Reply) -> Decimal:
             account = rows(reply)[0]
@@ -182,7 +212,8 @@ class Okx(Adapter):
 
     async def _get(self, path: str, params: dict[str, Any], parse: Callable[[Reply], T]) -> T:
         api = "public" if path.startswith(("public/", "market/")) else "private"
-        return await self.caller.read(lambda: Request("GET", api, path, params, stamp=self.caller.now()), parse)
+        request = Request("GET", api, path, params, own_limit=READ_LIMITS.get(path))
+        return await self.caller.read(lambda: request._replace(stamp=self.caller.now()), parse)
 
     async def _post(
         self, path: str, params: Row | list[Row], intent: Intent, deadline: Millis, orders: int = 0

@@ -196,4 +196,4 @@ def fill(row: Row) -> Fill:
 def position(row: Row) -> PositionRow:
     size = Decimal(row["pos"] or 0)
     signed = -abs(size) if row["posSide"] == "short" else size
-    return PositionRow(symbol_key(row["instId"]), signed, optional(row.get("liqPx")))
+    return PositionRow(symbol_key(row["instId"]), signed, optional(row.get("liqPx")), row.get("mgnMode") == "isolated")

@@ -77,7 +77,7 @@ class Budget:
         self._share = share
         self._booked: deque[Millis] = deque()
         self.reserved_per_ms = 0.0
-        """What polls of resting entries will spend. Entries and sweeps leave that for the rest of the window."""
+        """What resting entries and trailing stops will spend. Entries and sweeps leave that until the window ends."""
 
     @property
     def limits(self) -> list[Limit]:

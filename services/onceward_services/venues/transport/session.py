@@ -29,6 +29,8 @@ FIRST_READ_S = 2.0
 READ_AGAIN_S = 0.2
 SHORT_BAN_MS = 2_500
 """A read waits this out. Were it to fail, every account on the address would resync, just after being told to slow."""
+CAREFUL_MS, CAREFUL_SHARE = 120_000, 0.45
+"""Placement and the reconciler read with one key, unseen by each other. After a ban each keeps to its half."""
 
 
 class VenueSession:
@@ -39,6 +41,7 @@ class VenueSession:
         """Why the key that the config names cannot be used. One that was read earlier may still be in the wire."""
         self._orders = Budget(endpoint.key_limits)
         self._key_limits = endpoint.key_limits
+        self._reads: dict[str, Budget] = {}  # By path.
         self.failures = FailureStreak()
 
     def at(self, priority: Priority, timeout_s: float | None = None) -> Adapter:
@@ -64,6 +67,14 @@ class VenueSession:
         return (not weight or self.endpoint.budget.affords(weight, priority, now)) and (
             not orders or self.orders.affords(orders, priority, now)
         )
+
+    def own_budget(self, request: Request) -> Budget | None:
+        if request.own_limit and request.path not in self._reads:
+            self._reads[request.path] = Budget([request.own_limit], self._share_of_reads)
+        return self._reads[request.path] if request.own_limit else None
+
+    def _share_of_reads(self) -> float:
+        return CAREFUL_SHARE if self.now() < self.banned_until + CAREFUL_MS else 1
 
     def reserve_write(self) -> None:
         """Reserve budget for a write that has been decided, until it leaves."""
@@ -92,6 +103,8 @@ class VenueSession:
             endpoint.budget.unbook()
         if request.orders:
             self.orders.spend(request.orders, now)
+        if budget := self.own_budget(request):
+            budget.spend(1, now)
         attributes = http_request(request.method, self.wire.locate(request))
         with span(
             f"{request.method} {attributes[URL_TEMPLATE]}", kind=SpanKind.CLIENT, attributes=attributes
@@ -163,6 +176,8 @@ class _Caller:
         session = self.session
         if (banned_ms := session.banned_until - session.now()) > 0:
             return banned_ms <= SHORT_BAN_MS
+        if (budget := session.own_budget(request)) and not budget.affords(1, self.priority, session.now()):
+            return True
         # The limits come with the markets. Judged by the usual ones, a busy address with higher limits could never ask.
         return session.endpoint.markets is not None and not session.affords(self.priority, request.weight)
 
@@ -181,6 +196,21 @@ class _Caller:
             reply = NoResponse(Reason.AMBIGUOUS_REPLY, session.endpoint.kind.explain(reply))
         session.failures.add(sent_at, reply.detail)
         return Unknown(client_id=client_id, reason=reply.reason, detail=reply.detail)
+
+    async def configure(self, request: Request, check: Callable[[Reply], object]) -> str | None:
+        session, kind = self.session, self.session.endpoint.kind
+        if session.now() < session.banned_until:
+            raise ReadFailed("The venue has told us to stop sending.")
+        reply = await session.exchange(request, self.timeout_s)
+        if isinstance(reply, NoResponse):
+            raise ReadFailed(reply.detail)
+        with suppress(Unlisted, *UNREADABLE):
+            check(reply)
+            return None
+        await self._mend_clock(reply)
+        if reply.status >= 500 or kind.blames_clock(reply) or kind.pushback(reply, session.now()):
+            raise ReadFailed(kind.explain(reply))
+        return kind.explain(reply)
 
     async def _mend_clock(self, reply: Reply) -> None:
         """The cure for a refused timestamp is the right time, never a wider window."""

@@ -20,6 +20,7 @@ from yarl import URL
 from onceward_infra.secrets import Credentials
 from onceward_schemas.message import Millis
 from onceward_schemas.result import Reason
+from onceward_services.venues.transport.budget import Limit
 from onceward_services.venues.transport.redaction import redacted
 
 MAX_REPLY_BYTES = 32 * 2**20
@@ -40,6 +41,8 @@ class Request(NamedTuple):
     window_ms: int | None = None
     """For a venue that takes the time of signing, and how long that is good for, in headers."""
     headers: Mapping[str, str] | None = None
+    own_limit: Limit | None = None
+    """For a read that the venue counts by key and path."""
 
 
 class Reply(NamedTuple):

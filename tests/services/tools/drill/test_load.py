@@ -16,6 +16,10 @@ def cues_of(plan):
     return load.cues(plan, load.price_path(plan))
 
 
+def sizes_an_open(fields):
+    return "amount" in fields and "action" not in fields
+
+
 def test_the_seed_decides_the_load():
     assert cues_of(DrillPlan(seed=3)) == cues_of(DrillPlan(seed=3)) != cues_of(DrillPlan(seed=4))
 
@@ -24,16 +28,16 @@ def test_the_default_load_is_valid_and_uses_the_whole_contract():
     cues = cues_of(DrillPlan())
     signals = [signal_from(cue.fields | {"created_at": 1_800_000_000 + cue.created_s}) for cue in cues]
     assert len(signals) > len({signal.id for signal in signals}) == DrillPlan.signals
-    assert {signal.action for signal in signals} == {"open", "close", "move_stop"}
+    assert {signal.action for signal in signals} == {"open", "close", "cancel", "move_stop", "move_target"}
     assert {name for cue in cues for name in cue.fields} >= {
         *("group", "amount", "notional", "equity_percent", "risk_percent", "price", "expires_in_s"),
-        *("take_profit", "break_even", "allow_repeat", "percent", "lot"),
+        *("take_profit", "break_even", "allow_repeat", "percent", "lot", "strategy", "trailing_stop", "leverage"),
     }
 
 
 def test_no_two_signals_ask_one_account_for_the_same_amount():
     plan = DrillPlan(signals=3000, accounts=4)
-    opens = {cue.fields["id"]: cue.fields for cue in cues_of(plan) if "amount" in cue.fields}.values()
+    opens = {cue.fields["id"]: cue.fields for cue in cues_of(plan) if sizes_an_open(cue.fields)}.values()
     asked = Counter(
         (account, fields["symbol"], fields["amount"])
         for fields in opens
@@ -48,7 +52,7 @@ def test_the_load_asks_a_venue_only_for_what_it_has():
     assert {fields["side"] for fields in spot} == {"long"}
     assert {len(fields.get("take_profit", ())) for fields in spot + forex} == {0, 1}
     assert {fields["symbol"] for fields in forex} == {"EURUSD", "USDJPY"}
-    assert min(fields["amount"] for fields in forex if "amount" in fields) > 1000
+    assert min(fields["amount"] for fields in forex if sizes_an_open(fields)) > 1000
 
 
 @pytest.mark.parametrize(("venue", "bans_the_address"), [("okx", True), ("bybit", False)])
