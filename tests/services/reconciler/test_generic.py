@@ -169,7 +169,7 @@ async def test_junk_is_never_an_empty_list(start, paper):
         "positions": lambda: adapter.positions([market]),
     }
     for operation, read in reads.items():
-        assert await read() in ([], ({}, {}))
+        assert await read() in ([], ({}, {}, frozenset()))
         for junk in JUNK:
             await lose_reply(paper, operation, reply=junk, times=None)
             with pytest.raises(ReadFailed) as failure:

@@ -73,12 +73,13 @@ def test_it_is_never_absent_or_looser_across_a_sigkill_in_the_middle_of_a_move(n
 
 def test_two_hundred_accounts_trail_one_symbol_within_the_real_limits(new_scene):
     """For two minutes. `python -m tests.bench.trailing` runs this for ten."""
-    worst, refused = trail_together(new_scene(accounts=[f"c{number}" for number in range(200)]), seconds=120)
+    scene = new_scene(accounts=[f"c{number}" for number in range(200)])
+    worst, refused = trail_together(scene, seconds=120, percent_a_minute=1.5)
     assert (worst <= Decimal("0.25"), refused) == (True, 0)
 
 
-def trail_together(scene, seconds):
-    """The price gains about 1.5% a minute, in waves, against a distance of 2%.
+def trail_together(scene, seconds, percent_a_minute):
+    """The price gains in waves, against a distance of 2%.
 
     Returns the worst lag of any stop behind the best price of 5 s before, as a part of the distance, and how many
     requests were refused for the rate limit.
@@ -91,7 +92,7 @@ def trail_together(scene, seconds):
     scene.wait(5)
     best, worst = [Decimal(100)] * 5, Decimal(0)
     for second in range(seconds):
-        price = round(Decimal(100 * (1 + 0.00025 * second + 0.002 * sin(second / 7))), 2)
+        price = round(Decimal(100 * (1 + percent_a_minute / 6000 * second + 0.002 * sin(second / 7))), 2)
         scene.set_price(price)
         scene.wait(1)
         best.append(max(best[-1], price))

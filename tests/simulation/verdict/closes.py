@@ -58,7 +58,7 @@ def _had_a_cause(history, lot, close):
     label, began, at = lot.label_of(close), lot.labels[0].at, close.created_ms
     if label.signal_id:
         signal = history.facts.signals[label.signal_id]
-        return may_reach(signal, lot.signal) and not history.is_duplicate(signal)
+        return may_reach(signal, lot.signal) and not history.does_nothing(signal)
     prices, tick = history.prices(close.symbol, began, at), history.markets[close.symbol].tick
     if label.target is not None:
         targets = target_levels(lot.signal, lot.price)[label.target : label.target + 1]

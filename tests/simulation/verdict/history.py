@@ -70,9 +70,9 @@ class History:
         return self.published.alerts[self.name, code]
 
     def enders(self, lot):
-        """The full closes and reversals that may have ended it. A duplicate does nothing."""
+        """The full closes and reversals that may have ended it."""
         signals = (signal for signal in self.signals if ends_lots(signal) and may_reach(signal, lot.signal))
-        return [signal for signal in signals if not self.is_duplicate(signal)]
+        return [signal for signal in signals if not self.does_nothing(signal)]
 
     def cancels(self, lot):
         return [signal for signal in self.signals if is_cancel(signal) and may_reach(signal, lot.signal)]
@@ -86,8 +86,13 @@ class History:
         leaving = self.was_told_to_end(lot, at) or any(label.leg == "close" for label in lot.labels)
         return known and not leaving and self.sellable(lot, self.at(at).surely_left(lot))
 
-    def is_duplicate(self, signal):
-        return any(result.status == "duplicate" for _, result in self.results(signal))
+    def does_nothing(self, signal):
+        """A duplicate, unless it is an open and only one of the two names a strategy: then it still reverses."""
+        detail = next((result.detail for _, result in self.results(signal) if result.status == "duplicate"), None)
+        if detail is None:
+            return False
+        first = next(each for each in self.facts.signals.values() if f"signal {each['id']} " in detail)
+        return not is_open(signal) or first.get("strategy") == signal.get("strategy")
 
     def was_told_to_end(self, lot, by):
         flattened = any(command.at <= by for command in self.commands("flatten"))
