@@ -7,8 +7,8 @@ from onceward_schemas.message import plain
 from onceward_schemas.result import Reason
 from onceward_schemas.venue import Market
 from onceward_services.book.decide import checks
-from onceward_services.book.decide.context import FRESH_MS, Deny, Plan, PositionCheck, ReadRequest, Wait
-from onceward_services.book.decide.entry import dollars_per, market_for, price_of
+from onceward_services.book.decide.context import FRESH_MS, Deny, Plan, PositionCheck, Wait
+from onceward_services.book.decide.entry import current_position_check, dollars_per, market_for, price_of
 from onceward_services.book.decide.merging import fit_targets
 from onceward_services.book.decide.slots import check_slots
 from onceward_services.book.model.ids import client_id, first_stop_id
@@ -74,13 +74,10 @@ def decide_adoption(plan: Plan, book: Book, signal_state: SignalState) -> list[E
 
 def _position_check(plan: Plan, book: Book, market: Market) -> PositionCheck:
     """Unlike an entry, an adoption never goes by the last sweep."""
-    check, symbol_state = plan.context.readings.position_check(market.key), book.symbols.get(market.key)
-    if check is None or (symbol_state and check.basis < symbol_state.changed):
-        plan.reads.append((ReadRequest.POSITION, market.key))
-    elif check.position is None:
+    if (check := current_position_check(plan, book, market.key)) is not None:
+        if check.position is not None:
+            return check
         plan.wake(plan.context.now + FRESH_MS)
-    else:
-        return check
     raise Wait(Reason.VENUE_UNREACHABLE, "The account's position could not be read.")
 
 

@@ -8,7 +8,7 @@ from onceward_schemas.result import Reason
 from onceward_schemas.signal import Side
 from onceward_schemas.venue import Market
 from onceward_services.book.decide import checks
-from onceward_services.book.decide.context import Deny, Plan, ReadRequest, Wait
+from onceward_services.book.decide.context import Deny, Plan, PositionCheck, ReadRequest, Wait
 from onceward_services.book.decide.early import goes_first
 from onceward_services.book.decide.margin import isolated_leverage
 from onceward_services.book.decide.merging import fit_targets
@@ -121,6 +121,15 @@ def price_of(plan: Plan, market: Market) -> Decimal:
     if (price := plan.price(market.key)) is None:
         raise Wait(Reason.VENUE_UNREACHABLE, f"The price of {market.symbol} could not be read.")
     return price
+
+
+def current_position_check(plan: Plan, book: Book, symbol: str) -> PositionCheck | None:
+    """One that is no older than the book's last change to the symbol. None: it has been asked for."""
+    check, symbol_state = plan.context.readings.position_check(symbol), book.symbols.get(symbol)
+    if check is None or (symbol_state and check.basis < symbol_state.changed):
+        plan.reads.append((ReadRequest.POSITION, symbol))
+        return None
+    return check
 
 
 def dollars_per(plan: Plan, markets: Markets, asset: str) -> Decimal:

@@ -23,8 +23,10 @@ from onceward_services.book.model.state import Book, SignalState, time_of
 def decide_move(plan: Plan, book: Book, signal_state: SignalState) -> list[Event]:
     """Raises `Wait`, or `Deny` if no lot can move."""
     lots = _lots_to_move(plan, book, signal_state)
-    move = _move_stop if signal_state.signal.action is Action.MOVE_STOP else _move_targets
-    return _each_that_can(signal_state, lots, partial(move, plan, book, signal_state, price_of(plan, lots[0].market)))
+    price = price_of(plan, lots[0].market)
+    if signal_state.signal.action is Action.MOVE_STOP:
+        return _each_that_can(signal_state, lots, partial(_move_stop, plan, book, signal_state, price))
+    return _each_that_can(signal_state, lots, partial(_move_targets, signal_state, price))
 
 
 def _lots_to_move(plan: Plan, book: Book, signal_state: SignalState) -> list[Lot]:
@@ -110,7 +112,7 @@ def _check_loosening(book: Book, lot: Lot, level: Level, stop: Decimal) -> None:
     checks.check_liquidation(stop, lot.side, book.symbols[lot.market.key].liquidation_prices.get(lot.side))
 
 
-def _move_targets(_: Plan, __: Book, signal_state: SignalState, price: Decimal, lot: Lot) -> list[Event]:
+def _move_targets(signal_state: SignalState, price: Decimal, lot: Lot) -> list[Event]:
     asked, market = signal_state.signal.take_profit, lot.market
     checks.check_kinds_of_targets(asked, market, lot.terms.traits)
     quantity = market.round_down(lot.committed * (1 if lot.open else 1 - lot.terms.traits.base_fee_rate))

@@ -19,11 +19,10 @@ from onceward_services.book.decide.context import (
     Plan,
     PlanContext,
     PositionCheck,
-    ReadRequest,
     Wait,
 )
 from onceward_services.book.decide.early import stands_early
-from onceward_services.book.decide.entry import entry_for
+from onceward_services.book.decide.entry import current_position_check, entry_for
 from onceward_services.book.decide.margin import see_to_margin
 from onceward_services.book.decide.moves import decide_move
 from onceward_services.book.decide.partial_close import CROWD_OF_CLOSES, decide_partial_close
@@ -187,14 +186,7 @@ def _position_check(plan: Plan, book: Book, signal_state: SignalState) -> Positi
     read_at = max((lot.terms.position_read_at for lot in book.lots(signal_state.symbol)), default=0)
     if signal_state.received_at <= read_at and plan.context.now < read_at + FRESH_MS:
         return PositionCheck(None, read_at, book.version)
-    position_check, symbol_state = (
-        plan.context.readings.position_check(signal_state.symbol),
-        book.symbols.get(signal_state.symbol),
-    )
-    if position_check is None or (symbol_state and position_check.basis < symbol_state.changed):
-        plan.reads.append((ReadRequest.POSITION, signal_state.symbol))
-        return None
-    return position_check
+    return current_position_check(plan, book, signal_state.symbol)
 
 
 def _wait_for_the_account(plan: Plan, book: Book) -> None:
