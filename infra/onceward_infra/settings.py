@@ -64,6 +64,7 @@ class InstanceSettings(Section):
 class Alerts(Section):
     webhook_url_env: str | None = None
     webhook_url_file: Path | None = None
+    announce_trades: bool = False
 
 
 class Account(Section):

@@ -27,6 +27,7 @@ class Policy(Section):
     absent_after_s: Seconds = 15
     protect_within_s: Seconds = 10
     sweep_every_s: Seconds = 15
+    funding_every_s: Seconds = 1800
     manage_only_after_s: Seconds = 300
     default_stop_loss: Level | None = None
     on_unprotected: Literal["close", "alert"] = "close"

@@ -126,6 +126,37 @@ class Fill(Part):
     trade: str | None = None
     """Where each lot is a trade of its own: the name of the one that this reduced."""
     at: Millis
+    fee: Decimal | None = None
+    """Negative for a rebate. Absent when the venue did not say."""
+    fee_asset: str | None = None
+    """Absent: the one that the market settles in."""
+    base_fee: Decimal = Decimal(0)
+    """On spot: the fee, if it was taken from the base asset."""
+    realised: Decimal | None = None
+    """Where each lot is a trade of its own: the profit that the venue credited, in the account's currency."""
+    quote_rate: Decimal | None = None
+    """There too: the worth of one unit of the quote currency in the account's."""
+
+    @property
+    def traded(self) -> Decimal:
+        """Its size before any fee, as its order counts it."""
+        return abs(self.quantity + self.base_fee)
+
+
+class Funding(Part):
+    """A perpetual's funding, or a currency pair's financing, for all that the account held of one symbol."""
+
+    id: str
+    symbol: str
+    """Its key."""
+    amount: Decimal
+    """Negative when the account paid."""
+    asset: str
+    side: Side | None = None
+    """Of the position, where the venue says."""
+    trade: str | None = None
+    """Where each lot is a trade of its own: the name of the one that this was for."""
+    at: Millis
 
 
 class Position(Part):

@@ -49,6 +49,12 @@ class AlertsTable(Alerts, Table):
             )
         return table
 
+    @model_validator(mode="after")
+    def _has_somewhere_to_announce(self) -> Self:
+        if self.announce_trades and not (self.webhook_url_env or self.webhook_url_file):
+            raise ValueError("announce_trades needs webhook_url_env or webhook_url_file")
+        return self
+
 
 class PolicyTable(Policy, Table):
     @field_validator("default_stop_loss", mode="before")

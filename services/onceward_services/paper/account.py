@@ -8,7 +8,17 @@ from decimal import Decimal
 from itertools import takewhile
 
 from onceward_services.paper.houses import HOUSES, House
-from onceward_services.paper.records import ZERO, Fill, Order, OrderRequest, Position, PositionSide, Profile, Reduction
+from onceward_services.paper.records import (
+    ZERO,
+    Fill,
+    Order,
+    OrderRequest,
+    Payment,
+    Position,
+    PositionSide,
+    Profile,
+    Reduction,
+)
 
 
 @dataclass(slots=True)
@@ -35,6 +45,7 @@ class Account:
         self.trades: dict[int, Trade] = {}
         self.open_trades: dict[int, Trade] = {}
         self.fills: list[Fill] = []
+        self.payments: list[Payment] = []
         self.open: dict[int, Order] = {}
         self.open_conditionals = 0
         self.plain_ids_by_symbol: defaultdict[str, list[int]] = defaultdict(list)
@@ -96,6 +107,10 @@ class Account:
         self.fills_by_order.setdefault(fill.order_id, []).append(fill)
         self._positions.setdefault((fill.symbol, fill.position.position_side), []).append(fill.position)
 
+    def record_payment(self, payment: Payment) -> None:
+        self.earnings += payment.amount
+        self.payments.append(payment)
+
     def order(self, order_id: int, at_ms: int | None = None) -> Order | None:
         for version in reversed(self._versions.get(order_id, ())):
             if at_ms is None or version.updated_ms <= at_ms:
@@ -126,6 +141,9 @@ class Account:
 
     def newest_fills(self, at_ms: int | None = None) -> Iterator[Fill]:
         return (fill for fill in reversed(self.fills) if at_ms is None or fill.time_ms <= at_ms)
+
+    def newest_payments(self, at_ms: int | None = None) -> Iterator[Payment]:
+        return (payment for payment in reversed(self.payments) if at_ms is None or payment.time_ms <= at_ms)
 
     def open_orders(self, at_ms: int | None = None) -> list[Order]:
         if at_ms is None:

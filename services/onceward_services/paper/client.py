@@ -14,6 +14,7 @@ from onceward_services.paper.faults import Fault
 from onceward_services.paper.ledger import AccountLedger, Ledger
 from onceward_services.paper.limits import Limits
 from onceward_services.paper.records import Order
+from onceward_services.paper.settlement import FUNDING_RATE
 
 Number = Decimal | int | str
 
@@ -90,6 +91,9 @@ class PaperClient:
 
     async def set_moving(self, moving: bool) -> None:
         await self._call("POST", "moving", commands.SetMoving(moving=moving))
+
+    async def charge_funding(self, rate: Number = FUNDING_RATE) -> None:
+        await self._call("POST", "funding", commands.ChargeFunding(rate=Decimal(rate)))
 
     async def change_market(self, symbol: str, **changes: Number | bool) -> None:
         """Takes the fields of `commands.ChangeMarket`."""

@@ -8,13 +8,21 @@ from pydantic import Field, model_validator
 from onceward_services.paper.faults import Model
 from onceward_services.paper.markets import MAX_LEVERAGE
 from onceward_services.paper.records import Kind, OrderRequest, PositionSide, Side, VenueKind
+from onceward_services.paper.settlement import FUNDING_RATE
 
 Amount = Annotated[Decimal, Field(gt=0, max_digits=20)]
+Rate = Annotated[Decimal, Field(ge=Decimal("-0.05"), le=Decimal("0.05"), max_digits=20)]
 
 
 class SetPrice(Model):
     symbol: str
     price: Amount
+
+
+class ChargeFunding(Model):
+    """Longs pay `rate` of their worth, and shorts receive it."""
+
+    rate: Rate = FUNDING_RATE
 
 
 class SetMoving(Model):
@@ -31,6 +39,8 @@ class SetAccount(Model):
     kind: VenueKind | None = None
     can_withdraw: bool | None = None
     fee_in_bnb: bool | None = None
+    maker_fee: Rate | None = None
+    taker_fee: Rate | None = None
     early_stops: bool | None = None
     leverage: Decimal | None = Field(default=None, ge=1, le=MAX_LEVERAGE, max_digits=20)
     isolated: bool | None = None

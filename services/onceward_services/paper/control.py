@@ -37,6 +37,7 @@ class Control:
                 web.get("/prices", self._prices),
                 web.post("/prices", self._set_price),
                 web.post("/moving", self._set_moving),
+                web.post("/funding", self._charge_funding),
                 web.post("/markets", self._change_market),
                 web.get("/limits", self._limits),
                 web.post("/limits", self._set_limits),
@@ -83,6 +84,10 @@ class Control:
 
     async def _set_moving(self, request: web.Request) -> web.Response:
         self.moving = (await _body(request, commands.SetMoving)).moving
+        return _json({})
+
+    async def _charge_funding(self, request: web.Request) -> web.Response:
+        self._engine.charge_funding((await _body(request, commands.ChargeFunding)).rate)
         return _json({})
 
     async def _change_market(self, request: web.Request) -> web.Response:

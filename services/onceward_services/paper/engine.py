@@ -18,11 +18,21 @@ from onceward_services.paper.funds import Funds
 from onceward_services.paper.levels import Levels, is_reached, level_of
 from onceward_services.paper.markets import DEFAULT_LISTINGS, FOREX_LISTINGS, Market, Quote
 from onceward_services.paper.offspring import attached_requests, liquidation_request, triggered_request
-from onceward_services.paper.records import Fill, Order, OrderRequest, Position, Profile, Rejection, Status, VenueKind
+from onceward_services.paper.records import (
+    Fill,
+    Order,
+    OrderRequest,
+    Payment,
+    Position,
+    Profile,
+    Rejection,
+    Status,
+    VenueKind,
+)
 from onceward_services.paper.refusals import Reason, Refused
-from onceward_services.paper.settlement import settle
+from onceward_services.paper.settlement import FUNDING_RATE, funding_due, settle
 
-Change = Market | Quote | Profile | Order | Fill | Rejection
+Change = Market | Quote | Profile | Order | Fill | Payment | Rejection
 
 WHOLE = Decimal(1)
 POSITION_CLOSED = "the position that it belonged to was closed"
@@ -57,6 +67,9 @@ class Engine:
                 self._last_order_id = max(self._last_order_id, change.id)
             case Fill():
                 self.accounts[change.account].record_fill(change)
+                self._last_fill_id = change.id
+            case Payment():
+                self.accounts[change.account].record_payment(change)
                 self._last_fill_id = change.id
             case Profile():
                 self.accounts.setdefault(change.name, Account(change)).profile = change
@@ -152,6 +165,22 @@ class Engine:
 
     def funds(self, account: Account) -> Funds:
         return Funds(account, self.markets, self.prices)
+
+    def charge_funding(self, rate: Decimal = FUNDING_RATE) -> None:
+        """On every perpetual position and forex trade. Longs pay the rate, and shorts receive it."""
+        for account in self.accounts.values():
+            for symbol, quantity, amount, trade_id in [*funding_due(self.funds(account), rate)]:
+                payment = Payment(
+                    id=self._last_fill_id + 1,
+                    account=account.name,
+                    symbol=symbol,
+                    quantity=quantity,
+                    price=self.prices[symbol],
+                    amount=amount,
+                    time_ms=self.now_ms(),
+                    trade_id=trade_id,
+                )
+                self.apply(payment)
 
     # Markets
 
@@ -379,13 +408,13 @@ class Engine:
             return self._trade(order, min(quantity or order.quantity, order.quantity), price, maker=False)
 
     def _trade(self, order: Order, quantity: Decimal, price: Decimal, *, maker: bool) -> Order:
-        account, market = self.accounts[order.account], self.markets[order.symbol]
+        account = self.accounts[order.account]
         if order.capped:
             # The position may have shrunk while the order rested.
             quantity = min(quantity, account.reducible(order))
         if quantity:
             with self.instant():
-                fill = settle(account, market, order, quantity, price, maker, self._last_fill_id + 1, self.now_ms())
+                fill = settle(self.funds(account), order, quantity, price, maker, self._last_fill_id + 1, self.now_ms())
                 self.apply(fill)
                 status = "filled" if quantity == order.remaining else "open"
                 cost = order.cost + quantity * price

@@ -7,7 +7,7 @@ from decimal import Decimal
 from itertools import chain, groupby
 
 from onceward_services.paper.messages import Operation
-from onceward_services.paper.records import ZERO, Fill, Order, Position, PositionSide, VenueKind
+from onceward_services.paper.records import ZERO, Fill, Order, Payment, Position, PositionSide, VenueKind
 from onceward_services.paper.requests import RequestRecord
 
 
@@ -44,6 +44,7 @@ class AccountLedger:
     holdings: dict[str, Decimal] = field(default_factory=dict)
     # How many of the account's order streams are connected and subscribed.
     streams: int = 0
+    payments: list[Payment] = field(default_factory=list)
 
     def entries(self, symbol: str | None = None) -> list[Order]:
         """The orders placed through the API that could open a position."""

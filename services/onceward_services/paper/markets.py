@@ -59,6 +59,7 @@ DEFAULT_LISTINGS = (
     _listing("SOL", price="100", step="0.01", tick="0.01", most=1_000_000, min_notional=5),
     _listing("1000SHIB", price="0.02", step="1", tick="0.000001", most=100_000_000, min_notional=5),
     _listing("1INCH", price="0.4", step="1", tick="0.0001", most=10_000_000, min_notional=5),
+    _listing("BNB", price="600", step="0.01", tick="0.01", most=100_000, min_notional=5),
 )
 FOREX_LISTINGS = (
     _currency_pair("EUR", "USD", price="1.1", tick="0.00001"),

@@ -11,7 +11,17 @@ Json = dict[str, Any]
 Code = int | str
 Write = Literal["entry", "close", "stop", "target", "cancel", "configure"]
 Read = Literal[
-    "look_up", "open_orders", "fills", "positions", "balance", "price", "markets", "time", "settings", "leverage"
+    "look_up",
+    "open_orders",
+    "fills",
+    "positions",
+    "balance",
+    "price",
+    "markets",
+    "time",
+    "settings",
+    "leverage",
+    "funding",
 ]
 Operation = Literal[Write, Read, "unknown"]
 

@@ -188,6 +188,20 @@ class Fill:
     opened: Decimal = ZERO
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Payment:
+    """Funding on one perpetual position, or financing on one forex trade. A charge has a negative `amount`."""
+
+    id: int
+    account: str
+    symbol: str
+    quantity: Decimal
+    price: Decimal
+    amount: Decimal
+    time_ms: int
+    trade_id: int | None = None
+
+
 @dataclass(frozen=True, slots=True)
 class Profile:
     """What is set about an account, as against what it has traded."""
@@ -199,6 +213,9 @@ class Profile:
     kind: VenueKind | None = None
     can_withdraw: bool = False
     fee_in_bnb: bool = False
+    # In place of the venue's usual rates. A negative one is a rebate.
+    maker_fee: Decimal | None = None
+    taker_fee: Decimal | None = None
     coin_deposits: dict[str, Decimal] = field(default_factory=dict, hash=False)
     # Whether a reducing stop or target is taken while there is nothing for it to reduce.
     early_stops: bool = True

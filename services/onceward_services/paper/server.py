@@ -12,6 +12,7 @@ from aiohttp.typedefs import Handler, Middleware
 
 from onceward_services.paper.control import Control
 from onceward_services.paper.messages import Broken, Request
+from onceward_services.paper.settlement import FUNDING_EVERY_MS
 from onceward_services.paper.store import Store
 from onceward_services.paper.streams import Stream
 from onceward_services.paper.venue import PaperVenue
@@ -44,9 +45,12 @@ async def serve_paper(
         await web.TCPSite(runner, "127.0.0.1", port, backlog=2048).start()
         on_ready(runner.addresses[0][1])
         while True:
+            period = venue.engine.now_ms() // FUNDING_EVERY_MS
             await asyncio.sleep(_STEP_S)
             if control.moving:
                 venue.engine.walk()
+                if venue.engine.now_ms() // FUNDING_EVERY_MS > period:
+                    venue.engine.charge_funding()
             if store:
                 store.save()
 

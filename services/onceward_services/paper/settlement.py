@@ -1,26 +1,24 @@
-"""What a trade does to an account: its fee, and the position, coins or forex trades that it leaves."""
+"""What a trade does to an account: its fee, and the position, coins or forex trades that it leaves. And its funding."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from decimal import Decimal
 
 from onceward_services.paper.account import Account
+from onceward_services.paper.funds import Funds
 from onceward_services.paper.markets import Market
 from onceward_services.paper.records import ZERO, Fill, Order, Reduction
 
-_BNB_PRICE = Decimal(600)
+FUNDING_RATE = Decimal("0.0001")
+FUNDING_EVERY_MS = 8 * 3_600_000
 _BNB_DISCOUNT = Decimal("0.75")
 
 
 def settle(
-    account: Account,
-    market: Market,
-    order: Order,
-    quantity: Decimal,
-    price: Decimal,
-    maker: bool,
-    fill_id: int,
-    now_ms: int,
+    funds: Funds, order: Order, quantity: Decimal, price: Decimal, maker: bool, fill_id: int, now_ms: int
 ) -> Fill:
+    account, market = funds.account, funds.markets[order.symbol]
+    worth = market.in_dollars(quantity * price, price)
     held = account.position(order.symbol, order.position_side)
     position, realised = held.after(order.direction * quantity, price, now_ms)
     fill = Fill(
@@ -33,24 +31,43 @@ def settle(
         side=order.side,
         quantity=quantity,
         price=price,
-        fee=round(quantity * price * (account.house.maker_fee if maker else account.house.taker_fee), 8),
+        fee=round(worth * _fee_rate(account, maker), 4 if market.forex else 8),
         realised=realised,
         maker=maker,
         time_ms=now_ms,
         position=position,
     )
     if order.spot:
-        return _in_coins(account, market, order, fill)
+        return _in_coins(account, market, order, fill, funds.prices["BNBUSDT"])
     return _in_trades(account, market, order, fill) if market.forex else fill
 
 
-def _in_coins(account: Account, market: Market, order: Order, fill: Fill) -> Fill:
+def _fee_rate(account: Account, maker: bool) -> Decimal:
+    profile, house = account.profile, account.house
+    own, usual = (profile.maker_fee, house.maker_fee) if maker else (profile.taker_fee, house.taker_fee)
+    return usual if own is None else own
+
+
+def funding_due(funds: Funds, rate: Decimal) -> Iterator[tuple[str, Decimal, Decimal, int | None]]:
+    """For each perpetual position and each forex trade: its symbol, its signed size, what it receives, and its id."""
+    account = funds.account
+    held: list[tuple[str, Decimal, int | None]] = [(each.symbol, each.quantity, None) for each in account.positions()]
+    if account.profile.kind == "oanda":
+        openings = ((number, trade.opening, trade.left()) for number, trade in account.open_trades.items())
+        held = [(fill.symbol, left if fill.side == "buy" else -left, number) for number, fill, left in openings]
+    for symbol, quantity, trade_id in () if account.house.spot else held:
+        market, price = funds.markets[symbol], funds.prices[symbol]
+        amount = round(market.in_dollars(-quantity * price * rate, price), 4 if market.forex else 8)
+        yield symbol, quantity, amount, trade_id
+
+
+def _in_coins(account: Account, market: Market, order: Order, fill: Fill, bnb_price: Decimal) -> Fill:
     """The fee comes out of what is received, unless BNB is chosen and there is enough of it."""
-    in_bnb = round(fill.fee * _BNB_DISCOUNT / _BNB_PRICE, 8)
+    in_bnb = round(fill.fee * _BNB_DISCOUNT / bnb_price, 8)
     if account.profile.fee_in_bnb and account.holdings().get("BNB", ZERO) >= in_bnb:
         asset, fee = "BNB", in_bnb
     elif order.side == "buy":
-        asset, fee = market.base, round(fill.quantity * account.house.taker_fee, 8)
+        asset, fee = market.base, round(fill.quantity * _fee_rate(account, fill.maker), 8)
     else:
         asset, fee = market.quote, fill.fee
     moves = {market.base: order.direction * fill.quantity, market.quote: -order.direction * fill.quantity * fill.price}

@@ -14,11 +14,11 @@ from pydantic import TypeAdapter
 
 from onceward_services.paper.engine import Change, Engine
 from onceward_services.paper.markets import Market, Quote
-from onceward_services.paper.records import Fill, Order, Profile, Rejection
+from onceward_services.paper.records import Fill, Order, Payment, Profile, Rejection
 
 _HEADER = b'{"format":"onceward-paper","version":1}\n'
 _READERS: dict[str, TypeAdapter[Any]] = {
-    kind.__name__: TypeAdapter(kind) for kind in (Market, Quote, Profile, Order, Fill, Rejection)
+    kind.__name__: TypeAdapter(kind) for kind in (Market, Quote, Profile, Order, Fill, Payment, Rejection)
 }
 
 

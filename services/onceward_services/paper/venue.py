@@ -101,6 +101,7 @@ class PaperVenue:
             streams=self.streams.count(name),
             kind=account.profile.kind,
             holdings=account.holdings(),
+            payments=list(account.payments),
         )
 
     def _log(self, call: Call) -> RequestRecord:

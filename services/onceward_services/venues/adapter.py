@@ -9,7 +9,7 @@ from onceward_schemas.event import Ack, Intent, Leg, Reject, Terms, Unknown
 from onceward_schemas.message import Millis
 from onceward_schemas.result import Reason
 from onceward_schemas.signal import Side
-from onceward_schemas.venue import Fill, Margin, Market, OrderReport, Position, Traits
+from onceward_schemas.venue import Fill, Funding, Margin, Market, OrderReport, Position, Traits
 from onceward_services.book.decide.context import PriceRange
 from onceward_services.book.model.lot import Lot
 from onceward_services.book.model.order import Order
@@ -207,6 +207,14 @@ class Adapter(ABC):
     async def permissions(self) -> Permissions | None:
         """What the key may do. None: the venue does not tell."""
         return None
+
+    async def funding(self, since: Millis) -> list[Funding]:
+        """On all symbols. Spot has none."""
+        return []
+
+    async def settle_of(self, market: Market) -> str:
+        """The currency in which the market's profit is paid."""
+        return market.settle or market.quote
 
     async def isolated_leverage(self, market: Market) -> Decimal | None:
         """The leverage that an entry would get. None: it would be on cross margin."""

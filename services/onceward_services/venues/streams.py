@@ -18,9 +18,10 @@ from onceward_infra.tasks import Tasks
 from onceward_services.book.model.priority import Priority
 from onceward_services.venues.registry import Venues
 from onceward_services.venues.transport.budget import CEILING, Budget
+from onceward_services.venues.transport.hosts import new_client
 from onceward_services.venues.transport.session import VenueSession
 from onceward_services.venues.transport.stream_clients import CLIENTS, Update
-from onceward_services.venues.transport.wire import Reply, Request, new_client
+from onceward_services.venues.transport.wire import Reply, Request
 
 logger = logging.getLogger(__name__)
 

@@ -15,7 +15,7 @@ import orjson
 import uvloop
 from aiokafka import AIOKafkaConsumer
 
-from onceward_services.venues.transport.wire import rebase
+from onceward_services.venues.transport.hosts import rebase
 
 IN_FLIGHT = 32
 ENTRY = {"side": "BUY", "type": "MARKET", "newOrderRespType": "RESULT"}

@@ -18,6 +18,7 @@ class Priority(IntEnum):
     RESOLVE = 2
     ENTER = 3
     SWEEP = 4
+    BOOKKEEPING = 5
 
 
 def priority_of_look(lot: Lot, order: Order) -> Priority:

@@ -74,6 +74,9 @@ def history(context: Context) -> Json:
 def executions(context: Context) -> Json:
     require_linear(context)
     account, at_ms = context.account, context.seen_at_ms("fills")
+    if context.params.text("execType", "") == "Funding":
+        paid = ((each.id, each) for each in account.newest_payments(at_ms) if each.time_ms in span(context))
+        return page(context, paid, lambda payment: shapes.funding(payment, context.skew_ms), default=50, most=100)
     fills: Iterable[Fill]
     if names_an_order(context.params):
         fills = [fill for order in _named(context, at_ms) for fill in reversed(fills_of(account, order))]

@@ -9,7 +9,7 @@ from onceward_services.paper.funds import Funds
 from onceward_services.paper.levels import waits_for_fall
 from onceward_services.paper.markets import MAX_LEVERAGE, MAX_PRICE, Market
 from onceward_services.paper.messages import Json
-from onceward_services.paper.records import ZERO, Fill, Order, Position
+from onceward_services.paper.records import ZERO, Fill, Order, Payment, Position
 from onceward_services.paper.refusals import Reason
 from onceward_services.paper.views import as_one, fills_of, given_id, number, number_or_blank, order_of, places
 
@@ -117,6 +117,23 @@ def execution(account: Account, fill: Fill, skew_ms: int) -> Json:
         "leavesQty": number(shown.quantity - done),
         "closedSize": number(max(ZERO, min(fill.quantity, fill.quantity - shown.direction * fill.position.quantity))),
         "seq": fill.id,
+    }
+
+
+def funding(payment: Payment, skew_ms: int) -> Json:
+    """It is an execution whose fee is what the account paid."""
+    return {
+        "symbol": payment.symbol,
+        "orderId": venue_id(payment.id),
+        "orderLinkId": "",
+        "side": "Buy" if payment.quantity > 0 else "Sell",
+        "execId": venue_id(payment.id),
+        "execType": "Funding",
+        "execPrice": number(payment.price),
+        "execQty": number(abs(payment.quantity)),
+        "execFee": number(-payment.amount),
+        "execTime": str(payment.time_ms + skew_ms),
+        "feeCurrency": "",
     }
 
 

@@ -5,13 +5,14 @@ An order is known by the id of the transaction that created it, and a trade by t
 
 from bisect import bisect_right
 from dataclasses import dataclass
+from decimal import Decimal
 
 from onceward_services.paper.account import Account
 from onceward_services.paper.engine import POSITION_CLOSED
 from onceward_services.paper.markets import Market
 from onceward_services.paper.messages import Json
 from onceward_services.paper.oanda.terms import extensions, instrument_of, is_dependent, money, quoted, terms, type_of
-from onceward_services.paper.records import Fill, Order
+from onceward_services.paper.records import Fill, Order, Payment
 from onceward_services.paper.refusals import Reason
 from onceward_services.paper.views import as_one, number, order_of
 
@@ -92,6 +93,7 @@ class TransactionLog:
             "financing": "0.0000",
             "commission": money(fill.fee),
             "accountBalance": money(self._account.balance),
+            "homeConversionFactors": {"lossQuoteHome": {"factor": number(market.in_dollars(Decimal(1), fill.price))}},
         }
         for share in fill.reductions:
             units, profit = number(order.direction * share.quantity), money(share.realised)
@@ -105,6 +107,12 @@ class TransactionLog:
             named = {"clientExtensions": sent} if (sent := extensions(order, "tradeClientExtensions")) else {}
             units = number(order.direction * fill.opened)
             details["tradeOpened"] = {"tradeID": self.trade_id(fill.id), "units": units, "price": price, **named}
+
+    def note_financing(self, payment: Payment, trade_id: int) -> None:
+        amount = {"financing": money(payment.amount)}
+        trades = [{"tradeID": self.trade_id(trade_id), **amount}]
+        position = {"instrument": instrument_of(payment.symbol), "openTradeFinancings": trades, **amount}
+        self.add(payment.time_ms, {"type": "DAILY_FINANCING", "positionFinancings": [position], **amount})
 
     def _about(self, order: Order) -> Json:
         client_id = extensions(order, "clientExtensions").get("id")

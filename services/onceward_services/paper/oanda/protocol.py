@@ -14,7 +14,7 @@ from onceward_services.paper.oanda import errors, history, reads, writes
 from onceward_services.paper.oanda.account_view import AccountView, find_order, find_trade
 from onceward_services.paper.oanda.log import TransactionLog
 from onceward_services.paper.params import BadParam, json_params
-from onceward_services.paper.records import Fill, Order, Rejection
+from onceward_services.paper.records import Fill, Order, Payment, Rejection
 from onceward_services.paper.refusals import ApiError, Refused
 from onceward_services.paper.wire import Endpoint, Wire, json_object, json_response
 
@@ -143,6 +143,8 @@ class OandaWire(Wire):
             self._log(change.account).note_order(change, market)
         elif isinstance(change, Fill) and (market := self.engine.markets[change.symbol]).forex:
             self._log(change.account).note_fill(change, market)
+        elif isinstance(change, Payment) and change.trade_id:
+            self._log(change.account).note_financing(change, change.trade_id)
 
     def _reject(self, view: AccountView, refusal: ApiError) -> Json:
         """A rejection is a transaction too."""

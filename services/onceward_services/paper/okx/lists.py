@@ -9,11 +9,11 @@ from onceward_services.paper.messages import Json
 from onceward_services.paper.okx import shapes
 from onceward_services.paper.okx.contracts import is_wanted, market_of
 from onceward_services.paper.params import Params
-from onceward_services.paper.records import Fill, Order
+from onceward_services.paper.records import Fill, Order, Payment
 from onceward_services.paper.refusals import ApiError
 from onceward_services.paper.views import DAY_MS
 
-Row = TypeVar("Row", Order, Fill)
+Row = TypeVar("Row", Order, Fill, Payment)
 
 _IDLE_KEPT_MS = 2 * 3_600_000
 
@@ -84,6 +84,14 @@ def fills(context: Context) -> list[Json]:
 
 def recent_fills(context: Context) -> list[Json]:
     return _fills(context, days=3)
+
+
+def bills(context: Context, days: int) -> list[Json]:
+    """Only those of funding are served."""
+    context.params.choice("type", {"8": True})
+    paid = context.account.newest_payments(context.seen_at_ms("fills"))
+    page = _page(context, (each for each in paid if _is_in_span(context, each.time_ms, days)))
+    return [shapes.bill(each, context.skew_ms) for each in page]
 
 
 def _fills(context: Context, days: int) -> list[Json]:

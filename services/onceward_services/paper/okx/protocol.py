@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
 
 from onceward_services.paper.context import Context
 from onceward_services.paper.faults import Ban, Maintenance
@@ -35,6 +35,8 @@ ENDPOINTS = {
     ("GET", "/api/v5/trade/orders-algo-history"): Endpoint(lists.algo_history, "look_up", 20),
     ("GET", "/api/v5/trade/fills"): Endpoint(lists.recent_fills, "fills", 60),
     ("GET", "/api/v5/trade/fills-history"): Endpoint(lists.fills, "fills", 10),
+    ("GET", "/api/v5/account/bills"): Endpoint(partial(lists.bills, days=7), "funding", 10),
+    ("GET", "/api/v5/account/bills-archive"): Endpoint(partial(lists.bills, days=90), "funding", 5),
     ("GET", "/api/v5/account/positions"): Endpoint(holdings.positions, "positions", 10),
     ("GET", "/api/v5/account/balance"): Endpoint(holdings.balance, "balance", 10),
     ("GET", "/api/v5/account/config"): Endpoint(holdings.config, "settings", 5),

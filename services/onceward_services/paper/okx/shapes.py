@@ -8,7 +8,7 @@ from onceward_services.paper.markets import MAX_LEVERAGE, Market
 from onceward_services.paper.messages import Json
 from onceward_services.paper.okx import order_requests
 from onceward_services.paper.okx.contracts import contract_size, contracts, inst_id
-from onceward_services.paper.records import ZERO, Attachment, Fill, Order, Position
+from onceward_services.paper.records import ZERO, Attachment, Fill, Order, Payment, Position
 from onceward_services.paper.refusals import Reason
 from onceward_services.paper.views import fills_of, given_id, number, number_or_blank, order_of
 
@@ -127,6 +127,20 @@ def fill(account: Account, traded: Fill, skew_ms: int) -> Json:
         "ts": str(traded.time_ms + skew_ms),
     }
     return named(traded.symbol) | _traded(traded, skew_ms) | own
+
+
+def bill(payment: Payment, skew_ms: int) -> Json:
+    return named(payment.symbol) | {
+        "billId": str(payment.id),
+        "type": "8",
+        "subType": "173" if payment.amount < 0 else "174",
+        "sz": contracts(payment.symbol, abs(payment.quantity)),
+        "px": number(payment.price),
+        "pnl": number(payment.amount),
+        "balChg": number(payment.amount),
+        "ccy": "USDT",
+        "ts": str(payment.time_ms + skew_ms),
+    }
 
 
 def _bill_type(traded: Fill) -> str:

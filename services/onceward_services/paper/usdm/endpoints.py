@@ -24,6 +24,7 @@ ENDPOINTS = {
     ("GET", "/fapi/v1/openAlgoOrders"): Endpoint(orders.open_algo_orders, "open_orders", 1, 40),
     ("GET", "/fapi/v1/allOrders"): Endpoint(history.all_orders, "look_up", 5),
     ("GET", "/fapi/v1/userTrades"): Endpoint(history.user_trades, "fills", 5),
+    ("GET", "/fapi/v1/income"): Endpoint(history.income, "funding", 30),
     ("GET", "/fapi/v1/positionSide/dual"): Endpoint(holdings.position_mode, "settings", 30),
     ("POST", "/fapi/v1/positionSide/dual"): Endpoint(holdings.change_position_mode, "configure", 1),
     ("POST", "/fapi/v1/listenKey"): Endpoint(stream.listen_key, "settings", 1),

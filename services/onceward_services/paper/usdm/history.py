@@ -6,7 +6,7 @@ from onceward_services.paper.messages import Json
 from onceward_services.paper.refusals import ApiError
 from onceward_services.paper.usdm import shapes
 from onceward_services.paper.usdm.orders import is_retained
-from onceward_services.paper.views import DAY_MS
+from onceward_services.paper.views import DAY_MS, number
 
 _WEEK_MS = 7 * DAY_MS
 
@@ -23,6 +23,29 @@ def user_trades(context: Context) -> list[Json]:
         context, fills, "fromId", lambda fill: fill.id, lambda fill: fill.time_ms, context.seen_at_ms("fills"), _span
     )
     return [shapes.trade(fill, context.skew_ms) for fill in rows]
+
+
+def income(context: Context) -> list[Json]:
+    """Only funding is served."""
+    params, skew_ms = context.params, context.skew_ms
+    params.choice("incomeType", {"FUNDING_FEE": True})
+    times = range(params.integer("startTime", context.venue_ms - _WEEK_MS), params.integer("endTime", 2**62) + 1)
+    size = params.page_size("limit", 100, 1000)
+    newest = context.account.newest_payments(context.seen_at_ms("fills"))
+    found = [payment for payment in newest if payment.time_ms + skew_ms in times][::-1]
+    return [
+        {
+            "symbol": payment.symbol,
+            "incomeType": "FUNDING_FEE",
+            "income": number(payment.amount),
+            "asset": "USDT",
+            "info": "FUNDING_FEE",
+            "time": payment.time_ms + skew_ms,
+            "tranId": payment.id,
+            "tradeId": "",
+        }
+        for payment in found[(params.integer("page", 1) - 1) * size :][:size]
+    ]
 
 
 def all_orders(context: Context) -> list[Json]:

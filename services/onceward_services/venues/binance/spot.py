@@ -245,6 +245,9 @@ def _fill(row: Row, market: Market) -> Fill:
         quantity=Decimal(row["qty"]) * (1 if row["isBuyer"] else -1) - _base_fee(row, market),
         price=row["price"],
         at=row["time"],
+        fee=row["commission"],
+        fee_asset=row["commissionAsset"],
+        base_fee=_base_fee(row, market),
     )
 
 

@@ -11,7 +11,7 @@ from onceward_schemas.message import Millis, plain
 from onceward_schemas.result import Reason
 from onceward_schemas.signal import Side
 from onceward_schemas.symbols import symbol_key
-from onceward_schemas.venue import Fill, Margin, Market, OrderReport, Traits
+from onceward_schemas.venue import Fill, Funding, Margin, Market, OrderReport, Traits
 from onceward_services.book.decide.context import PriceRange
 from onceward_services.venues.adapter import (
     Catalogue,
@@ -24,6 +24,7 @@ from onceward_services.venues.adapter import (
     SetsMargin,
     buys,
     echoed,
+    every_page,
     optional,
     positions_from,
     positive,
@@ -185,6 +186,16 @@ class BinanceUsdm(Binance, SetsMargin):
 
         return await self._trades(read, since, WEEK_MS)
 
+    async def funding(self, since: Millis) -> list[Funding]:
+        query = {"incomeType": "FUNDING_FEE", "startTime": since, "endTime": self.caller.now(), "limit": binance.PAGE}
+
+        async def page(cursor: str) -> tuple[list[Funding], str]:
+            number = int(cursor or 1)
+            found = await self._private("income", query | {"page": number}, 30, lambda r: [*map(_funding, rows(r))])
+            return found, str(number + 1) if len(found) == binance.PAGE else ""
+
+        return await every_page(page)
+
     async def client_id_of(self, market: Market, venue_id: str) -> str | None:
         report = await self._order(market, {"orderId": venue_id}, None)
         return report.client_id if report else None
@@ -296,6 +307,19 @@ def _fill(row: dict[str, Any]) -> Fill:
         quantity=Decimal(row["qty"]) * {"BUY": 1, "SELL": -1}[row["side"]],
         price=row["price"],
         position={"LONG": Side.LONG, "SHORT": Side.SHORT}.get(row.get("positionSide", "")),
+        at=row["time"],
+        fee=row.get("commission"),
+        fee_asset=row.get("commissionAsset"),
+    )
+
+
+def _funding(row: dict[str, Any]) -> Funding:
+    """One `tranId` can serve several symbols, and both sides of one."""
+    return Funding(
+        id=f"{row['tranId']} {row['symbol']} {row['income']}",
+        symbol=symbol_key(row["symbol"]),
+        amount=row["income"],
+        asset=row["asset"],
         at=row["time"],
     )
 

@@ -7,7 +7,7 @@ from typing import Any
 from onceward_schemas.event import Ack, Intent, Leg, Terms
 from onceward_schemas.message import Millis, plain
 from onceward_schemas.signal import Side
-from onceward_schemas.venue import Fill, Margin, Market, OrderReport, Traits
+from onceward_schemas.venue import Fill, Funding, Margin, Market, OrderReport, Traits
 from onceward_services.venues.adapter import (
     LONGEST_WINDOW_MS,
     Catalogue,
@@ -100,11 +100,18 @@ class Bybit(SetsMargin):
         return await self._list("order/realtime", {"symbol": market.id, "limit": 50}, replies.report)
 
     async def fills(self, market: Market, since: Millis) -> list[Fill]:
-        fills: list[Fill] = []
+        return await self._executions({"symbol": market.id}, since, replies.fill)
+
+    async def funding(self, since: Millis) -> list[Funding]:
+        return await self._executions({"execType": "Funding"}, since, replies.funding)
+
+    async def _executions(self, which: dict[str, str], since: Millis, read: Callable[[Row], T | None]) -> list[T]:
+        """Oldest first. One query covers a week at most."""
+        found: list[T] = []
         for start in range(since, self.caller.now() + 1, WEEK_MS):
-            params = {"symbol": market.id, "startTime": start, "endTime": start + WEEK_MS - 1, "limit": 100}
-            fills += reversed(await self._list("execution/list", params, replies.fill))
-        return fills
+            params = {**which, "startTime": start, "endTime": start + WEEK_MS - 1, "limit": 100}
+            found += reversed(await self._list("execution/list", params, read))
+        return found
 
     async def client_id_of(self, market: Market, venue_id: str) -> str | None:
         report = await self._order(market, {"orderId": venue_id}, None)

@@ -8,7 +8,7 @@ from onceward_schemas.message import Millis
 from onceward_schemas.result import Reason
 from onceward_schemas.signal import Side
 from onceward_schemas.symbols import symbol_key
-from onceward_schemas.venue import Fill, Market, OrderReport
+from onceward_schemas.venue import Fill, Funding, Market, OrderReport
 from onceward_services.book.model.ids import first_stop_id
 from onceward_services.venues.adapter import (
     PositionRow,
@@ -191,6 +191,20 @@ def fill(row: Row) -> Fill | None:
         quantity=Decimal(row["execQty"]) * sign,
         price=row["execPrice"],
         position=Side.LONG if (sign > 0) != closes else Side.SHORT,
+        at=row["execTime"],
+        fee=row.get("execFee") or None,
+        fee_asset=row.get("feeCurrency") or None,
+    )
+
+
+def funding(row: Row) -> Funding:
+    """It is written as a fee, on the side of the position."""
+    return Funding(
+        id=row["execId"],
+        symbol=key_of(row["symbol"]),
+        amount=-Decimal(row["execFee"]),
+        asset=row.get("feeCurrency") or ("USDC" if row["symbol"].endswith("PERP") else "USDT"),
+        side={"Buy": Side.LONG, "Sell": Side.SHORT}[row["side"]],
         at=row["execTime"],
     )
 

@@ -261,10 +261,13 @@ def _market(row: Row) -> Market:
 
 
 def _fill(row: Row) -> Fill:
+    fee = row.get("fee") or {}
     return Fill(
         id=row["id"],
         venue_id=row["order"],
         quantity=_positive(row["amount"]) * {"buy": 1, "sell": -1}[row["side"]],
         price=_positive(row["price"]),
         at=row["timestamp"],
+        fee=None if fee.get("cost") is None else str(fee["cost"]),
+        fee_asset=fee.get("currency"),
     )

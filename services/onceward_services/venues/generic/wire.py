@@ -11,7 +11,8 @@ import ccxt.async_support as ccxt
 from onceward_infra.secrets import Credentials
 from onceward_schemas.message import Millis
 from onceward_services.venues.transport.budget import Limit
-from onceward_services.venues.transport.wire import RawReplies, Request, Wire, new_client
+from onceward_services.venues.transport.hosts import new_client
+from onceward_services.venues.transport.wire import RawReplies, Request, Wire
 
 WINDOW_MS = 10_000
 OPTIONS = {

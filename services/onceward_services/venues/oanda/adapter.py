@@ -5,13 +5,13 @@ Nothing here has a deadline, so an order that cannot be found may still come. Th
 
 from collections.abc import Callable, Sequence
 from decimal import Decimal
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import parse_qsl, urlsplit
 
 from onceward_schemas.event import Ack, Intent, Leg, Terms
 from onceward_schemas.message import Millis, plain
 from onceward_schemas.symbols import symbol_key
-from onceward_schemas.venue import Fill, Market, OrderReport, Position, Traits
+from onceward_schemas.venue import Fill, Funding, Market, OrderReport, Position, Traits
 from onceward_services.venues.adapter import (
     LONGEST_WINDOW_MS,
     MOST_PAGES,
@@ -30,6 +30,8 @@ from onceward_services.venues.oanda.replies import Row, Trade, answer, history, 
 from onceward_services.venues.oanda.wire import OandaWire
 from onceward_services.venues.transport.budget import Limit
 from onceward_services.venues.transport.wire import Reply, Request
+
+OfATrade = TypeVar("OfATrade", Fill, Funding)
 
 DEPENDENT = {Leg.STOP: "stopLoss", Leg.TARGET: "takeProfit"}
 PAGE = 1000
@@ -172,10 +174,23 @@ class Oanda(Adapter):
 
     async def fills(self, market: Market, since: Millis) -> list[Fill]:
         fills = await self._log(since, lambda log: [*replies.fills_in(log, market)])
-        # A reduction by somebody else is taken from the lot whose trade it was.
-        unnamed = dict.fromkeys(fill.trade for fill in fills if fill.trade)
+        return await self._with_trade_names(fills)
+
+    async def funding(self, since: Millis) -> list[Funding]:
+        home = await self._home_currency()
+        return await self._with_trade_names(await self._log(since, lambda log: [*replies.financing_in(log, home)]))
+
+    async def settle_of(self, market: Market) -> str:
+        return await self._home_currency()
+
+    async def _home_currency(self) -> str:
+        return await self._get("summary", {}, lambda reply: str(answer(reply)["account"]["currency"]))
+
+    async def _with_trade_names(self, items: list[OfATrade]) -> list[OfATrade]:
+        """The name says which lot a trade is, so that a reduction or a charge falls on that one."""
+        unnamed = dict.fromkeys(item.trade for item in items if item.trade)
         names = {trade: await self._one("trade", trade, name_of) for trade in unnamed}
-        return [fill.model_copy(update={"trade": names.get(fill.trade or "")}) for fill in fills]
+        return [item.model_copy(update={"trade": names.get(item.trade or "")}) for item in items]
 
     async def client_id_of(self, market: Market, venue_id: str) -> str | None:
         """The fills have said all that can be known."""

@@ -11,7 +11,7 @@ from onceward_schemas.result import Reason
 from onceward_schemas.signal import Side
 from onceward_schemas.symbols import symbol_key
 from onceward_schemas.values import EPOCH
-from onceward_schemas.venue import Fill, Market, OrderReport
+from onceward_schemas.venue import Fill, Funding, Market, OrderReport
 from onceward_services.venues.adapter import Pushback, forced, nameless, optional, reason_for
 from onceward_services.venues.transport.wire import Reply
 
@@ -44,6 +44,7 @@ NOT_REFUSALS = (
 )
 """An order with this id does exist, or may."""
 
+FINANCED = "positionFinancings"
 MILLISECOND = timedelta(milliseconds=1)
 
 
@@ -220,7 +221,35 @@ def fills_in(log: Sequence[Row], market: Market) -> Iterator[Fill]:
                     position=Side.LONG if (sign > 0) == opens else Side.SHORT,
                     trade=None if opens else part["tradeID"],
                     at=millis(row["time"]),
+                    fee=_fee(part, row),
+                    realised=None if opens else part.get("realizedPL"),
+                    quote_rate=row.get("homeConversionFactors", {}).get("lossQuoteHome", {}).get("factor"),
                 )
+
+
+def _fee(part: Row, fill: Row) -> Decimal:
+    """The commission is the whole fill's. The spread is in the price already."""
+    commission = Decimal(fill.get("commission") or 0) * abs(Decimal(part["units"]) / Decimal(fill["units"]))
+    return commission + Decimal(part.get("guaranteedExecutionFee") or 0)
+
+
+def financing_in(log: Sequence[Row], home: str) -> Iterator[Funding]:
+    """It is charged daily, and what has accrued since then when a trade is reduced. `trade` is the venue's id."""
+    for row in log:
+        positions = [(each["instrument"], each.get("openTradeFinancings", ())) for each in row.get(FINANCED, ())]
+        if row["type"] == "ORDER_FILL":
+            positions = [(row["instrument"], _parts(row))]
+        for instrument, trades in positions:
+            for trade in trades:
+                if amount := Decimal(trade.get("financing") or 0):
+                    yield Funding(
+                        id=f"{row['id']}-{trade['tradeID']}",
+                        symbol=symbol_key(instrument),
+                        amount=amount,
+                        asset=home,
+                        trade=trade["tradeID"],
+                        at=millis(row["time"]),
+                    )
 
 
 def _sender(fill: Row) -> str | None:

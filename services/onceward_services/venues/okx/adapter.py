@@ -6,7 +6,7 @@ from typing import Any
 
 from onceward_schemas.event import Ack, Intent, Leg, Terms
 from onceward_schemas.message import Millis, plain
-from onceward_schemas.venue import Fill, Margin, Market, OrderReport, Traits
+from onceward_schemas.venue import Fill, Funding, Margin, Market, OrderReport, Traits
 from onceward_services.book.decide.context import PriceRange
 from onceward_services.venues.adapter import (
     Catalogue,
@@ -34,6 +34,7 @@ ALGOS = {Leg.STOP: "sl", Leg.TARGET: "tp"}
 READ_LIMITS = dict.fromkeys(("trade/order-algo", "trade/orders-algo-pending"), Limit(20, 2_000))
 """Those that a few unknown stops can reach. Past one, the key would be stopped, and its stops and closes with it."""
 PAGE = 100
+FUNDING_BILL = "8"
 RECENT_MS = 2 * 86_400_000
 """The list of recent fills goes back three days, and may be read six times as often as the history."""
 
@@ -129,16 +130,20 @@ class Okx(SetsMargin):
         return algo.model_copy(update={"venue_id": venue_ids[-1], "at": sent[-1].at if sent else algo.at, **outcome})
 
     async def open_orders(self, market: Market) -> list[OrderReport]:
-        ordinary = await self._list("trade/orders-pending", market, {}, "ordId", replies.report)
+        ordinary = await self._list("trade/orders-pending", {"instId": market.id}, "ordId", replies.report)
         return ordinary + await self._open_algos(market)
 
     async def _open_algos(self, market: Market) -> list[OrderReport]:
-        kinds = {"ordType": "conditional,oco"}
-        return await self._list("trade/orders-algo-pending", market, kinds, "algoId", replies.algo)
+        which = {"instId": market.id, "ordType": "conditional,oco"}
+        return await self._list("trade/orders-algo-pending", which, "algoId", replies.algo)
 
     async def fills(self, market: Market, since: Millis) -> list[Fill]:
         path = "trade/fills" if since > self.caller.now() - RECENT_MS else "trade/fills-history"
-        return (await self._list(path, market, {"begin": since}, "billId", replies.fill))[::-1]
+        return (await self._list(path, {"instId": market.id, "begin": since}, "billId", replies.fill))[::-1]
+
+    async def funding(self, since: Millis) -> list[Funding]:
+        path = "account/bills" if since > self.caller.now() - RECENT_MS else "account/bills-archive"
+        return (await self._list(path, {"type": FUNDING_BILL, "begin": since}, "billId", replies.funding))[::-1]
 
     async def client_id_of(self, market: Market, venue_id: str) -> str | None:
         report = await self._order(market, {"ordId": venue_id}, None)
@@ -200,14 +205,12 @@ class Okx(SetsMargin):
 
         return await self._get("trade/order", {"instId": market.id, **which}, parse)
 
-    async def _list(
-        self, path: str, market: Market, params: dict[str, Any], cursor: str, read: Callable[[Row], T]
-    ) -> list[T]:
+    async def _list(self, path: str, params: dict[str, Any], cursor: str, read: Callable[[Row], T]) -> list[T]:
         def parse(reply: Reply) -> tuple[list[T], str]:
             page = rows(reply)
             return [*map(read, page)], page[-1][cursor] if len(page) >= PAGE else ""
 
-        first = SWAP | {"instId": market.id, "limit": PAGE, **params}
+        first = SWAP | {"limit": PAGE, **params}
         return await every_page(lambda after: self._get(path, first | ({"after": after} if after else {}), parse))
 
     async def _get(self, path: str, params: dict[str, Any], parse: Callable[[Reply], T]) -> T:

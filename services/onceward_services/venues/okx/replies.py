@@ -8,7 +8,7 @@ from onceward_schemas.message import Millis
 from onceward_schemas.result import Reason
 from onceward_schemas.signal import Side
 from onceward_schemas.symbols import symbol_key
-from onceward_schemas.venue import Fill, Market, OrderReport
+from onceward_schemas.venue import Fill, Funding, Market, OrderReport
 from onceward_services.venues.adapter import (
     PositionRow,
     Pushback,
@@ -190,6 +190,15 @@ def fill(row: Row) -> Fill:
         price=row["fillPx"],
         position={"long": Side.LONG, "short": Side.SHORT}.get(row["posSide"]),
         at=row.get("fillTime") or row["ts"],
+        fee=-Decimal(row["fee"]) if row.get("fee") else None,  # A charge is negative there.
+        fee_asset=row.get("feeCcy") or None,
+    )
+
+
+def funding(row: Row) -> Funding:
+    """`pnl` has the payment in either margin mode. `balChg` has it only on cross margin."""
+    return Funding(
+        id=row["billId"], symbol=symbol_key(row["instId"]), amount=row["pnl"], asset=row["ccy"], at=row["ts"]
     )
 
 

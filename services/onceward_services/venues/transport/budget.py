@@ -14,6 +14,7 @@ CEILING = {
     Priority.RESOLVE: 0.9,
     Priority.ENTER: 0.8,
     Priority.SWEEP: 0.5,
+    Priority.BOOKKEEPING: 0.3,
 }
 """The part of a limit that may be used up before a priority has to wait."""
 

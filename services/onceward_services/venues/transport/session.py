@@ -156,6 +156,8 @@ class _Caller:
             await asyncio.sleep(READ_AGAIN_S * session.endpoint.random.uniform(0.5, 1.5))
             ready = request()
         asked_at, failure = session.now(), ReadFailed
+        # Trading does not need what bookkeeping reads, so how those reads fare says nothing about an outage.
+        failures = FailureStreak() if self.priority is Priority.BOOKKEEPING else session.failures
         if not session.has_key:
             detail = session.key_fault or ""
         elif asked_at < session.banned_until:
@@ -165,11 +167,11 @@ class _Caller:
         else:
             with suppress(*UNREADABLE):
                 answer = parse(reply)
-                session.failures.clear()
+                failures.clear()
                 return answer
             detail, failure = kind.explain(reply), KeyRefused if kind.blames_key(reply) else ReadFailed
             await self._mend_clock(reply)
-        session.failures.add(asked_at, detail)
+        failures.add(asked_at, detail)
         raise failure(detail)
 
     def _must_wait(self, request: Request) -> bool:

@@ -1,17 +1,32 @@
 """ccxt.pro's clients for the private order streams, cut down to connecting, logging in and keeping alive.
 
-An update only says where to look, so ccxt's parsers and caches are bypassed, and a client needs no markets.
+An update only says where to look, and what a fill cost. So ccxt's parsers and caches are bypassed, and a client
+needs no markets.
 """
 
 import asyncio
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from decimal import Decimal
 from typing import Any, ClassVar, NamedTuple
 
 import ccxt.pro as ccxt
 
+from onceward_schemas.message import Millis
 from onceward_services.venues.transport.budget import Limit
 from onceward_services.venues.transport.wire import Reply
+
+
+class StreamedFill(NamedTuple):
+    """Enough to book it without a read. One that comes again under its id replaces the earlier."""
+
+    id: str
+    quantity: Decimal
+    """Before any fee, and without a sign."""
+    price: Decimal
+    fee: Decimal
+    fee_asset: str | None
+    at: Millis
 
 
 class Update(NamedTuple):
@@ -20,6 +35,7 @@ class Update(NamedTuple):
     market_id: str
     client_id: str
     venue_id: str
+    fill: StreamedFill | None = None
 
 
 class StreamClient:
@@ -66,7 +82,14 @@ class _Binance(StreamClient):
         # A spot order that is cancelled takes the cancel's id, and keeps its own in `C`.
         client_id = row.get("caid") or row.get("C") or row["c"]
         if row["X"] != "NEW":
-            self.on_update(Update(row["s"], client_id, str(row.get("aid") or row["i"])))
+            self.on_update(Update(row["s"], client_id, str(row.get("aid") or row["i"]), self._fill(row)))
+
+    @staticmethod
+    def _fill(row: dict[str, Any]) -> StreamedFill | None:
+        if row.get("x") != "TRADE":
+            return None
+        fee = Decimal(row.get("n") or 0)  # It is left out when there is none.
+        return StreamedFill(str(row["t"]), Decimal(row["l"]), Decimal(row["L"]), fee, row.get("N"), int(row["T"]))
 
     def _skip(self, *_: Any) -> None:
         """Whatever moves a position is an order's update too. ccxt would read all positions on each connection."""
@@ -94,7 +117,16 @@ class _Bybit(StreamClient):
     def handle_order(self, client: Any, message: dict[str, Any]) -> None:
         for row in message["data"]:
             if row["orderStatus"] not in ("New", "Untriggered"):
-                self.on_update(Update(row["symbol"], row["orderLinkId"], row["orderId"]))
+                self.on_update(Update(row["symbol"], row["orderLinkId"], row["orderId"], self._fill(row)))
+
+    @staticmethod
+    def _fill(row: dict[str, Any]) -> StreamedFill | None:
+        """An order's update has only its totals, so all of its fills count as one."""
+        fees = [*(row.get("cumFeeDetail") or {None: row.get("cumExecFee")}).items()]
+        if not (filled := Decimal(row.get("cumExecQty") or 0)) or len(fees) != 1 or not fees[0][1]:
+            return None
+        price, [(asset, fee)] = Decimal(row["cumExecValue"]) / filled, fees
+        return StreamedFill(row["orderId"], filled, price, Decimal(fee), asset, int(row["updatedTime"]))
 
 
 class _Okx(StreamClient):
@@ -105,7 +137,14 @@ class _Okx(StreamClient):
         for row in message["data"]:
             client_id, venue_id = row.get("algoClOrdId") or row["clOrdId"], row.get("algoId") or row["ordId"]
             if row["state"] != "live":
-                self.on_update(Update(row["instId"], client_id, venue_id))
+                self.on_update(Update(row["instId"], client_id, venue_id, self._fill(row)))
+
+    @staticmethod
+    def _fill(row: dict[str, Any]) -> StreamedFill | None:
+        if not (row.get("tradeId") and row.get("fillFee") and Decimal(row["fillSz"])):
+            return None
+        size, price, fee = Decimal(row["fillSz"]), Decimal(row["fillPx"]), -Decimal(row["fillFee"])
+        return StreamedFill(row["tradeId"], size, price, fee, row.get("fillFeeCcy") or None, int(row["fillTime"]))
 
 
 CLIENTS: dict[str, type[StreamClient]] = {

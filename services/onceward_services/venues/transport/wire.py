@@ -21,6 +21,7 @@ from onceward_infra.secrets import Credentials
 from onceward_schemas.message import Millis
 from onceward_schemas.result import Reason
 from onceward_services.venues.transport.budget import Limit
+from onceward_services.venues.transport.hosts import new_client
 from onceward_services.venues.transport.redaction import redacted
 
 MAX_REPLY_BYTES = 32 * 2**20
@@ -133,28 +134,6 @@ def _client(exchange_id: str, base_url: str | None, testnet: bool) -> Any:
     """Building one takes tens of milliseconds and a megabyte, so accounts get shallow copies, which only sign."""
     kind = type(exchange_id, (RawReplies, getattr(ccxt, exchange_id)), {})
     return new_client(kind, base_url, testnet)
-
-
-def new_client(kind: type, base_url: str | None, testnet: bool, options: Mapping[str, Any] | None = None) -> Any:
-    client = kind({"enableRateLimit": False, "session": None, "timeout": 120_000, "options": dict(options or {})})
-    client.ssl_context = False  # The HTTP client's own is used. This only stops ccxt from building another.
-    if testnet:
-        # Binance has closed the test network of its futures, in favour of demo trading.
-        (client.enable_demo_trading if client.id == "binanceusdm" else client.set_sandbox_mode)(True)
-    if base_url:
-        client.urls["api"] = rebase(client.urls["api"], base_url)
-    return client
-
-
-def rebase(urls: Any, base_url: str) -> Any:
-    """Replace the origin of every URL, however deep. One that was left out would still reach the real venue."""
-    if isinstance(urls, dict):
-        return {name: rebase(url, base_url) for name, url in urls.items()}
-    if not isinstance(urls, str) or "://" not in urls:
-        return urls
-    scheme, _, rest = urls.partition("://")
-    origin = base_url.replace("http", "ws", 1) if scheme.startswith("ws") else base_url
-    return origin.rstrip("/") + rest[len(rest.split("/")[0]) :]
 
 
 class Wire:
