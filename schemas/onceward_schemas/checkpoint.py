@@ -1,6 +1,6 @@
 """A saved fold of one journal partition, so that a new owner need not replay it from the start.
 
-This is format 2. Its names belong to the format: they stay when the classes that hold the books in memory are renamed.
+This is format 3. Its names belong to the format: they stay when the classes that hold the books in memory are renamed.
 No field here has a default, so a checkpoint that lacks one is refused and never read as an emptier book. Once a format
 has been released, any change to it is a new format, with a migration from the last.
 """
@@ -12,6 +12,7 @@ from typing import Any, Literal
 from pydantic import ConfigDict
 
 from onceward_schemas import event as e
+from onceward_schemas.booking import Booked
 from onceward_schemas.chain import Chain
 from onceward_schemas.message import Message, Millis
 from onceward_schemas.precedence import Watermark
@@ -27,7 +28,7 @@ OrderState = Literal["held", "sent", "unknown", "acked", "open", "triggered", "f
 class CheckpointChunk(Message):
     """A record on `checkpoints`. Joined in order, the chunks are base64 of zlib of a `Checkpoint` in JSON."""
 
-    v: Literal[1, 2] = 2  # type: ignore[assignment]
+    v: Literal[1, 2, 3] = 3  # type: ignore[assignment]
     """The format of the checkpoint."""
     offset: int
     """The next journal offset to fold."""
@@ -126,6 +127,8 @@ class SavedLot(Saved):
     targets_moved_at: Millis
     best_price: Decimal | None
     trailed: Decimal | None
+    bookings: dict[str, Booked]
+    is_funded: bool
 
 
 @dataclass(slots=True)
@@ -236,6 +239,9 @@ class SavedAccount(Saved):
     abandoned: bool
     control_births: list[Millis]
     topic_faults: list[tuple[Millis, e.TopicFault]]
+    funding_read_at: Millis
+    funding_counted: dict[str, Millis]
+    """The time of each recent payment that has been booked, by its id."""
 
 
 @dataclass(slots=True)

@@ -5,10 +5,11 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from onceward_schemas.booking import Booked, FundingRead
 from onceward_schemas.event import Evidence, Home, Interrupted, Vetted
 from onceward_schemas.message import Message, Millis, Part
 from onceward_schemas.signal import Side
-from onceward_schemas.venue import Fill, OrderReport, Position
+from onceward_schemas.venue import Fill, Funding, OrderReport, Position
 
 
 class OrderEvidence(Part):
@@ -63,7 +64,36 @@ class Alive(Part):
     """How far it has read the journal."""
 
 
-Fact = OrderEvidence | AccountSnapshot | Unreachable | Alive
+class Bookings(Part):
+    kind: Literal["bookings"] = "bookings"
+    bookings: tuple[Booked, ...]
+
+
+class FundingStatement(Part):
+    """Every payment on the account since before the last statement, whoever's position it was for."""
+
+    kind: Literal["funding"] = "funding"
+    payments: tuple[Funding, ...]
+    read: FundingRead
+    elsewhere: tuple[str, ...] = ()
+    """Lots that were traded under another key, and cannot be found under this one."""
+
+
+class Mark(Part):
+    endpoint: str
+    symbol: str
+    """Its key."""
+    price: Decimal
+
+
+class Marks(Part):
+    """The present prices of what is held. They are for people, and nothing is decided by them."""
+
+    kind: Literal["marks"] = "marks"
+    marks: tuple[Mark, ...]
+
+
+Fact = OrderEvidence | AccountSnapshot | Unreachable | Alive | Bookings | FundingStatement | Marks
 
 
 class Correction(Message):

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from onceward_schemas.booking import Booked, Funded, FundingRead
 from onceward_schemas.chain import Step
 from onceward_schemas.control import Command
 from onceward_schemas.message import Message, Millis, Part
@@ -382,6 +383,8 @@ class Shrunk(Part):
     quantity: Decimal
     price: Decimal | None = None
     detail: str
+    fills: dict[str, Decimal] | None = None
+    """How much each fill took of it, by the fill's id. Absent: no fills are known to add up to it."""
 
 
 class Dusted(Part):
@@ -550,6 +553,9 @@ Event = (
     | Presumed
     | Shrunk
     | Dusted
+    | Booked
+    | Funded
+    | FundingRead
     | Listed
     | Interrupted
     | Synced
@@ -582,13 +588,15 @@ class Heartbeat(Part):
     """What the books are aged by. The writer's own clock could be hours ahead, and make them forget too soon."""
     leaving: bool = False
     """A clean shutdown."""
+    awaits_bookings: bool = False
+    """A lot is not forgotten before its fills and funding are booked. Before format 3 none were."""
 
 
 class JournalRecord(Message):
     """A record on `events`: either a mark on the partition, or events of one account, which stand or fall together."""
 
-    v: Literal[1, 2] = 2  # type: ignore[assignment]
-    """Format version. 2 adds events and fields to 1, and changes none. An `owner` mark is always 1."""
+    v: Literal[1, 2, 3] = 3  # type: ignore[assignment]
+    """Format version. Each adds events and fields to the last, and changes none. An `owner` mark is always 1."""
     epoch: int | None = None
     """Absent on an `owner` mark."""
     at: Millis

@@ -5,7 +5,7 @@ from decimal import Decimal
 from enum import StrEnum
 from typing import Any, Literal
 
-from onceward_schemas.message import Message, to_json
+from onceward_schemas.message import Message, Part, to_json
 from onceward_schemas.signal import Action, Side
 
 
@@ -122,6 +122,15 @@ class Reason(StrEnum):
 TargetStatus = Literal["pending", "placed", "watched", "failed", "filled", "partly_filled", "cancelled"]
 
 
+class OtherFee(Part):
+    """The part of the fees that was paid in another asset than `settle`."""
+
+    asset: str
+    amount: Decimal
+    rate: Decimal | None
+    """At which it is counted: the worth of one unit in `settle`. If that is null, so are the totals."""
+
+
 class Result(Message):
     """The whole current state of one signal on one account. The highest `version` wins."""
 
@@ -145,6 +154,16 @@ class Result(Message):
     dust: Decimal | None = None
     """In the base asset: what was too small to protect or to sell, and stays in the account."""
     average_price: Decimal | None = None
+    exit_price: Decimal | None = None
+    """The average of all exits so far."""
+    fees: Decimal | None = None
+    pnl: Decimal | None = None
+    """Realised, and net of `fees`. Both come from the venue's fills, and are null until all of those are booked."""
+    settle: str | None = None
+    """The currency of both."""
+    other_fees: tuple[OtherFee, ...] = ()
+    slippage_percent: Decimal | None = None
+    """How much worse than `signal_price` the entry filled. Negative if it was better."""
     stop_price: Decimal | None = None
     target_status: TargetStatus | None = None
     client_order_id: str | None = None

@@ -52,6 +52,15 @@ class Market(Part):
         size = quantity * self.contract_size
         return size if self.inverse else size * price
 
+    def worth_of(self, quantity: Decimal, price: Decimal) -> Decimal:
+        """In the quote currency, or for an inverse contract in the base asset. Profit is a difference of two."""
+        size = quantity * self.contract_size
+        return size / price if self.inverse else size * price
+
+    def gain(self, side: Side, entry_worth: Decimal, exit_worth: Decimal) -> Decimal:
+        """An inverse contract is worth fewer coins as the price rises."""
+        return (exit_worth - entry_worth) * side.sign * (-1 if self.inverse else 1)
+
 
 class Traits(Part):
     """The ways in which venues differ that the trading rules depend on."""

@@ -6,6 +6,8 @@ import logging
 import traceback
 from collections import Counter
 from dataclasses import dataclass
+from decimal import Decimal
+from random import Random
 
 from onceward_schemas.topics import Topic
 from onceward_services.journal import checkpoints
@@ -19,6 +21,7 @@ from tests.simulation.world import POLICY, Simulation
 
 CONVERGE_S = 60
 RESOLVE_ROUNDS = 3
+BOOKING_ROUNDS = 60
 LATE_S = 10  # The longest that the script delays a request or freezes a process.
 
 
@@ -80,6 +83,7 @@ def _figures(verdict):
 
 async def _play(sim, verdict):
     script = Script(sim)
+    _charge_funding(sim)
     await script.play()
     await asyncio.sleep(sim.random.choice([0.1, 2, 6]))
     script.heal()
@@ -99,7 +103,27 @@ async def _play(sim, verdict):
     # Whatever is still on its way must have had the time to do harm.
     while sim.venue._late or any(service.process.frozen is not None for service in sim.services):
         await asyncio.sleep(0.5)
-    return await until(verdict, lambda: [*verdict.convergence()] or [*verdict.flatness()]) or await _refolds(sim)
+    unmet = await until(verdict, lambda: [*verdict.convergence()] or [*verdict.flatness()])
+    return unmet or await _books_agree(verdict) or await _refolds(sim)
+
+
+async def _books_agree(verdict):
+    """A crowd's fills and funding are read with a third of the rate limit, which takes minutes."""
+    every_s = 20 if verdict.sim.facts.is_crowded else 2
+    for _ in range(BOOKING_ROUNDS):
+        if not (unmet := [*verdict.money()]):
+            break
+        await asyncio.sleep(every_s)
+        verdict.catch_up()
+    return unmet
+
+
+def _charge_funding(sim):
+    """With chance of its own, so that it changes nothing else that a seed does."""
+    random = Random(f"funding {sim.seed}")
+    for _ in range(2):
+        rate = Decimal(random.randint(-30, 30)) / 100_000
+        sim.world.call_later(random.uniform(1, 15), sim.venue.engine.charge_funding, rate)
 
 
 async def _resolve(sim, verdict):

@@ -33,6 +33,7 @@ POLICY = Policy(
     absent_after_s=4,
     protect_within_s=5,
     sweep_every_s=3,
+    funding_every_s=8,
 )
 SERVICES = {
     "placement": (placement.Placement, placement.PLACEMENT_TOPICS),

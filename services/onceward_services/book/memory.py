@@ -23,6 +23,8 @@ MOST_LOOKED_AT = 1_000
 """Of that surplus, at one heartbeat: more than can come between two. Some cannot be forgotten, and must not slow it."""
 OVERTAKEN_MS = 7 * DAY_MS
 """How long what a close has overtaken can still come: the retention of the topics."""
+BOOK_WITHIN_MS = 30 * DAY_MS
+"""After that a lot whose fills could not be read is forgotten, and its profit stays unknown."""
 
 
 def compact(book: Book, keep: Container[str]) -> None:
@@ -69,7 +71,7 @@ def _finished(book: Book, signal_state: SignalState) -> Finished:
     )
 
 
-def age(book: Book, now: Millis, keep: Container[str]) -> None:
+def age(book: Book, now: Millis, keep: Container[str], *, awaits_bookings: bool = False) -> None:
     """Stop watching, and then forget, whatever can no longer act."""
     for signal_state in book.active_signals():
         update_activity(book, signal_state, now)
@@ -78,7 +80,10 @@ def age(book: Book, now: Millis, keep: Container[str]) -> None:
         symbol_state.own_fills = {key: fill for key, fill in symbol_state.own_fills.items() if fill[1] > since}
     while book.forget_at and book.forget_at[0][0] <= now:
         signal_state = book.signals[heapq.heappop(book.forget_at)[1]]
-        if (until := _needed_until(book, signal_state, now, keep)) > now:
+        until = _needed_until(book, signal_state, now, keep)
+        if awaits_bookings and _is_yet_to_be_booked(book, signal_state, now):
+            until = max(until, now + MEMORY_MS)
+        if until > now:
             heapq.heappush(book.forget_at, (until, signal_state.id))
         else:
             _forget(book, signal_state)
@@ -99,8 +104,17 @@ def _needed_until(book: Book, signal_state: SignalState, now: Millis, keep: Cont
     return max(last_act + MEMORY_MS, signal_state.received_at + OVERTAKEN_MS if signal_state.overtaking else 0)
 
 
+def _is_yet_to_be_booked(book: Book, signal_state: SignalState, now: Millis) -> bool:
+    """Its own lot, or one that it has closed. That result is still to get its profit."""
+    lots = (signal_state.id, *signal_state.acts_on)
+    is_awaited = any(lot in book.unbooked or lot in book.unfunded for lot in lots)
+    return is_awaited and now < signal_state.changed_at + BOOK_WITHIN_MS
+
+
 def _forget(book: Book, signal_state: SignalState) -> None:
     del book.signals[signal_state.id]
+    book.unbooked.pop(signal_state.id, None)
+    book.unfunded.pop(signal_state.id, None)
     for order in signal_state.lot.orders() if signal_state.lot and not signal_state.abandoned else ():
         del book.lot_of_order[order.id]
     # Whatever is older than its watermark has expired, or may be taken for a repost.

@@ -14,11 +14,11 @@ from onceward_services.book.decide.resting import why_cancelled
 from onceward_services.book.fold.evidence import MOVE_REFUSALS
 from onceward_services.book.model.lot import Lot
 from onceward_services.book.model.order import ZERO, Order, State
+from onceward_services.book.model.profit import profit_of_close, profit_of_lot, rounded
 from onceward_services.book.model.reach import lots_of
 from onceward_services.book.model.state import Book, SignalState
 
-ROUNDED_BELOW = 10**15
-"""A higher price has no room for twelve decimals."""
+SLIPPAGE_PLACES = 6
 
 
 Fields = dict[str, Any]
@@ -73,7 +73,7 @@ def _fields(book: Book, signal_state: SignalState) -> Fields | None:
         return None
     if lot := signal_state.lot:
         status = _of_position(lot) if lot.entry.filled else _of_entry(lot)
-        return status and status | _of_lot(lot)
+        return status and status | _of_lot(lot) | _of_money(signal_state, lot)
     lots = lots_of(book, signal_state)
     if signal_state.signal.action is Action.OPEN or not lots:
         return None
@@ -81,6 +81,8 @@ def _fields(book: Book, signal_state: SignalState) -> Fields | None:
         status = _of_move(signal_state)
     else:
         status = (_of_close if signal_state.signal.action is Action.CLOSE else _of_cancel)(signal_state, lots)
+    if status and signal_state.signal.action is Action.CLOSE:
+        status |= profit_of_close(signal_state.id, (book.signals[lot.id] for lot in lots))._asdict()
     return status and status | {"symbol": lots[0].market.symbol, "side": lots[0].side}
 
 
@@ -186,14 +188,20 @@ def _of_lot(lot: Lot) -> Fields:
     }
 
 
+def _of_money(opener: SignalState, lot: Lot) -> Fields:
+    """The entry's fee alone brings no new version, so it is told with the first exit."""
+    fields = profit_of_lot(opener)._asdict() if lot.entered - lot.dust > lot.open else {}
+    if (wanted := opener.signal.signal_price) and (price := lot.entry.average_price):
+        fields["slippage_percent"] = rounded((price - wanted) * lot.side.sign * 100 / wanted, SLIPPAGE_PLACES)
+    return fields
+
+
 def _amounts(lot: Lot, orders: list[Order]) -> Fields:
     market, sold = lot.market, [order for order in orders if order.filled]
     filled = sum((order.filled for order in sold), ZERO)
     price: Decimal | None = None
     if sold and not any(order.unpriced for order in sold):
-        price = sum((order.filled * (order.average_price or ZERO) for order in sold), ZERO) / filled
-        if price < ROUNDED_BELOW:
-            price = round(price, 12)
+        price = rounded(sum((order.filled * (order.average_price or ZERO) for order in sold), ZERO) / filled)
     contracts = filled if market.contract_size != 1 or market.inverse else None
     return {"filled": market.base_of(filled, price or lot.price), "contracts": contracts, "average_price": price}
 

@@ -15,7 +15,7 @@ from onceward_schemas.checkpoint import Checkpoint, CheckpointChunk
 from onceward_schemas.event import TopicFault
 from onceward_schemas.topics import Topic
 from onceward_services.journal.fold import Fold
-from onceward_services.journal.migration import from_format_1
+from onceward_services.journal.migration import STEPS
 from onceward_services.journal.saving import restore, save
 
 LARGEST_BLOCK = 1_024
@@ -81,9 +81,12 @@ async def _records(log: Log, partition: int, start: int, end: int) -> list[Recor
 def _decode(chunks: list[CheckpointChunk]) -> Checkpoint:
     """`extra` reaches the journal's own parts, such as intents, which elsewhere ignore an unknown field."""
     text = zlib.decompress(base64.b64decode("".join(chunk.data for chunk in chunks)))
-    if chunks[0].v == 1:
-        return _CHECKPOINT.validate_python(from_format_1(orjson.loads(text)), extra="forbid")
-    return _CHECKPOINT.validate_json(text, extra="forbid")
+    if not (steps := [step for start, step in STEPS.items() if start >= chunks[0].v]):
+        return _CHECKPOINT.validate_json(text, extra="forbid")
+    fields = orjson.loads(text)
+    for step in steps:
+        fields = step(fields)
+    return _CHECKPOINT.validate_python(fields, extra="forbid")
 
 
 def _fault(partition: int, record: Record, error: Exception) -> TopicFault:

@@ -96,7 +96,8 @@ class Fold:
         if heartbeat.venue_time is None:
             return
         for book in self.books.values():
-            age(book, heartbeat.venue_time, keep=self.unpublished.get(book.account, ()))
+            keep = self.unpublished.get(book.account, ())
+            age(book, heartbeat.venue_time, keep, awaits_bookings=heartbeat.awaits_bookings)
 
     async def catch_up(self, log: Log, partition: int, end: int) -> None:
         async for records in log.read(Topic.EVENTS, partition, self.offset, end):

@@ -1,8 +1,8 @@
-"""Turns a checkpoint of format 1 into one of format 2.
+"""Turns a checkpoint of an older format into one of the next.
 
 Format 1 was a dump of the classes of revision 59b8302. This works on JSON alone and imports nothing of ours, so that no
 later change to the books can alter what it means. Any field that it does not name passes through, to be checked by
-format 2's schema.
+the newest format's schema.
 """
 
 from typing import Any
@@ -51,6 +51,19 @@ def from_format_1(fold: Json) -> Json:
     """Takes its argument apart. Raises `KeyError` for a missing field."""
     accounts = [_account(book) for book in fold.pop("books").values()]
     return fold | {"accounts": accounts, "meta": {}}
+
+
+def from_format_2(checkpoint: Json) -> Json:
+    """Changes its argument. Nothing was booked then."""
+    for account in checkpoint["accounts"]:
+        account |= {"funding_read_at": 0, "funding_counted": {}}
+        for lot in filter(None, (signal["lot"] for signal in account["signals"])):
+            lot |= {"bookings": {}, "is_funded": False}
+    return checkpoint
+
+
+STEPS = {1: from_format_1, 2: from_format_2}
+"""By the format that each starts from."""
 
 
 def _account(book: Json) -> Json:

@@ -5,6 +5,7 @@ older checkpoint. To rename one, list it here as `renamed`: the saved name never
 """
 
 import heapq
+from collections.abc import Callable
 from operator import attrgetter
 from typing import Any
 
@@ -15,6 +16,7 @@ from onceward_schemas.routing import Routed
 from onceward_services.book.fold.sharing import shared
 from onceward_services.book.model.lot import Bare, Lot, Tries
 from onceward_services.book.model.order import Order, State
+from onceward_services.book.model.profit import awaits_booking, awaits_funding
 from onceward_services.book.model.state import Book, Outage, SignalState, SymbolState
 from onceward_services.journal.fold import Fold
 from onceward_services.journal.pairing import Convert, Pairing, each_value, listed, optional
@@ -29,6 +31,10 @@ def _queues(book: Book) -> dict[str, dict[str, None]]:
     for signal_state in book.active_signals():
         book.set_active(signal_state, True)
     return book.queues
+
+
+def _those(awaits: Callable[[SignalState], bool]) -> Callable[[Book], dict[str, None]]:
+    return lambda book: dict.fromkeys(each.id for each in book.signals.values() if awaits(each))
 
 
 def _save_lot(lot: Lot) -> saved.SavedLot:
@@ -86,7 +92,13 @@ _ACCOUNT = Pairing(
         "active": Convert(list, dict.fromkeys),
         "remembered_until": Convert(_times_by_signal, _heap),
     },
-    rebuilt={"lot_of_order": _lot_of_order, "queues": _queues, "active_lots": lambda _: None},
+    rebuilt={
+        "lot_of_order": _lot_of_order,
+        "queues": _queues,
+        "active_lots": lambda _: None,
+        "unbooked": _those(awaits_booking),
+        "unfunded": _those(awaits_funding),
+    },
 )
 _FOLD = Pairing(
     Fold,

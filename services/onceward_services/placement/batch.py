@@ -105,9 +105,10 @@ class Batch:
         Only here does an intent become a request. A replay of the journal never comes this way, so it sends nothing.
         """
         now, changed = self.now(account), []
+        venue = self.contexts[account].session.account.venue if account in self.contexts else ""
         try:
             for event in events:
-                with spans.applying(self.book(account), event, now):
+                with spans.applying(self.book(account), event, now, venue):
                     changed += self._journal.record(account, event, now)
                 self._note(account, event)
         except Exception as error:  # In applying an event, or in working out the next.

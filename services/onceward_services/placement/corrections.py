@@ -1,23 +1,39 @@
 """How a batch takes what the reconciler has read at the venue."""
 
+import logging
+
 from opentelemetry.trace import SpanKind
 
 from onceward_infra import tracing
 from onceward_infra.log import Record
 from onceward_infra.tracing import messaging, span
-from onceward_schemas.correction import AccountSnapshot, Correction, OrderEvidence, Unreachable
+from onceward_schemas.correction import (
+    AccountSnapshot,
+    Bookings,
+    Correction,
+    FundingStatement,
+    OrderEvidence,
+    Unreachable,
+)
 from onceward_schemas.event import Found, Interrupted
 from onceward_schemas.result import Reason
 from onceward_schemas.topics import Topic
 from onceward_schemas.traces import trace_id_of, traceparent
 from onceward_services.book.decide.context import ReadRequest
 from onceward_services.book.model.state import STEP_MS
+from onceward_services.book.reconcile.booking import adds_to
+from onceward_services.book.reconcile.funding import share_out
 from onceward_services.book.reconcile.review import is_news, review
 from onceward_services.placement.batch import Batch
 from onceward_services.placement.context import AccountContext
 
+logger = logging.getLogger(__name__)
+
 
 def take_correction(batch: Batch, correction: Correction, raw: Record) -> None:
+    if correction.account and isinstance(correction.fact, Bookings | FundingStatement):
+        _keep_books(batch, correction.account, correction.fact)
+        return
     context = batch.contexts.get(correction.account or "")
     if context is None or batch.book(context.account).abandoned:
         return
@@ -26,6 +42,19 @@ def take_correction(batch: Batch, correction: Correction, raw: Record) -> None:
             _trace(batch, context, signal_id, raw)
     except Exception as error:
         batch.fail(context.account, error)
+
+
+def _keep_books(batch: Batch, account: str, fact: Bookings | FundingStatement) -> None:
+    """Also for an account that has just left the config."""
+    if not batch.has_book(account) or (book := batch.book(account)).abandoned:
+        return
+    try:
+        if isinstance(fact, Bookings):
+            batch.record(account, (booked for booked in fact.bookings if adds_to(book, booked)))
+        else:
+            batch.record(account, share_out(book, fact))
+    except Exception:  # No fault in the sums may take an account out of trading.
+        logger.exception("Cannot book", extra={"account": account})
 
 
 def _record(batch: Batch, context: AccountContext, correction: Correction) -> list[str]:

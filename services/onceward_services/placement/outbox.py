@@ -38,8 +38,10 @@ class _Parcel:
 
 
 class Outbox:
-    def __init__(self, log: Log, group: Group, partition: int, has_room_again: Callable[[], None]) -> None:
-        self._has_room_again = has_room_again
+    def __init__(
+        self, log: Log, group: Group, partition: int, has_room_again: Callable[[], None], venue_of: Callable[[str], str]
+    ) -> None:
+        self._has_room_again, self._venue_of = has_room_again, venue_of
         self.published = 0
         """Kafka has the results of every journal record before this offset."""
         self._log, self._group, self._partition = log, group, partition
@@ -80,7 +82,9 @@ class Outbox:
         if release := release_of(signal_state):
             self.add_release(release, signal_state.traceparent)
         self._add(result, asked_by or signal_state.traceparent)
-        if said is None or gist[0] != said[0]:
+        # A booking only follows a status, though that may no longer be remembered here.
+        is_new_status = result.pnl is None if said is None else gist[0] != said[0]
+        if is_new_status:
             about = {
                 "account": book.account,
                 "signal_id": signal_id,
@@ -88,7 +92,7 @@ class Outbox:
                 "reason": result.reason,
             }
             logger.info("Signal is %s", result.status, extra=about)
-            spans.reached(result, asked_by or signal_state.traceparent)
+            spans.reached(result, self._venue_of(book.account), asked_by or signal_state.traceparent)
 
     def add_release(self, release: Release, traceparent: str | None = None) -> None:
         self._parcel.releases.append(Outgoing(Keyed(item=release).encode(), release.account, traceparent))
@@ -161,4 +165,5 @@ def _gist(result: Result) -> tuple[object, ...]:
     return (
         *(result.status, result.reason, result.detail, result.filled, result.remaining, result.dust),
         *(result.average_price, result.stop_price, result.target_status),
+        *(result.exit_price, result.fees, result.pnl, result.other_fees),
     )

@@ -194,8 +194,11 @@ class PartitionOwner:
         inbox = self._inbox = Inbox(world, partition, journal.epoch, orders_from)
         world.group.start_at(Topic.CORRECTIONS, partition, corrections_from)
         world.group.start_at(Topic.ORDERS, partition, orders_from)
-        outbox = Outbox(world.log, world.group, partition, self._timers.wake)
+        outbox = Outbox(world.log, world.group, partition, self._timers.wake, self._venue_of)
         await self._work_with_helpers(self._take_over(journal), journal, inbox, outbox)
+
+    def _venue_of(self, account: str) -> str:
+        return self._contexts[account].session.account.venue if account in self._contexts else ""
 
     async def _first_unanswered(self) -> int:
         log, partition = self._world.log, self._partition
@@ -258,7 +261,12 @@ class PartitionOwner:
             if self._clock() >= beat_at or inbox.orders_at >= beat_after + BEAT_EVERY_SIGNALS:
                 clocks = [endpoint.clock for endpoint in self._instance.venues.endpoints.values()]
                 venue_time = min((clock.now() for clock in clocks if clock.measured), default=None)
-                beat = Heartbeat(published=outbox.published, venue_time=venue_time, leaving=self._has_left_the_group)
+                beat = Heartbeat(
+                    published=outbox.published,
+                    venue_time=venue_time,
+                    leaving=self._has_left_the_group,
+                    awaits_bookings=True,
+                )
                 await journal.beat(beat, self._shared_ms())
                 beat_at, beat_after = next_beat(self._clock(), beat_every_s, phase), inbox.orders_at
                 self._age()

@@ -86,7 +86,7 @@ async def _place(context: AccountContext, intent: Intent, terms: Terms) -> Outco
             detail = "Its deadline had passed before it could be sent."
             outcome = Reject(client_id=intent.client_id, reason=Reason.CLOCK, detail=detail)
         else:
-            spans.leaving(context.host.book(context.account), intent)
+            spans.leaving(context.host.book(context.account), intent, context.session.account.venue)
             timeout_s = try_timeout_ms(context.policy) / 1000 if intent.leg in (Leg.STOP, Leg.TARGET) else None
             outcome = await context.reply_to(context.session.at(PRIORITY[intent.leg], timeout_s).place(intent, terms))
         current.set_attribute(tracing.OUTCOME, outcome.kind)

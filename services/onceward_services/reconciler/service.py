@@ -1,7 +1,7 @@
 """The reconciler service: follows the journal of each partition that it is given, and watches its accounts."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 
@@ -10,20 +10,25 @@ from onceward_infra.log import LogError, Outgoing, Record
 from onceward_infra.reloads import Reloads
 from onceward_infra.settings import Settings
 from onceward_infra.tasks import insist
-from onceward_schemas.correction import Alive, Correction, Fact
+from onceward_schemas.correction import Alive, Correction, Fact, Marks
 from onceward_schemas.event import Home, Owner
 from onceward_schemas.topics import Topic
 from onceward_schemas.traces import traceparent
+from onceward_schemas.venue import Market
 from onceward_services.book.model.priority import Priority
 from onceward_services.book.model.state import Book
 from onceward_services.journal import checkpoints
 from onceward_services.journal.fold import Fold
 from onceward_services.reconciler.account import AccountReconciler
+from onceward_services.reconciler.bookkeeper import AT_ONCE, Bookkeeper
+from onceward_services.reconciler.marks import LOOK_EVERY_S, MarkReader
 from onceward_services.runtime.admission import AdmissionQueue
 from onceward_services.runtime.instance import Instance, World, serve
 from onceward_services.runtime.timers import Timers
 from onceward_services.venues.streams import Streams
 from onceward_services.venues.transport.endpoint import Endpoint
+from onceward_services.venues.transport.session import VenueSession
+from onceward_services.venues.transport.stream_clients import Update
 
 RECONCILER_TOPICS = [Topic.EVENTS]
 
@@ -46,6 +51,7 @@ class PartitionReconciler:
         self._appending = asyncio.Lock()
         self._reconciler = reconciler
         self._accounts: dict[str, AccountReconciler] = {}
+        self._bookkeepers: dict[str, Bookkeeper] = {}
         self.accounts_changed(set())
 
     def accounts_changed(self, rekeyed: set[str]) -> None:
@@ -54,11 +60,21 @@ class PartitionReconciler:
                 session = self._reconciler.venues.sessions[account]
                 self._streams.close(account)
                 self._accounts[account] = AccountReconciler(session, self, self._reconciler.sweeps_of(session.endpoint))
+                if former := self._bookkeepers.get(account):
+                    former.retire()
+                self._bookkeepers[account] = Bookkeeper(
+                    session, self, self._reconciler.bookkeeping_at(session.endpoint)
+                )
         for account in self._accounts:
             self.revisit(account)
 
     def book(self, account: str) -> Book:
         return self.fold.book(account)
+
+    def held(self) -> Iterator[tuple[VenueSession, Market]]:
+        for account in self._accounts:
+            session = self._reconciler.venues.sessions[account]
+            yield from ((session, lot.market) for lot in self.book(account).lots() if lot.open)
 
     def revisit(self, account: str) -> None:
         self._timers.add(account)
@@ -103,6 +119,7 @@ class PartitionReconciler:
         self._retired = True
         for account, account_reconciler in self._accounts.items():
             account_reconciler.retire()
+            self._bookkeepers[account].retire()
             self._streams.close(account)
         self._timers.wake()
 
@@ -120,6 +137,9 @@ class PartitionReconciler:
             for account in self._timers.take() if self.fold.epoch is not None else ():
                 if account not in self._reconciler.settings.accounts and not self.book(account).active:
                     self._accounts.pop(account, None)
+                    if bookkeeper := self._bookkeepers.pop(account, None):
+                        bookkeeper.tend()
+                        bookkeeper.finish()
                     self._streams.close(account)
                 if account_reconciler := self._accounts.get(account):
                     self._reconcile(account, account_reconciler)
@@ -130,9 +150,15 @@ class PartitionReconciler:
     def _reconcile(self, account: str, account_reconciler: AccountReconciler) -> None:
         try:
             self._timers.add_in(account, account_reconciler.reconcile())
-            self._streams.want(account, _stream_priority(self.book(account)), account_reconciler.take_hint)
+            self._streams.want(account, _stream_priority(self.book(account)), partial(self._take_hint, account))
+            self._bookkeepers[account].tend()
         except Exception as error:
             self.tasks.spawn(account_reconciler.fail(error))
+
+    def _take_hint(self, account: str, update: Update) -> None:
+        if account in self._accounts:
+            self._accounts[account].take_hint(update)
+            self._bookkeepers[account].take_hint(update)
 
     async def _say_alive(self) -> None:
         """All partitions at the same instant, which takes one request and wakes placement once."""
@@ -150,10 +176,26 @@ class Reconciler(Instance[PartitionReconciler]):
         super().__init__(world)
         self.streams = Streams(self.settings, self.venues, world.http, self.tasks, enabled=world.has_sockets)
         self._sweeps: dict[str, AdmissionQueue] = {}
+        self._bookkeeping: dict[str, asyncio.Semaphore] = {}
 
     def sweeps_of(self, endpoint: Endpoint) -> AdmissionQueue:
         turns = AdmissionQueue(lambda _: SWEEPS_AT_ONCE, SWEEP_HOLD_S, partial(_has_room, endpoint))
         return self._sweeps.setdefault(endpoint.name, turns)
+
+    def bookkeeping_at(self, endpoint: Endpoint) -> asyncio.Semaphore:
+        return self._bookkeeping.setdefault(endpoint.name, asyncio.Semaphore(AT_ONCE))
+
+    async def run(self, on_ready: Callable[[], None], stop: asyncio.Event) -> None:
+        self.tasks.spawn(self._keep_marking())
+        await super().run(on_ready, stop)
+
+    async def _keep_marking(self) -> None:
+        reader = MarkReader()
+        while True:
+            await asyncio.sleep(LOOK_EVERY_S)
+            workers = [*self.workers.values()]
+            if marks := await reader.read(each for worker in workers for each in worker.held()):
+                await workers[0].publish(None, Marks(marks=tuple(marks)))
 
     def new_worker(self, partition: int) -> PartitionReconciler:
         return PartitionReconciler(self, partition)

@@ -8,21 +8,27 @@ from onceward_infra import metrics, tracing
 from onceward_infra.tracing import mark_failed, span
 from onceward_schemas.event import Ack, Event, Found, Intent, Interrupted, Leg, OutageReport
 from onceward_schemas.message import Millis
-from onceward_schemas.result import Result, Status
+from onceward_schemas.result import Reason, Result, Status
 from onceward_services.book.model.state import Book
 
 FAILURES = (Status.EXPIRED, Status.DENIED, Status.REJECTED, Status.UNKNOWN, Status.NOT_PLACED)
 MOST_LINKS = 128
 
 
-def leaving(book: Book, intent: Intent) -> None:
+def leaving(book: Book, intent: Intent, venue: str) -> None:
     if intent.leg is Leg.ENTRY and (signal_state := book.signals.get(intent.lot)):
-        metrics.SIGNAL_TO_VENUE.record(max(0, time.time() - signal_state.routed.appended_at / 1000))
+        # An entry that is tried again has waited for the refusal of the last.
+        labels = _labels(venue, signal_state.refusals[-1][1].reason if signal_state.refusals else None)
+        metrics.SIGNAL_TO_VENUE.record(max(0, time.time() - signal_state.routed.appended_at / 1000), labels)
 
 
-def reached(result: Result, traceparent: str | None) -> None:
+def _labels(venue: str, reason: Reason | None) -> dict[str, str]:
+    return {"venue": venue, "reason": reason.value if reason else ""}
+
+
+def reached(result: Result, venue: str, traceparent: str | None) -> None:
     """A signal has a new status. Without this, the trace of one that was denied would simply stop."""
-    metrics.RESULTS.add(1, {"status": result.status.value})
+    metrics.RESULTS.add(1, {"status": result.status.value, **_labels(venue, result.reason)})
     attributes = {tracing.ACCOUNT: result.account, tracing.SIGNAL_ID: result.signal_id}
     attributes |= {tracing.REASON: result.reason.value} if result.reason else {}
     attributes |= {tracing.STRATEGY: result.strategy} if result.strategy else {}
@@ -32,16 +38,18 @@ def reached(result: Result, traceparent: str | None) -> None:
 
 
 @contextmanager
-def applying(book: Book, event: Event, now: Millis) -> Iterator[None]:
+def applying(book: Book, event: Event, now: Millis, venue: str) -> Iterator[None]:
     """Around the change that an event makes to its book."""
     if isinstance(event, Ack | Found) and (found := book.find(event.report.client_id)):
         lot, order = found
         was_bare, was_unfilled = lot.bare, order is lot.entry and not order.filled
         yield
         if was_bare and lot.stop and was_bare.since <= lot.entry.filled_at:
-            metrics.FILL_TO_STOP.record(max(0, now - was_bare.since) / 1000)
+            setbacks = [order.reason for order in (lot.entry, *lot.legs(Leg.STOP)) if order.reason]
+            labels = _labels(venue, setbacks[-1] if setbacks else None)
+            metrics.FILL_TO_STOP.record(max(0, now - was_bare.since) / 1000, labels)
         elif was_unfilled and order.filled and lot.stop:
-            metrics.FILL_TO_STOP.record(0)  # The stop was there first.
+            metrics.FILL_TO_STOP.record(0, _labels(venue, None))  # The stop was there first.
         return
     yield
     if isinstance(event, Interrupted):

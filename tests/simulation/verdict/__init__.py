@@ -1,9 +1,10 @@
 """Judges a run from the signals, the commands, the published results and the venue's ledger.
 
-It shares no code with the book. Of the journal it takes only the alerts, and the labels that say whose an order is.
+It shares no code with the book. Of the journal it takes only the alerts, the funding, and the labels that say
+whose an order is.
 """
 
-from tests.simulation.verdict import closes, first, follow_ups, moves, once, opens, ours, protected, settled
+from tests.simulation.verdict import closes, first, follow_ups, money, moves, once, opens, ours, protected, settled
 from tests.simulation.verdict.history import History
 from tests.simulation.verdict.published import Published
 
@@ -33,6 +34,11 @@ class Verdict:
                 continue
             for rules in (settled, ours, closes, moves, follow_ups):
                 yield from rules.in_the_end(history)
+
+    def money(self):
+        """What must hold once the account is flat, and the reads that go last have had their turn."""
+        for history in self.histories:
+            yield from money.in_the_end(history)
 
     def flatness(self):
         for history in self.histories:

@@ -32,6 +32,8 @@ class Published:
         """By client id."""
         self.alerts = defaultdict(list)
         """By account and code: when it fired."""
+        self.funding = defaultdict(list)
+        """By account: each amount that was booked."""
         self._cluster, self._read, self._epochs = cluster, defaultdict(int), {}
 
     def catch_up(self):
@@ -57,6 +59,8 @@ class Published:
             self.alerts[account, event.code].append(at)
         elif event.kind == "ack" and event.first_stop:
             self._label(account, event.first_stop, at)
+        elif event.kind == "funded":
+            self.funding[account].append(event.amount)
         elif event.kind == "intent":
             self._label(account, event, at)
 

@@ -9,16 +9,17 @@ from collections.abc import Iterable
 
 from onceward_schemas import event as e
 from onceward_schemas import window
+from onceward_schemas.booking import Booked, Funded, FundingRead
 from onceward_schemas.chain import Chain
-from onceward_schemas.message import DAY_MS, Millis
+from onceward_schemas.message import Millis
 from onceward_schemas.result import Reason, Status
 from onceward_schemas.routing import Release
 from onceward_schemas.signal import Action
 from onceward_schemas.venue import Position
-from onceward_services.book.fold import clock_steps, evidence, follow_ups, outages, restrictions, watermarks
+from onceward_services.book.fold import clock_steps, evidence, follow_ups, money, outages, restrictions, watermarks
 from onceward_services.book.fold.sharing import shared
 from onceward_services.book.model.lot import Bare, Lot
-from onceward_services.book.model.order import ZERO, Order, State
+from onceward_services.book.model.order import Order, State
 from onceward_services.book.model.priority import RESTING_MS
 from onceward_services.book.model.reach import reverses_all_the_same
 from onceward_services.book.model.state import STEP_MS, Book, SignalState, SymbolState, chain_key, time_of
@@ -76,6 +77,10 @@ def apply(book: Book, event: e.Event, at: Millis) -> list[str]:
             lot = book.lot(event.lot)
             _note_on_lot(book, lot, event, at)
             return _lot_changed(book, lot, at, at)
+        case Booked():
+            return _touch(book, money.take_booking(book, event, at), at)
+        case Funded() | FundingRead():
+            money.take_funding(book, event)
         case e.ClockStepped():
             clock_steps.shift(book, event.by_ms, at)
         case e.Ack() | e.Found() | e.Reject() | e.Unknown() | e.Missing() | e.Absent() | e.Cleared() | e.Cancel():
@@ -232,24 +237,10 @@ def _mark_bare(lot: Lot, since: Millis) -> None:
 
 def _lot_changed(book: Book, lot: Lot, at: Millis, bare_since: Millis) -> list[str]:
     _mark_bare(lot, bare_since)
-    if lot.entered > lot.open:
-        _realise(book, lot, at)
+    money.follow(book, lot, at)
     acting = [each.id for each in book.active_signals() if lot.id in each.acts_on]
     asked = [event.signal_id for event in (*lot.cuts[-1:], *lot.moves[-1:], lot.ending) if event and event.signal_id]
     return _touch(book, dict.fromkeys([lot.id, *acting, *(i for i in asked if i in book.signals)]), at)
-
-
-def _realise(book: Book, lot: Lot, at: Millis) -> None:
-    if at // DAY_MS > book.day:
-        book.day, book.realised = at // DAY_MS, {}
-    sales = [(order.filled_at, order.filled, order.average_price) for order in lot.exits.values()]
-    sales += [(time, event.quantity, event.price) for time, event in lot.shrunk]
-    gains = (
-        lot.market.base_of(quantity, lot.price) * (price - lot.price) * lot.side.sign
-        for time, quantity, price in sales
-        if price and time // DAY_MS >= book.day
-    )
-    book.realised[lot.id] = sum(gains, ZERO) * lot.terms.dollar_rate
 
 
 def _touch(book: Book, signal_ids: Iterable[str], at: Millis) -> list[str]:

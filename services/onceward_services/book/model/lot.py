@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 from itertools import pairwise
 
+from onceward_schemas.booking import Booked
 from onceward_schemas.event import Cut, Ending, Intent, Leg, Reject, Shrunk, StopMoved, Terms
 from onceward_schemas.message import Millis
 from onceward_schemas.result import Reason, TargetStatus
@@ -78,6 +79,8 @@ class Lot:
     targets_moved_at: Millis = 0  # The time of that move's signal.
     best_price: Decimal | None = None  # Since the fill, as far as its trailing stop needed to know.
     trailed: Decimal | None = None  # Where trailing has taken the stop.
+    bookings: dict[str, Booked] = field(default_factory=dict)  # By what each is of.
+    is_funded: bool = False  # It has ended, and all of its funding has been read.
 
     @property
     def id(self) -> str:

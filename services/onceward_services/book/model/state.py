@@ -184,6 +184,11 @@ class Book:
     control_births: list[Millis] = field(default_factory=list)  # Of each `control` topic obeyed, the present one last.
     topic_faults: list[tuple[Millis, TopicFault]] = field(default_factory=list)
 
+    funding_read_at: Millis = 0
+    funding_counted: dict[str, Millis] = field(default_factory=dict)  # Recent payments' times, by id.
+    # The lots that have fills to be booked, and those that may have funding to come.
+    unbooked: dict[str, None] = field(default_factory=dict)
+    unfunded: dict[str, None] = field(default_factory=dict)
     # Two indexes of `active`, so that hundreds of waiting signals do not slow every step.
     queues: dict[str, dict[str, None]] = field(default_factory=dict, compare=False)  # Waiting signals, by `queue_of`.
     active_lots: list[Lot] | None = field(default=None, compare=False)  # None: to be worked out again.

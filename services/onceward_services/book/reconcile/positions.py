@@ -20,6 +20,7 @@ from onceward_schemas.venue import Fill, OrderReport, Position
 from onceward_services.book.model.lot import Lot
 from onceward_services.book.model.order import ZERO, State
 from onceward_services.book.model.state import FLAT, Book, SymbolState
+from onceward_services.book.reconcile.takings import Takings
 
 REFRESH_MS = 3_600_000
 """How far back a read of fills may have to go."""
@@ -78,7 +79,7 @@ def _square_with_fills(
             yield Doubted(symbol=symbol, held=held)
     elif _is_news(book, symbol, known, held, fills, seen):
         yield from _netted(book, symbol, held, all_fills)
-        yield from _shrink(book, symbol, held, fills, explained=explained)
+        yield from _shrink(book, symbol, held, fills, all_fills, explained=explained)
         yield _squared(book, symbol, held, seen, max(known.fills_from, settled_by), fills)
 
 
@@ -100,18 +101,23 @@ def _foreign_fills(
     return [fill for fill in fills if fill.id not in symbol_state.counted and is_foreign(fill)]
 
 
+def _on_side(book: Book, fills: list[Fill], side: Side) -> list[Fill]:
+    """In one-way mode the sides net, so every fill bears on both."""
+    return [fill for fill in fills if not book.hedged or fill.position is side]
+
+
 def _flow(book: Book, fills: list[Fill], side: Side) -> list[Decimal]:
-    """What each fill added to a side. In one-way mode the sides net, so every fill bears on both."""
-    return [fill.quantity * side.sign for fill in fills if not book.hedged or fill.position is side]
+    """What each fill added to a side."""
+    return [fill.quantity * side.sign for fill in _on_side(book, fills, side)]
+
+
+def _towards(book: Book, position: Position, side: Side) -> Decimal:
+    return position.of(side) - (0 if book.hedged else position.of(side.opposite))
 
 
 def _surplus(book: Book, symbol: str, held: Position, fills: list[Fill], side: Side) -> Decimal:
     """How much more the venue holds towards a side than the book and the foreign fills account for."""
-
-    def towards(position: Position) -> Decimal:
-        return position.of(side) - (0 if book.hedged else position.of(side.opposite))
-
-    return towards(held) - towards(book.expected(symbol)) - sum(_flow(book, fills, side))
+    return _towards(book, held, side) - _towards(book, book.expected(symbol), side) - sum(_flow(book, fills, side))
 
 
 def _presume(book: Book, symbol: str, side: Side, surplus: Decimal, settled_by: int, lasting: bool) -> Iterator[Event]:
@@ -193,22 +199,29 @@ def _netted(book: Book, symbol: str, held: Position, fills: tuple[Fill, ...]) ->
             yield Oversold(lot=lot.id, quantity=closed[lot.entry.id], detail=detail)
 
 
-def _shrink(book: Book, symbol: str, held: Position, fills: list[Fill], *, explained: bool) -> Iterator[Event]:
+def _shrink(
+    book: Book, symbol: str, held: Position, fills: list[Fill], all_fills: tuple[Fill, ...], *, explained: bool
+) -> Iterator[Event]:
     """Unless the venue says whose a sale was, lots lose only what it took beyond the foreign part, oldest first."""
     for fill in fills:
         for lot in book.lots(symbol):
             if fill.trade == lot.terms.first_stop_id and (quantity := min(abs(fill.quantity), lot.open)):
-                yield Shrunk(lot=lot.id, quantity=quantity, price=fill.price, detail=_cause([fill]))
+                yield Shrunk(
+                    lot=lot.id, quantity=quantity, price=fill.price, detail=_cause([fill]), fills={fill.id: quantity}
+                )
     for side in Side:
         excess = book.ours(symbol).of(side) - held.of(side)
         if explained and not any(lot.terms.traits.own_trade for lot in book.lots(symbol)):
             excess = _deepest_cut(book, symbol, side, held, fills)
         sales = [fill for fill in fills if fill.quantity * side.sign < 0]
         price = sales[-1].price if sales else None
+        takings = Takings(book, symbol, side, _towards(book, held, side), _on_side(book, fills, side))
+        takings.add_oversales(book, symbol, side, all_fills)
         for lot in book.lots(symbol, side):
             if (quantity := min(excess, lot.open)) > 0:
                 excess -= quantity
-                yield Shrunk(lot=lot.id, quantity=quantity, price=price, detail=_cause(sales))
+                taken = takings.take(quantity)
+                yield Shrunk(lot=lot.id, quantity=quantity, price=price, detail=_cause(sales), fills=taken)
 
 
 def _deepest_cut(book: Book, symbol: str, side: Side, held: Position, fills: list[Fill]) -> Decimal:
@@ -216,8 +229,7 @@ def _deepest_cut(book: Book, symbol: str, side: Side, held: Position, fills: lis
     ours = book.ours(symbol).of(side)
     opened_at = max((lot.entry.filled_at for lot in book.lots(symbol, side) if lot.open), default=0)
     since = sorted((fill for fill in fills if fill.at >= opened_at), key=lambda fill: fill.at)
-    now = held.of(side) - (0 if book.hedged else held.of(side.opposite))
-    return ours - min(accumulate(reversed(_flow(book, since, side)), sub, initial=now))
+    return ours - min(accumulate(reversed(_flow(book, since, side)), sub, initial=_towards(book, held, side)))
 
 
 def _cause(sales: list[Fill]) -> str:

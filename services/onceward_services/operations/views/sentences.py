@@ -4,10 +4,12 @@ from decimal import Decimal
 from typing import assert_never
 
 from onceward_schemas import event as e
+from onceward_schemas.booking import Booked, Funded, FundingRead
 from onceward_schemas.control import Command
 from onceward_schemas.message import plain
 from onceward_schemas.venue import OrderReport
 from onceward_services.book.fold.outages import describe
+from onceward_services.book.model.profit import rounded
 from onceward_services.operations.views.wording import describe_level, describe_signal
 
 OrderEvent = e.Cleared | e.Cancel | e.Evidence | e.Absent
@@ -24,13 +26,17 @@ LotEvent = (
     | e.Presumed
     | e.Shrunk
     | e.Dusted
+    | Booked
+    | Funded
     | e.Located
     | e.Oversold
     | TargetEvent
 )
 SymbolEvent = e.Doubted | e.Squared | e.Margined | e.Listed
 SteeringEvent = e.Restricted | e.Commanded | e.ControlSeen | e.TopicFault
-AccountEvent = e.Interrupted | e.Synced | e.ClockStepped | e.Vetted | e.OutageReport | e.Alert | SteeringEvent
+AccountEvent = (
+    e.Interrupted | e.Synced | e.ClockStepped | e.Vetted | e.OutageReport | e.Alert | FundingRead | SteeringEvent
+)
 
 
 def sentence(event: e.Event, order: str = "order") -> str:
@@ -150,6 +156,13 @@ def _of_lot(event: LotEvent) -> str:
             return event.detail
         case e.Dusted():
             return f"{plain(event.quantity)} of the lot of signal {event.lot} is too small to sell. It stays as dust."
+        case Booked():
+            fees = " and ".join(f"{plain(rounded(fee.amount))} {fee.asset}" for fee in event.fees) or "none"
+            return (
+                f"Booked from the venue's fills: {plain(event.quantity)} at {plain(event.average_price)}. Fees: {fees}."
+            )
+        case Funded():
+            return f"Funding: {'paid' if event.amount < 0 else 'received'} {plain(abs(event.amount))} {event.asset}."
         case e.Presumed() if event.quantity:
             return (
                 f"The position grew by {plain(event.quantity)}, which nothing else explains. It is protected as ours."
@@ -199,6 +212,8 @@ def _of_account(event: AccountEvent) -> str:
             return f"The outage lasted {(event.until - event.since) / 1000:.1f} s. {counts}"
         case e.Restricted() | e.TopicFault():
             return event.detail
+        case FundingRead():
+            return "The account's funding has been read."
         case e.ControlSeen():
             return "Commands are read from the start of `control`."
         case e.Commanded():

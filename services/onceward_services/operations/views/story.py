@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from onceward_schemas import event as e
+from onceward_schemas.booking import FundingRead
 from onceward_schemas.message import Millis, Part
 from onceward_schemas.result import DeadLetter, Result, Status
 from onceward_schemas.signal import MOVES
@@ -71,7 +72,7 @@ class _Thread:
         match event:
             case e.Received():
                 return event.routed.signal.id == self.signal_id or None
-            case e.ControlSeen():
+            case e.ControlSeen() | FundingRead():
                 return None
             case e.Refused() | e.CaughtUp() | e.Chained() | e.Noted():
                 return event.signal_id == self.signal_id or None

@@ -27,6 +27,10 @@ def describe_answer(answer: Result | DeadLetter) -> str:
     if answer.filled:
         price = f" at {plain(answer.average_price)}" if answer.average_price else ""
         parts.append(f"{answer.side} {plain(answer.filled)} {answer.symbol}{price}")
+    if answer.exit_price and answer.action is Action.OPEN:
+        parts.append(f"exit {plain(answer.exit_price)}")
+    if answer.pnl is not None and answer.fees is not None:
+        parts.append(f"profit {plain(answer.pnl)} {answer.settle} after {plain(answer.fees)} of fees")
     if answer.stop_price:
         parts.append(f"stop {plain(answer.stop_price)}")
     if answer.target_status:
