@@ -13,6 +13,15 @@ paths:
       security:
         - source: []
       parameters:
+        - name: wait
+          in: query
+          description: >-
+            Seconds to wait for each account's result to settle. The receipt then has results, dead_letters and settled.
+            With 50 requests of this source waiting, or 200 in all, the signal is taken and answered at once.
+          schema:
+            type: number
+            minimum: 0
+            maximum: 60
         - $ref: "#/components/parameters/traceparent"
       requestBody:
         required: true
@@ -30,13 +39,13 @@ paths:
               stop_loss: "58000"
       responses: &responses
         "202":
-          description: Kafka has the signal. What becomes of it is published on the results topic.
+          description: Kafka has the signal. To learn what becomes of it, wait, ask later, or read the results topic.
           content:
             application/json:
               schema:
                 $ref: "#/components/schemas/Receipt"
         "400":
-          description: The body is empty, or not JSON.
+          description: The body is empty or not JSON, or wait is not valid.
           content: &refusal
             application/json:
               schema:
@@ -58,6 +67,48 @@ paths:
           content: *refusal
         "503":
           description: Kafka did not confirm the signal within 2 s, but may have it. Send the same body again.
+          content: *refusal
+  /signals/{id}:
+    get:
+      operationId: getResults
+      summary: The latest result, on each account, of a signal that this source has sent
+      security:
+        - source: []
+      parameters:
+        - name: id
+          in: path
+          required: true
+          description: The signal_id of its receipt, percent-encoded.
+          schema:
+            type: string
+      responses:
+        "200":
+          description: An account on which the signal is still waiting has no result yet.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [results, dead_letters]
+                additionalProperties: false
+                properties:
+                  results: &results
+                    description: Each account's latest, by account.
+                    type: array
+                    items:
+                      $ref: ./json/result.json
+                  dead_letters: &dead_letters
+                    description: Why it could not be used, as when an account has another signal with this id.
+                    type: array
+                    items:
+                      $ref: ./json/dead-letter.json
+        "401":
+          description: The token is missing or wrong.
+          content: *refusal
+        "404":
+          description: This source has sent no signal with this id.
+          content: *refusal
+        "503":
+          description: The gateway has not caught up with Kafka, or too many requests are waiting. Ask again.
           content: *refusal
   /tradingview/{source}:
     post:
@@ -151,6 +202,11 @@ components:
           type: array
           items:
             type: string
+        results: *results
+        dead_letters: *dead_letters
+        settled:
+          description: Only after a wait. False if it ended before every account's result was settled.
+          type: boolean
     Refusal:
       type: object
       required: [reason, detail]
@@ -159,7 +215,7 @@ components:
         reason:
           enum:
             [empty, not_json, too_large, unknown_field, missing_field, bad_value,
-             unauthorized, forbidden, incomplete, unavailable]
+             unauthorized, forbidden, not_found, incomplete, unavailable]
         detail:
           type: string
           description: The cause, for people. It may change.

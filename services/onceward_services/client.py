@@ -33,7 +33,7 @@ from onceward_schemas.parsing import Invalid, parse_signal, signal_from
 from onceward_schemas.result import DeadLetter, Reason, Result, Status
 from onceward_schemas.signal import Signal
 from onceward_schemas.topics import Topic
-from onceward_streams.intake import accounts_of
+from onceward_streams.intake import accounts_of, allowed_to
 
 __all__ = ["Answer", "Client", "Invalid", "Sent", "is_settled", "stamped"]
 
@@ -154,6 +154,7 @@ class Client:
         self._partitions = 0
         self._inboxes: WeakValueDictionary[str, _Inbox] = WeakValueDictionary()
         self._listeners: list[asyncio.Task[None]] = []
+        self._starting = asyncio.Lock()
 
     @classmethod
     def from_config(cls, config: Settings | Path | str = "onceward.toml", *, listen: bool = True) -> Self:
@@ -167,14 +168,21 @@ class Client:
     async def __aenter__(self) -> Self:
         try:
             self._partitions = await self._count(Topic.SIGNALS)
-            for topic in (Topic.RESULTS, Topic.DEAD_LETTERS) if self._listen else ():
-                for partition in range(await self._count(topic)):
-                    _, end = await self._log.bounds(topic, partition)
-                    self._listeners.append(asyncio.create_task(self._collect(topic, partition, end)))
+            if self._listen:
+                await self.listen()
         except BaseException:
             await self.__aexit__()
             raise
         return self
+
+    async def listen(self) -> None:
+        """From now on, read the results of what is published. It does nothing if they are being read."""
+        async with self._starting:
+            if not self._listeners:
+                counts = {topic: await self._count(topic) for topic in (Topic.RESULTS, Topic.DEAD_LETTERS)}
+                places = [(topic, partition) for topic, count in counts.items() for partition in range(count)]
+                ends = {place: (await self._log.bounds(*place))[1] for place in places}
+                self._listeners = [asyncio.create_task(self._collect(*place, end)) for place, end in ends.items()]
 
     async def __aexit__(self, *_: object) -> None:
         for listener in self._listeners:
@@ -197,7 +205,11 @@ class Client:
 
     async def publish_for(self, source: str, signal: Written) -> Sent:
         """On behalf of a source in the config. Of a group, it reaches only the members that the source may trade."""
-        return (await self._publish([signal], source))[0]
+        config = self.config  # It can be replaced meanwhile.
+        [sent] = await self._publish([signal], source)
+        if config:
+            sent.accounts = len(allowed_to(config, source, accounts_of(config, sent.signal)))
+        return sent
 
     async def _publish(self, signals: Iterable[Written], source: str | None) -> list[Sent]:
         assert self._partitions, "use the client with `async with`"
@@ -262,7 +274,7 @@ class Client:
     async def _collect(self, topic: Topic, partition: int, start: int) -> None:
         message = Result if topic is Topic.RESULTS else DeadLetter
         async for records in self._log.follow(topic, partition, start):
-            for record in records:
+            for record in records if self._inboxes else ():
                 with suppress(ValueError, KeyError):  # not a message of onceward's, or not for a signal of ours
                     answer = message.decode(record.value)
                     self._inboxes[answer.signal_id or ""].add(answer, traces.trace_id_of(record.traceparent))

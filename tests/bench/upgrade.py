@@ -94,6 +94,10 @@ class Deployment:
 
         await until(has_them, f"the signal {signal_id} to have {fields}")
 
+    async def first_result(self, signal_id):
+        await self.reaches(signal_id)
+        return (await self.results(signal_id))[0]
+
     async def results(self, signal_id=None):
         records = [record for partition in range(PARTITIONS) for record in await self.records(Topic.RESULTS, partition)]
         results = (json.loads(record.value) for record in records)
@@ -179,7 +183,8 @@ async def build_states(site):
         await site.send(name, name, **LONG, take_profit="110")
     await site.send("oanda", "oanda", symbol=EUR, side="long", amount="1000", stop_loss="1.09", take_profit="1.12")
     for name in ("lots", "beside", "spot", "bybit", "okx", "oanda"):
-        await site.reaches(name, status="protected", target_status="placed")
+        is_watched = name == "beside" and "strategy" in await site.first_result(name)  # As it is after 0.1.0.
+        await site.reaches(name, status="protected", target_status="watched" if is_watched else "placed")
     await site.send("move", "lots", "protected", symbol=SOL, action="move_stop", stop_loss="96")
     await site.send("cut", "lots", "closed", symbol=SOL, action="close", side="long", percent=25)
     await site.send("resting", "resting", "resting", **LONG, price="98", expires_in_s=3600)

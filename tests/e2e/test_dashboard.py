@@ -11,14 +11,15 @@ from playwright.async_api import async_playwright, expect
 
 from onceward_infra.log import Outgoing
 from onceward_schemas.topics import Topic
-from onceward_services.gateway.presence import find_gateway, home_of
+from onceward_services.gateway.presence import find_gateway
+from onceward_services.operations.history.file import home_of
 from onceward_services.paper.faults import Ban
 from onceward_services.tools.local.stack import PIPELINE
 from tests.e2e.scenario import Trader
 
 MARKUP = "<script>document.title='taken'</script><img src=x> & #/?"
 VIEWER = "http://127.0.0.1:16686/trace/"
-PAGES = ("Overview", "Positions", "Signals", "Accounts", "Outages", "Dead letters", "Instances", "Commands")
+PAGES = ("Overview", "Positions", "Trades", "Signals", "Accounts", "Outages", "Dead letters", "Instances", "Commands")
 
 expect.set_options(timeout=60_000)
 

@@ -1,25 +1,29 @@
 """`onceward explain`"""
 
 from collections import defaultdict
+from contextlib import closing
 
 from onceward_infra.config import load_settings
 from onceward_infra.errors import Refusal
+from onceward_infra.log import Log
+from onceward_infra.settings import Settings
+from onceward_services.cli.history import account_in, once, open_index
 from onceward_services.cli.operating import (
     AccountOption,
     SignalId,
     clock,
     count,
     on_kafka,
-    one_account_on_record,
     print_json,
     read_as,
     some,
 )
 from onceward_services.cli.terminal import DEFAULT_CONFIG, AsJson, Config, say
-from onceward_services.operations.views.reading import read_stories
+from onceward_services.operations.history.stories import Reached, reached_by, read_stories
 from onceward_services.operations.views.story import Story
 
 MOST_STORIES = 5
+NO_RESULT = "no result on record"
 COLOURS = {"result": "cyan", "alert": "red", "dead_letter": "red", "unknown": "yellow", "reject": "yellow"}
 
 
@@ -28,31 +32,44 @@ def command(
 ) -> None:
     """A signal for a large group is summed up; --account tells one account's story."""
     settings = load_settings(config)
-    wanted, only = str(read_as("id", signal_id, "SIGNAL_ID")), one_account_on_record(settings, account)
-    stories = on_kafka(settings, lambda log: read_stories(log, settings, wanted, only))
+    wanted, only = str(read_as("id", signal_id, "SIGNAL_ID")), once(account, "--account")
+    on_kafka(settings, lambda log: _explain(log, settings, wanted, only, as_json))
+
+
+async def _explain(log: Log, settings: Settings, signal_id: str, account: str | None, as_json: bool) -> None:
+    with closing(await open_index(log, settings, account, with_answers=True)) as database:
+        only = account_in(database, settings, account)
+        reached = [each for each in reached_by(database, signal_id) if only is None or each.account in ("", only)]
+        if len(reached) > MOST_STORIES and not as_json:
+            _print_summary(signal_id, reached)
+            return
+        stories = await read_stories(log, settings, database, signal_id, reached)
     if not stories:
+        whose = f" of {only}" if only else ""
         raise Refusal(
-            f"Signal {wanted!r} is not in the journal, the results or the dead letters{f' of {only}' if only else ''}. "
+            f"Signal {signal_id!r} is not in the journal, the results or the dead letters{whose}. "
             "If it was published, it has yet to pass dedup and placement: see `onceward status`."
         )
-    if len(stories) > MOST_STORIES and not as_json:
-        _print_summary(stories)
-        return
     for story in stories:
         (print_json if as_json else _print_story)(story)
 
 
+def _with_reason(status: str, reason: str | None) -> str:
+    return f"{status} ({reason})" if reason else status
+
+
 def _outcome(story: Story) -> str:
     if result := story.result:
-        return f"{result.status} ({result.reason})" if result.reason else result.status
-    return "no result on record" if story.account else "dead letter"
+        return _with_reason(result.status, result.reason)
+    return NO_RESULT if story.account else "dead letter"
 
 
-def _print_summary(stories: list[Story]) -> None:
+def _print_summary(signal_id: str, reached: list[Reached]) -> None:
     accounts = defaultdict(list)
-    for story in stories:
-        accounts[_outcome(story)].append(story.account or "no account")
-    say(f"Signal {stories[0].signal_id}. For one account's story, add --account NAME.")
+    for each in reached:
+        outcome = NO_RESULT if each.changed_at is None else _with_reason(each.status, each.reason)
+        accounts[outcome].append(each.account or "no account")
+    say(f"Signal {signal_id}. For one account's story, add --account NAME.")
     for outcome, names in sorted(accounts.items(), key=lambda item: len(item[1])):
         say(f"  {outcome} on {count(len(names), 'account')}: {some(names)}")
 

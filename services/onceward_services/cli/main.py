@@ -22,6 +22,8 @@ COMMANDS = {
     "validate": "Show how each signal in a file is understood. Sends nothing.",
     "status": "Show accounts, positions, unknown orders and bans.",
     "explain": "Tell one signal's whole story.",
+    "trades": "List each lot with its prices, fees and profit, or export them as CSV.",
+    "pnl": "Add up profit, fees and funding, by account, strategy, symbol or day.",
     "outages": "Show each outage: its length, what differed, and the orders sent about it.",
     "halt": "Stop taking entries.",
     "resume": "Take entries again, after a halt or manage-only.",

@@ -39,6 +39,7 @@ def dashboard_routes(guard: Guard, relay: Relay, refusals: Refusals) -> list[web
     return [
         *(web.get(path, _guarded(guard, handler)) for path, handler in files.items()),
         web.get("/api/overview", _guarded(guard, overview)),
+        web.get("/api/trades.csv", _guarded(guard, relay.download), allow_head=False),
         web.get("/api/{view}", _guarded(guard, relay.forward)),
         web.post("/api/commands", _guarded(guard, relay.forward)),
     ]

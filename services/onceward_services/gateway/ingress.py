@@ -3,8 +3,9 @@
 import asyncio
 import json
 import logging
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from http import HTTPStatus
 from typing import NamedTuple
 
@@ -26,9 +27,11 @@ from onceward_schemas.signal import Signal
 from onceward_schemas.values import shown
 from onceward_services.client import Client, Sent
 from onceward_services.gateway.refusals import Refusals
+from onceward_services.gateway.relay import Relay
 from onceward_services.gateway.replies import Declined, body_of, reply
 from onceward_services.gateway.tokens import Token, bearer
 from onceward_services.gateway.tradingview import signal_fields, split_token
+from onceward_services.gateway.waiting import WaitingRoom, wait_asked_for
 from onceward_streams.intake import accounts_of, allowed_to
 
 logger = logging.getLogger(__name__)
@@ -54,6 +57,8 @@ class Accepted(NamedTuple):
     sent: Sent
     skipped: list[str]
     """The members of its group that the source may not trade."""
+    answers: Mapping[str, object] = {}
+    """For a sender that has waited."""
 
 
 class Ingress:
@@ -61,6 +66,7 @@ class Ingress:
         self.client: Client | None = None
         """Set once Kafka has been reached."""
         self.refusals = Refusals()
+        self.waiting_room = WaitingRoom()
         self._waiting = 0
         self.reconfigure(settings)
 
@@ -70,18 +76,38 @@ class Ingress:
         if self.client:
             self.client.config = settings
 
-    def routes(self) -> list[web.RouteDef]:
+    def routes(self, relay: Relay) -> list[web.RouteDef]:
         routes = {"/signals": self._signal, "/tradingview/{source}": self._alert}
-        return [web.post(path, _traced(path, accept, self.refusals)) for path, accept in routes.items()]
+        posts = [web.post(path, _traced(path, accept, self.refusals)) for path, accept in routes.items()]
+        return [*posts, web.get("/signals/{id:.+}", partial(self._look_up, relay))]
 
-    async def _signal(self, request: web.Request) -> Accepted:
+    def _sender_of(self, request: web.Request) -> Sender:
         senders = [sender for sender in self._senders.values() if sender.token.matches(bearer(request))]
         if not senders:
             raise _unauthorized("Send a source's token in the header `Authorization: Bearer TOKEN`.")
-        request[SOURCE_NAME] = senders[0].name
-        body = await body_of(request)
-        _check_for_token(senders[0], read_json(body))
-        return await self._publish(senders[0], body)
+        return senders[0]
+
+    async def _signal(self, request: web.Request) -> Accepted:
+        sender = self._sender_of(request)
+        request[SOURCE_NAME] = sender.name
+        wait_s, body = wait_asked_for(request), await body_of(request)
+        _check_for_token(sender, read_json(body))
+        accepted = await self._publish(sender, body, listen=wait_s is not None)
+        if wait_s is None:
+            return accepted
+        return accepted._replace(answers=await self.waiting_room.results_of(sender.name, accepted.sent, wait_s))
+
+    async def _look_up(self, relay: Relay, request: web.Request) -> web.Response:
+        try:
+            source = self._sender_of(request).name
+            with self.waiting_room.place_for(source) as has_place:
+                if not has_place:
+                    raise Declined(HTTPStatus.SERVICE_UNAVAILABLE, "unavailable", "Too many requests are waiting.")
+                response = await relay.answers(source, request.match_info["id"].strip())
+        except Declined as declined:
+            response = declined.response()
+        response.headers["Cache-Control"] = "no-store"
+        return response
 
     async def _alert(self, request: web.Request) -> Accepted:
         token, alert = split_token(read_json(await body_of(request)))
@@ -99,15 +125,17 @@ class Ingress:
             self.refusals.add(sender.name, "entry_refused", detail)
         return accepted
 
-    async def _publish(self, sender: Sender, value: bytes) -> Accepted:
+    async def _publish(self, sender: Sender, value: bytes, *, listen: bool = False) -> Accepted:
         signal = parse_signal(value)
         trace.get_current_span().set_attributes({"onceward.source": sender.name, tracing.SIGNAL_ID: signal.id})
         skipped = self._not_allowed(sender, signal)
         if self.client and self._waiting < MAX_WAITING:
             self._waiting += 1
             try:
-                with suppress(LogError, TimeoutError):
+                with suppress(LogError, Refusal, TimeoutError):
                     async with asyncio.timeout(APPEND_WITHIN_S):
+                        if listen:  # Only a gateway that has been asked to wait reads the results.
+                            await self.client.listen()
                         return Accepted(await self.client.publish_for(sender.name, value), skipped)
             finally:
                 self._waiting -= 1
@@ -155,12 +183,13 @@ def _traced(route: str, accept: Callable[[web.Request], Awaitable[Accepted]], re
 
 
 def _accept(accepted: Accepted, source: str | None, refusals: Refusals) -> web.Response:
-    sent, skipped = accepted
+    sent, skipped, answers = accepted
     receipt = {
         "signal_id": sent.signal.id,
         "trace_id": sent.trace_id,
         "partition": sent.partition,
         "offset": sent.offset,
+        **answers,
     }
     if not skipped:
         return reply(receipt, HTTPStatus.ACCEPTED)

@@ -12,14 +12,11 @@ from onceward_infra.errors import Refusal
 from onceward_infra.kafka.clients import connection
 from onceward_infra.ports import LOOPBACK
 from onceward_infra.settings import Settings
+from onceward_services.operations.history.file import home_of
 
 MARK_HEADER = "Onceward-Gateway"
 MAX_SEATS = 64
 PROBE_WITHIN_S = 2
-
-
-def home_of(settings: Settings) -> Path:
-    return settings.data_dir / "gateway" / settings.kafka.topic_prefix
 
 
 def mark_of(settings: Settings) -> str:

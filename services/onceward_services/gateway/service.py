@@ -37,7 +37,8 @@ async def run_gateway(
         # In this order, so that the requests in hand are answered before their connection to Kafka closes.
         async with AsyncExitStack() as needed, Tasks() as tasks:
             relay = await needed.enter_async_context(Relay(settings, seat))
-            app.add_routes([*ingress.routes(), *dashboard_routes(guard, relay, ingress.refusals)])
+            app.add_routes([*ingress.routes(relay), *dashboard_routes(guard, relay, ingress.refusals)])
+            app.on_shutdown.append(ingress.waiting_room.dismiss)
             tasks.spawn(relay.keep_running())
 
             def reconfigure(new: Settings) -> None:

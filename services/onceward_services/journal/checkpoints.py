@@ -24,8 +24,17 @@ CHUNK = 500_000
 _CHECKPOINT = TypeAdapter(Checkpoint)
 
 
+def pack(fold: Fold) -> bytes:
+    return zlib.compress(_CHECKPOINT.dump_json(save(fold)), 1)
+
+
+def unpack(packed: bytes) -> Fold:
+    """What this release has packed."""
+    return restore(_CHECKPOINT.validate_json(zlib.decompress(packed)))
+
+
 def dump(fold: Fold) -> list[Outgoing]:
-    data = base64.b64encode(zlib.compress(_CHECKPOINT.dump_json(save(fold)), 1)).decode()
+    data = base64.b64encode(pack(fold)).decode()
     pieces = [data[start : start + CHUNK] for start in range(0, len(data), CHUNK)]
     return [
         Outgoing(CheckpointChunk(offset=fold.offset, index=index, count=len(pieces), data=piece).encode())

@@ -43,7 +43,7 @@ class Fold:
         """Apply the next record of the partition. Returns it, unless it does not count or cannot be read."""
         self.offset = raw.offset + 1
         try:
-            return self._take(JournalRecord.decode(raw.value), raw.offset)
+            return self.take_decoded(JournalRecord.decode(raw.value), raw.offset)
         except Exception as error:  # Whatever is wrong with it would be wrong again after every restart.
             self.set_aside(raw, error)
             return None
@@ -52,7 +52,7 @@ class Fold:
         fault = set_aside(Topic.EVENTS, self.partition, raw, error)
         self.faults = [*(known for known in self.faults if not is_alike(known, fault)), fault]
 
-    def _take(self, record: JournalRecord, offset: int) -> JournalRecord | None:
+    def take_decoded(self, record: JournalRecord, offset: int) -> JournalRecord | None:
         counts, self.epoch = judge(record, offset, self.epoch)
         if not counts:
             return None

@@ -39,6 +39,7 @@ NEAR_MS, FAR_MS = 60_000, 3_600_000
 """How far before a fill the first read begins, and how far before its order's intent the later ones do."""
 MOST_STREAMED = 1_000
 MOST_NAMED = 20
+NOT_HERE = "The lots have not been found under the present key."
 
 
 class _Try(NamedTuple):
@@ -134,6 +135,8 @@ class Bookkeeper:
     async def _book_fills(self, openers: list[SignalState], venue: Adapter) -> None:
         """Of lots on one market. One read serves them all, and none is made if the stream has told enough."""
         market = self._book.lot(openers[0].id).market
+        if await self._elsewhere(venue, [opener.id for opener in openers]):
+            raise ReadFailed(NOT_HERE)
         fills = [fill for (market_id, _), fill in self._streamed.items() if market_id == market.id]
         if lacking := [opener for opener in openers if not _is_covered(opener, fills)]:
             read = await venue.fills(market, min(map(self._since, lacking)))
@@ -202,7 +205,7 @@ class Bookkeeper:
         return min(every_s, every_s - (self._session.now() - last) / 1000)
 
     async def _fund(self, ended: tuple[str, ...], venue: Adapter) -> None:
-        elsewhere = await self._elsewhere(venue)
+        elsewhere = await self._elsewhere(venue, [*self._book.unfunded])
         if self._book.unfunded:
             # A lot whose fills are not booked may have been held for longer than the book knows.
             complete = tuple(each for each in ended if each not in self._book.unbooked and each not in elsewhere)
@@ -211,17 +214,17 @@ class Bookkeeper:
             statement = FundingStatement(payments=tuple(payments), read=read, elsewhere=elsewhere)
             await self._host.publish(self._account, statement, self._session.home)
 
-    async def _elsewhere(self, venue: Adapter) -> tuple[str, ...]:
-        """After a change of key this may be another account, whose funding is not our lots'. One order proves it."""
+    async def _elsewhere(self, venue: Adapter, lot_ids: list[str]) -> tuple[str, ...]:
+        """After a change of key this may be another account, with a history of its own. One order of ours tells."""
         book, home = self._book, self._session.home
-        lots = [lot for lot in map(book.lot, book.unfunded) if lot.terms.home not in (None, home)]
+        lots = [lot for lot in map(book.lot, lot_ids) if lot.terms.home not in (None, home)]
         proofs = ((lot, order) for lot in reversed(lots) for order in lot.orders() if order.filled and order.venue_id)
         if proof := next(proofs, None):
             report = await venue.look_up(OrderRef.of(book, *proof))
             if report and not report.inferred:
                 return ()
         if any(lot.open for lot in lots):
-            raise ReadFailed("The open lots have not been found under the present key.")
+            raise ReadFailed(NOT_HERE)
         return tuple(lot.id for lot in lots)
 
 

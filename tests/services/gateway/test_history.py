@@ -11,10 +11,12 @@ from onceward_schemas.result import Result
 from onceward_schemas.routing import Routed
 from onceward_schemas.signal import Signal
 from onceward_schemas.topics import Topic
-from onceward_services.gateway.model import history, queries
-from onceward_services.gateway.model.history import History, connect
+from onceward_services.gateway.model import queries
 from onceward_services.gateway.model.queries import SignalQuery
 from onceward_services.gateway.model.timeline import timeline
+from onceward_services.operations.history import file, index
+from onceward_services.operations.history.file import connect
+from onceward_services.operations.history.index import History
 from onceward_services.operations.views.account import moment
 
 AT = 1_798_709_400_000
@@ -43,6 +45,7 @@ def feed(database, topic, *messages):
     writer = History(database)
     start = writer.positions.get((topic, 0), 0)
     writer.take(topic, 0, [Record(offset, each.encode()) for offset, each in enumerate(messages, start)])
+    writer.save_folds()
 
 
 def found(database, *text, **filters):
@@ -76,7 +79,7 @@ def test_only_its_own_file_is_kept(tmp_path, monkeypatch, change):
     with closing(connect(tmp_path / "history", "born")) as database:
         feed(database, Topic.EVENTS, OWNER, received("a"))
     if change == "version":
-        monkeypatch.setattr(history, "VERSION", history.VERSION + 1)
+        monkeypatch.setattr(file, "VERSION", file.VERSION + 1)
     if change == "damage":
         (tmp_path / "history").write_text("not a database" * 100)
     with closing(connect(tmp_path / "history", "born again" if change == "cluster" else "born")) as database:
@@ -91,7 +94,7 @@ def test_pages_miss_and_repeat_nothing(database, monkeypatch, few):
     ids = [f"s-{number}" for number in range(130)]
     feed(database, Topic.EVENTS, OWNER, *(received(name, f"a{n % 2}", at=AT + n // 60) for n, name in enumerate(ids)))
     assert found(database) == found(database, "s-") == found(database, symbol="btcusdt.p") == ids[::-1]
-    assert found(database, "s-1", account="a1") == [name for name in ids[::-2] if name.startswith("s-1")]
+    assert found(database, "s-1", account="a1") == ["s-1", *(name for name in ids[:1:-2] if name.startswith("s-1"))]
 
 
 def test_a_search_is_text(database):
@@ -119,12 +122,13 @@ def test_every_outage_is_on_one_page_with_all_its_accounts(database):
     assert [[len(outage.accounts) for outage in page.rows] for page in pages] == [[3] * 20, [3] * 20, [3] * 5]
 
 
-def test_the_file_stays_within_its_bound_and_keeps_the_newest(database, monkeypatch):
-    monkeypatch.setattr(history, "MAX_FILE_BYTES", 1_000_000)
+def test_copies_stay_within_their_bound_and_every_signal_stays_findable(database, monkeypatch):
+    monkeypatch.setattr(index, "MAX_COPIED_BYTES", 1_000_000)
     kept = History(database)
     for number in range(500):
         answer = Result(signal_id=f"s{number}", account="main", version=1, status="denied", at=moment(AT + number))
         kept.take(Topic.RESULTS, 0, [Record(number, answer.model_copy(update={"meta": {"x": "x" * 10_000}}).encode())])
-    [(pages,)], [(size,)] = (database.execute(f"PRAGMA {name}").fetchall() for name in ("page_count", "page_size"))
-    ids = [signal_id for (signal_id,) in database.execute("SELECT signal_id FROM signals ORDER BY id")]
-    assert (pages * size < 1_100_000, ids[-1], 50 < len(ids) < 100) == (True, "s499", True)
+    [(size,)] = database.execute("SELECT sum(length(value)) FROM results")
+    ids = [signal_id for (signal_id,) in database.execute("SELECT signal_id FROM results ORDER BY id")]
+    assert (size <= 1_000_000, ids[-1], 50 < len(ids) < 100) == (True, "s499", True)
+    assert len(found(database)) == 500

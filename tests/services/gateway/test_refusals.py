@@ -20,7 +20,9 @@ from onceward_services.gateway.service import run_gateway
 SCHEMAS = Path(__file__).parents[3] / "schemas"
 API = yaml.safe_load((SCHEMAS / "openapi.yaml").read_text())
 SIGNAL, ALERT = (
-    path["post"]["requestBody"]["content"]["application/json"]["example"] for path in API["paths"].values()
+    path["post"]["requestBody"]["content"]["application/json"]["example"]
+    for path in API["paths"].values()
+    if "post" in path
 )
 TOKEN, OTHER_TOKEN = ALERT["token"], "the-token-of-the-other"
 CONFIG = """
@@ -152,7 +154,7 @@ def test_a_bad_source_stops_the_start(configure, monkeypatch, old, new, cause):
 
 def test_openapi_has_every_route_and_valid_examples(configure):
     described = {(method.upper(), path) for path, methods in API["paths"].items() for method in methods}
-    assert described == {(route.method, route.path) for route in Ingress(configure()).routes()}
+    assert described == {(route.method, route.path.replace(":.+", "")) for route in Ingress(configure()).routes(None)}
     assert API["info"]["version"] == version("onceward")
     jsonschema.validate(SIGNAL, json.loads((SCHEMAS / "json/signal.json").read_text()))
     jsonschema.validate(ALERT, API["components"]["schemas"]["Alert"])

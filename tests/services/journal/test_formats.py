@@ -81,7 +81,7 @@ async def test_a_checkpoint_gives_back_the_same_books_in_the_same_order(log, fol
 async def test_a_checkpoint_fits_its_published_schema_and_holds_no_index(log):
     chunk = CheckpointChunk.decode(log.topics[Topic.CHECKPOINTS][0].value)
     Draft7Validator(json.loads(SCHEMA.read_text())).validate(json_of(chunk))
-    assert chunk.v == 2
+    assert chunk.v == 3
     assert lot(json_of(chunk))["terms"] is None
     assert "lot_of_order" not in json_of(chunk)["accounts"][0]
 
@@ -129,13 +129,13 @@ async def test_chunks_of_two_formats_are_not_joined(log, fold):
 
 @pytest.mark.parametrize("topic", [Topic.EVENTS, Topic.CHECKPOINTS])
 async def test_a_newer_format_is_named_as_such(log, topic):
-    await log.append(topic, 0, [Outgoing(b'{"v":3,"epoch":0,"at":0,"offset":0,"index":0,"count":1,"data":""}')])
+    await log.append(topic, 0, [Outgoing(b'{"v":4,"epoch":0,"at":0,"offset":0,"index":0,"count":1,"data":""}')])
     [fault] = (await checkpoints.load(log, 0)).faults
-    assert "it has format 3, and this release reads none newer than 2" in fault.detail
+    assert "it has format 4, and this release reads none newer than 3" in fault.detail
     assert fault.holds == (topic is Topic.EVENTS)
 
 
-async def test_the_journal_is_written_in_format_2_but_for_owner_marks():
+async def test_the_journal_is_written_in_format_3_but_for_owner_marks():
     log = StoredLog()
     journal = await Journal.claim(log, 0, "one", NOON)
     journal.record("main", Synced(hedged=False), NOON)
@@ -143,4 +143,4 @@ async def test_the_journal_is_written_in_format_2_but_for_owner_marks():
     await journal.beat(Heartbeat(published=0), NOON)
     mark, *others = (json.loads(record.value) for record in log.topics[Topic.EVENTS])
     assert mark == {"v": 1, "at": NOON, "mark": {"kind": "owner", "instance": "one"}, "events": []}
-    assert [record["v"] for record in others] == [2, 2]
+    assert [record["v"] for record in others] == [3, 3]

@@ -1,6 +1,7 @@
-"""Topics that revision 59b8302 wrote open whole, and today's services carry on from them. See `tests/fixtures`."""
+"""Topics that older revisions wrote open whole, and today's services carry on from them. See `tests/fixtures`."""
 
 import asyncio
+import json
 import re
 import shutil
 from contextlib import closing
@@ -51,8 +52,8 @@ LOTS = {
 }
 
 
-def recorded(topic, partition):
-    lines = (line.split(b" ", 1) for line in (FOLDER / f"{topic}-{partition}.txt").read_bytes().splitlines())
+def recorded(topic, partition, folder=FOLDER):
+    lines = (line.split(b" ", 1) for line in (folder / f"{topic}-{partition}.txt").read_bytes().splitlines())
     return [Record(int(offset), value) for offset, value in lines]
 
 
@@ -87,6 +88,33 @@ def published():
     return [Result.decode(record.value) for partition in PARTITIONS for record in recorded(Topic.RESULTS, partition)]
 
 
+def without_money(result):
+    """As it would have been published before format 3."""
+    return result and result.model_copy(update={"exit_price": None, "settle": None})
+
+
+def test_a_lot_shows_what_is_known_of_its_profit_and_null_for_the_rest(books):
+    result = result_of(books["lots"], books["lots"].signals["lots"])
+    assert (result.exit_price, result.settle, result.fees, result.pnl) == (100, "USDT", None, None)
+
+
+@pytest.mark.parametrize("partition", PARTITIONS)
+async def test_format_2_opens_as_its_journal_folds_and_gives_the_results_that_it_published(partition):
+    def stored(topic):
+        return recorded(topic, partition, FOLDER.with_name("3002aa3"))
+
+    assert {json.loads(record.value)["v"] for record in stored(Topic.CHECKPOINTS)} == {2}
+    log = StoredLog({topic: stored(topic) for topic in (Topic.EVENTS, Topic.CHECKPOINTS)})
+    migrated, folded, derived = await checkpoints.load(log, partition), Fold(), []
+    for raw in stored("deleted-events") + stored(Topic.EVENTS):
+        if account := folded.take(raw).account:
+            book = folded.books[account]
+            derived += [without_money(result_of(book, each)) for each in book.signals.values()]
+    assert (migrated, migrated.faults) == (folded, [])
+    assert any(book.unbooked for book in migrated.books.values())
+    assert all(Result.decode(record.value) in derived for record in stored(Topic.RESULTS))
+
+
 def test_every_lot_and_order_is_there(books):
     def described(lot):
         standing = (order.intent for order in lot.exits.values() if order.standing)
@@ -112,7 +140,7 @@ def test_the_journal_gives_each_result_that_was_published_with_the_same_version(
     for raw in whole_journal(partition):
         if account := fold.take(raw).account:
             book = fold.books[account]
-            derived += [result_of(book, each) for each in book.signals.values()]
+            derived += [without_money(result_of(book, each)) for each in book.signals.values()]
     results = [Result.decode(record.value) for record in recorded(Topic.RESULTS, partition)]
     assert results
     assert [result for result in results if result not in derived] == []
@@ -123,7 +151,7 @@ def test_each_signal_stands_as_its_last_result_said(books):
     assert set(latest) == {*LOTS, "move", "cut"} - {"in-flight"}
     for signal_id, result in latest.items():
         book = books[result.account]
-        now = result_of(book, book.signals[signal_id])
+        now = without_money(result_of(book, book.signals[signal_id]))
         assert now.version >= result.version  # One that changed nothing was not published.
         assert now.model_copy(update={"version": result.version, "at": result.at}) == result
 
@@ -211,3 +239,6 @@ def test_the_services_carry_on(sim):
     for name in ACCOUNTS:
         ledger = sim.venue.account_ledger(name)
         assert (len(ledger.entries()), ledger.open_orders()) == (0 if name == "lost" else 1, [])
+    results = (Result.decode(record.value) for record in values(sim.cluster, Topic.RESULTS))
+    booked = {result.account for result in results if result.signal_id in ACCOUNTS and result.pnl is not None}
+    assert booked == set(ACCOUNTS) - {"lost"}

@@ -19,13 +19,12 @@ from onceward_infra.settings import Settings
 from onceward_infra.tasks import Tasks, insist
 from onceward_infra.telemetry import start_telemetry
 from onceward_services.gateway.model.api import Api
-from onceward_services.gateway.model.feeding import Follower, birth_of
-from onceward_services.gateway.model.history import History, connect
+from onceward_services.gateway.model.feeding import Follower
 from onceward_services.gateway.model.instances import Groups
+from onceward_services.operations.history.file import FILE, LOCK, birth_of, connect
+from onceward_services.operations.history.index import History
 
 logger = logging.getLogger("onceward_services.gateway.model")
-
-FILE = "history.sqlite3"
 
 
 async def serve(settings: Settings, seat: Path, socket: str) -> None:
@@ -35,7 +34,9 @@ async def serve(settings: Settings, seat: Path, socket: str) -> None:
         with closing(connect(seat / FILE, birth)) as database:
             follower = Follower(settings, log, groups, History(database), birth)
             await follower.load()
-            runner = web.AppRunner(Api(settings, log, follower, groups, database).application(), access_log=None)
+            runner = web.AppRunner(
+                Api(settings, log, follower, groups, database, seat / FILE).application(), access_log=None
+            )
             await runner.setup()
             await web.UnixSite(runner, socket).start()
             for work in (follower.follow_books(), follower.follow_history()):
@@ -56,8 +57,8 @@ def main(seat: Path, socket: str) -> None:
     settings = Settings.model_validate_json(sys.stdin.buffer.readline())
     threading.Thread(target=_end_with_the_gateway, args=[Path(socket)], daemon=True).start()
     start_telemetry("gateway")
-    with (seat / "history.lock").open("ab") as lock:
-        locks.lock(lock, wait=True)  # a killed gateway's may not have ended yet
+    with (seat / LOCK).open("ab") as lock:
+        locks.lock(lock, wait=True)  # a killed gateway's may not have ended yet, or a command may be feeding the index
         try:
             uvloop.run(serve(settings, seat, socket))
         except Refusal as refusal:

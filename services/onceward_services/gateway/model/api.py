@@ -5,9 +5,10 @@ import logging
 import re
 import sqlite3
 import time
-from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import closing, suppress
 from http import HTTPStatus
+from pathlib import Path
 from typing import Any
 
 from aiohttp import web
@@ -15,16 +16,23 @@ from aiohttp import web
 from onceward_infra.errors import Refusal
 from onceward_infra.log import Log, LogError
 from onceward_infra.settings import Settings
+from onceward_schemas.message import DAY_MS
 from onceward_schemas.parsing import Invalid, read_json
 from onceward_services.gateway.model import overview, queries
+from onceward_services.gateway.model.answers import answers_for
 from onceward_services.gateway.model.commands import command_from
 from onceward_services.gateway.model.feeding import Follower
 from onceward_services.gateway.model.instances import INPUTS, Groups
 from onceward_services.gateway.model.overview import Row
 from onceward_services.gateway.model.timeline import timeline
-from onceward_services.gateway.relay import PEER_HEADER
+from onceward_services.gateway.model.trades import trades_page
+from onceward_services.gateway.relay import ANSWERS_PATH, PEER_HEADER
 from onceward_services.gateway.replies import Declined, answer_declined, body_of, reply
 from onceward_services.operations.commands.issuing import account_named, issue
+from onceward_services.operations.history.file import open_to_read
+from onceward_services.operations.history.money import Grouping, every_trade
+from onceward_services.operations.history.selection import Selection, period
+from onceward_services.operations.history.spreadsheet import trades_as_csv
 from onceward_services.operations.views.account import moment
 from onceward_services.operations.views.outages import OutageView, ongoing, outage_views
 from onceward_services.operations.views.reading import now_ms
@@ -35,20 +43,23 @@ logger = logging.getLogger(__name__)
 
 STATUS_FOR_S = 0.5
 MOST_FINDINGS = 50
+CURRENT_WITHIN_S = 3
+PERIODS = {"day": 1, "week": 7, "month": 30, "year": 365}
 
 Query = Mapping[str, str]
 
 
 class Api:
     def __init__(
-        self, settings: Settings, log: Log, follower: Follower, groups: Groups, database: sqlite3.Connection
+        self, settings: Settings, log: Log, follower: Follower, groups: Groups, database: sqlite3.Connection, file: Path
     ) -> None:
         self._settings, self._log, self._follower, self._groups = settings, log, follower, groups
-        self._database = database
+        self._database, self._file = database, file
         self._cached: tuple[float, StatusView] | None = None
         self._views: dict[str, Callable[[Query], Awaitable[Row]]] = {
             "overview": self._overview,
             "positions": self._positions,
+            "trades": self._trades,
             "accounts": self._accounts,
             "signals": self._signals,
             "signal": self._signal,
@@ -60,6 +71,7 @@ class Api:
 
     def application(self) -> web.Application:
         app = web.Application(middlewares=[answer_declined])
+        app.add_routes([web.get("/api/trades.csv", self._export), web.get(ANSWERS_PATH, self._answers)])
         app.add_routes([web.get("/api/{view}", self._view), web.post("/api/commands", self._give)])
         return app
 
@@ -91,19 +103,78 @@ class Api:
         return self._cached[1]
 
     async def _overview(self, _: Query) -> Row:
-        return overview.overview(self._status()) | {"positions": overview.positions(self._status(), "", 0)}
+        return overview.overview(self._status()) | {"positions": await self._positions({})}
 
     async def _positions(self, query: Query) -> Row:
-        return overview.positions(self._status(), _text(query, "q"), _cursor(query) or 0)
+        page = overview.positions(self._status(), _text(query, "q"), _cursor(query) or 0)
+        return page | {"rows": [row | {"mark": self._mark(row["account"], row["signal_id"])} for row in page["rows"]]}
+
+    def _mark(self, name: str, signal_id: str) -> Row | None:
+        account = self._settings.accounts.get(name)
+        opener = self._follower.folds[self._settings.partition_of(name)].book(name).signals.get(signal_id)
+        return self._follower.marks.of(account.endpoint, opener.lot) if account and opener and opener.lot else None
+
+    async def _trades(self, query: Query) -> Row:
+        """Its sums can take a good part of a second, in which the feeds and the other pages go on."""
+        selection = self._selection(query)
+        by: Grouping = "strategy" if _text(query, "by") == "strategy" else "account"
+
+        def read() -> Row:
+            with closing(open_to_read(self._file)) as database:
+                database.execute("BEGIN")
+                return trades_page(database, selection, _text(query, "settle"), by, _cursor(query))
+
+        return await asyncio.to_thread(read)
+
+    async def _export(self, request: web.Request) -> web.Response:
+        selection = self._selection(request.query)
+        await self._await_the_history()
+
+        async def pieces() -> AsyncIterator[bytes]:
+            with closing(open_to_read(self._file)) as database:
+                for piece in trades_as_csv(every_trade(database, selection)):
+                    yield piece
+                    await asyncio.sleep(0)
+
+        return web.Response(body=pieces(), content_type="text/csv", charset="utf-8")
+
+    def _selection(self, query: Query) -> Selection:
+        """Days are UTC's. A first day takes the place of a period."""
+        first, last = (day and f"{day}Z" for day in (_text(query, "first_day"), _text(query, "last_day")))
+        try:
+            since, until = period(first, last, ("the first day", "the end of the last"))
+        except Refusal as refusal:
+            raise Declined(HTTPStatus.BAD_REQUEST, "bad_value", str(refusal)) from None
+        if not first and (days := PERIODS.get(_text(query, "period"))):
+            since = min(until, now_ms()) - days * DAY_MS
+        return Selection(self._account(query), _text(query, "strategy"), since, until)
+
+    def _account(self, query: Query) -> str:
+        name = _text(query, "account")
+        with suppress(Refusal):  # An account that has left the config still has its history.
+            return name and account_named(self._settings, name)
+        return name
+
+    async def _answers(self, request: web.Request) -> web.Response:
+        await self._await_the_history()
+        found = answers_for(self._database, self._settings, request.query["source"], request.query["id"])
+        if found is None:
+            raise Declined(HTTPStatus.NOT_FOUND, "not_found", "This source has sent no signal with this id.")
+        return reply(found)
+
+    async def _await_the_history(self) -> None:
+        if not await self._follower.history_is_current(CURRENT_WITHIN_S):
+            detail = "The gateway has not caught up with Kafka, so its answer could be out of date. Ask again."
+            raise Declined(HTTPStatus.SERVICE_UNAVAILABLE, "unavailable", detail)
 
     async def _accounts(self, query: Query) -> Row:
         text, state = _text(query, "q"), _text(query, "state")
         return overview.accounts(self._status(), self._settings, text, state, _cursor(query) or 0)
 
     async def _signals(self, query: Query) -> Row:
-        search = queries.SignalQuery(*(_text(query, name) for name in ("q", "account", "status", "symbol")))
-        with suppress(Refusal):  # An account that has left the config still has its signals.
-            search = search._replace(account=search.account and account_named(self._settings, search.account))
+        search = queries.SignalQuery(
+            _text(query, "q"), self._account(query), _text(query, "status"), _text(query, "symbol")
+        )
         return queries.signals(self._database, search, _cursor(query))._asdict()
 
     async def _signal(self, query: Query) -> Row:

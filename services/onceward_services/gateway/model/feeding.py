@@ -13,27 +13,24 @@ from aiokafka import TopicPartition
 from onceward_infra.errors import Refusal
 from onceward_infra.kafka.clients import topic_name
 from onceward_infra.kafka.feed import Feed, Fetched
+from onceward_infra.kafka.topics import partition_count
 from onceward_infra.log import Log, LogError, Record
 from onceward_infra.settings import Settings
 from onceward_infra.tasks import Tasks, insist
 from onceward_schemas.correction import Alive, Correction
 from onceward_schemas.message import Millis
 from onceward_schemas.topics import Topic
-from onceward_services.gateway.model.history import History
 from onceward_services.gateway.model.instances import Groups, Place
+from onceward_services.gateway.model.marks import MarkPrices
 from onceward_services.journal.control import ControlFeed
 from onceward_services.journal.fold import Fold
+from onceward_services.operations.history.file import birth_of
+from onceward_services.operations.history.index import History
 from onceward_services.operations.views.reading import load_folds, now_ms
 
 MEASURE_EVERY_S = 1
+CURRENT_EVERY_S = 0.01
 STALE_AFTER_MS = 8_000
-
-
-async def birth_of(log: Log) -> str:
-    """Tells these topics from any others of the same name: `control` keeps its first record for ever."""
-    async for records in log.read(Topic.CONTROL, 0, *await log.bounds(Topic.CONTROL, 0)):
-        return f"{records[0].timestamp} {records[0].value.hex()}"
-    raise LogError("`control` is empty")
 
 
 class Follower:
@@ -44,6 +41,7 @@ class Follower:
         """How far the reconciler has read each partition of the journal. It commits no offsets."""
         self.complete_at: Millis = 0
         """The books have everything that Kafka had at this time."""
+        self.marks = MarkPrices()
         self.backlog = 0
         """Records that the history has yet to take."""
         self._settings, self._log, self._groups, self._history, self._birth = settings, log, groups, history, birth
@@ -56,6 +54,18 @@ class Follower:
         await insist(self.control.catch_up)
         self.folds = await insist(partial(load_folds, self._log, self._partitions))
         self.complete_at = began
+        signals = await insist(partial(partition_count, self._settings, Topic.SIGNALS))
+        self._kept += [(Topic.SIGNALS, partition) for partition in range(signals)]
+
+    async def history_is_current(self, within_s: float) -> bool:
+        """Whether it comes to have all that Kafka has now."""
+        with suppress(LogError, TimeoutError):
+            async with asyncio.timeout(within_s):
+                ends = await self._groups.ends(self._kept)
+                while any(self._history.positions.get(place, 0) < end for place, end in ends.items()):
+                    await asyncio.sleep(CURRENT_EVERY_S)
+                return True
+        return False
 
     def as_of(self) -> tuple[Millis, bool]:
         """The time to judge the books by, and whether they are stale. Our silence must not read as an owner's."""
@@ -70,7 +80,7 @@ class Follower:
             await tasks.until(self._fold(starts))
 
     async def follow_history(self) -> None:
-        starts = {place: self._history.positions.get(place, 0) for place in self._kept}
+        starts = {place: self._history.start_of(place) for place in self._kept}
         async for (topic, partition), records in self._batches(starts):
             self._history.take(topic, partition, records)
 
@@ -89,6 +99,8 @@ class Follower:
                     self.folds[partition].take(raw)
                 elif b'"kind":"alive"' in raw.value:
                     self._take_sign_of_life(partition, raw)
+                elif b'"kind":"marks"' in raw.value:
+                    self.marks.take(raw)
 
     def _take_sign_of_life(self, partition: int, raw: Record) -> None:
         with suppress(ValueError):  # Placement alerts on it.

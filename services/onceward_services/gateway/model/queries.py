@@ -20,10 +20,11 @@ SPELLS_A_PAGE = 5_000
 END = 2**62
 
 _PREFIX = "signal_id >= :text AND signal_id < :text || char(1114111)"
+_BY_CLUE = "SELECT id FROM clues JOIN signals USING (signal_id, account) WHERE clue = lower(:text)"
 _MATCHES = f"""
     SELECT id FROM signals WHERE {_PREFIX}
-    UNION ALL SELECT id FROM signals WHERE trace_id = lower(:text)
-    UNION ALL SELECT id FROM signals WHERE client_order_id = :text
+    UNION ALL {_BY_CLUE}
+    UNION ALL SELECT id FROM signals WHERE symbol_key = :text_as_symbol
 """
 _COLUMNS = ("signal_id", "account", "action", "side", "symbol", "status")
 
@@ -36,35 +37,43 @@ class Page(NamedTuple):
 
 class SignalQuery(NamedTuple):
     text: str = ""
-    """The start of a signal's id, or a whole trace id or client order id."""
+    """The start of a signal's id, a symbol, or a whole trace id or client order id."""
     account: str = ""
     status: str = ""
     symbol: str = ""
 
 
 def signals(database: Connection, search: SignalQuery, before: int | None = None) -> Page:
-    """The newest first."""
-    given = search._asdict() | {"symbol_key": symbol_key(search.symbol), "before": before}
+    """Those whose id is the very text come first, and otherwise the newest."""
+    given = search._asdict() | {"symbol_key": symbol_key(search.symbol), "text_as_symbol": symbol_key(search.text)}
     filters = [name for name in ("account", "symbol_key", "status") if given[name]]
     terms = [f"{name} = :{name}" for name in filters]
     index = f"INDEXED BY signals_by_{filters[0].removesuffix('_key') if filters else 'time'}"
+    cursor = database.execute("SELECT signal_id FROM signals WHERE id = ?", [before]).fetchone()
+    is_past_the_exact, found = cursor is not None and cursor[0] != search.text, []
+    if search.text and not is_past_the_exact:
+        exact = "id IN (SELECT id FROM signals WHERE signal_id = :text)"
+        found, before = _newest(database, "NOT INDEXED", [*terms, exact], given, before), None
     if search.text and _count(database, f"{_MATCHES} LIMIT {FEW_MATCHES}", given) < FEW_MATCHES:
         index = "NOT INDEXED"  # Few are quickest to fetch and sort. Many are soon met on the way back in time.
         terms.append(f"id IN ({_MATCHES})")
     elif search.text:
-        terms.append(f"({_PREFIX} OR id IN (SELECT id FROM signals WHERE trace_id = lower(:text)))")
-    if before is not None:
-        terms.append("(at, id) < (SELECT at, id FROM signals WHERE id = :before)")
-    found = database.execute(
-        f"""SELECT id, at, (SELECT value FROM results WHERE results.id = result), {", ".join(_COLUMNS)}
-        FROM signals {index} WHERE {" AND ".join(terms) or "1"} ORDER BY at DESC, id DESC LIMIT {PAGE_ROWS + 1}""",
-        given,
-    ).fetchall()
+        terms.append(f"({_PREFIX} OR symbol_key = :text_as_symbol OR id IN ({_BY_CLUE}))")
+    found += _newest(database, index, [*terms, "signal_id != :text"], given, before)
     rows = [
         {"at": moment(at), "result": _without_meta(result), **dict(zip(_COLUMNS, columns, strict=True))}
         for _, at, result, *columns in found[:PAGE_ROWS]
     ]
     return Page(rows, found[PAGE_ROWS - 1][0] if len(found) > PAGE_ROWS else None)
+
+
+def _newest(database: Connection, index: str, terms: list[str], given: dict[str, Any], before: int | None) -> list[Any]:
+    older = [] if before is None else ["(at, id) < (SELECT at, id FROM signals WHERE id = :before)"]
+    return database.execute(
+        f"""SELECT id, at, (SELECT value FROM results WHERE results.id = result), {", ".join(_COLUMNS)}
+        FROM signals {index} WHERE {" AND ".join([*terms, *older])} ORDER BY at DESC, id DESC LIMIT {PAGE_ROWS + 1}""",
+        given | {"before": before},
+    ).fetchall()
 
 
 def dead_letters(database: Connection, before: int | None = None) -> Page:

@@ -2,22 +2,23 @@
 
 from collections.abc import Iterator
 from datetime import datetime
+from decimal import Decimal
 from sqlite3 import Connection
+from statistics import median_low
 from typing import Any, Literal
 
-from onceward_schemas.event import Intent, JournalRecord, Received
 from onceward_schemas.message import Part, to_json
-from onceward_schemas.result import DeadLetter, Result
 from onceward_schemas.routing import Routed
-from onceward_services.gateway.model.queries import END, PAGE_ROWS
+from onceward_services.gateway.model.queries import PAGE_ROWS
+from onceward_services.operations.history.stories import StoryReader, letters_of, reached_by, results_of
 from onceward_services.operations.views.account import moment
-from onceward_services.operations.views.story import ONGOING, Story, Teller
+from onceward_services.operations.views.story import Story, Teller
+from onceward_services.operations.views.wording import describe_signal
 
 MOST_SKIMMED = 200_000
 """Of the account's records since the signal. A lot that stays open on a busy account can outlast them."""
 MOST_BACKGROUND = 500
 MOST_BARS = 500
-AFTERMATH_MS = 600_000
 
 Lane = Literal["sender", "dedup", "placement", "venue", "reconciler"]
 ANSWERS = ("ack", "reject", "unknown", "found", "missing", "absent")
@@ -33,65 +34,48 @@ class Bar(Part):
 
 def timeline(database: Connection, signal_id: str, account: str | None) -> dict[str, Any] | None:
     """On this account, or on the first that it reached."""
-    reached = database.execute(
-        "SELECT account, status, received FROM signals WHERE signal_id = ? ORDER BY account = '', account", [signal_id]
-    ).fetchall()
-    row = next((row for row in reached if account in (None, row[0])), None)
-    if row is None:
+    reached, letters = reached_by(database, signal_id), letters_of(database, signal_id, PAGE_ROWS)
+    own = next((each for each in reached if account in (None, each.account)), None)
+    if own is None:
         return None
-    account, status, received = row
-    values = database.execute(
-        "SELECT value FROM results WHERE signal_id = ? AND account = ? ORDER BY id DESC LIMIT ?",
-        (signal_id, account, MOST_BARS),
-    )
-    results = [Result.decode(value) for (value,) in values]
-    values = database.execute("SELECT value FROM dead_letters WHERE signal_id = ? LIMIT ?", (signal_id, PAGE_ROWS))
-    letters = [DeadLetter.decode(value) for (value,) in values]
-    ended = max(result.at for result in results) if results and status not in ONGOING else None
-    reader = _Reader(signal_id)
-    if received is not None:
-        reader.read(database, account, received, ended)
-    stories = reader.teller.stories(results, letters)
+    teller = Teller(signal_id)
+    reader = StoryReader(database, teller, own)
+    is_whole = own.received is None or (reader.is_copied and reader.read_copies(MOST_BACKGROUND, MOST_SKIMMED))
+    stories = teller.stories(results_of(database, signal_id, own.account, MOST_BARS), letters)
     bars = [bar for story in stories for bar in _bars(story, reader.routed if story.account else None)]
+    result = stories[0].result if stories else None
     return {
         "signal_id": signal_id,
-        "account": account,
-        "status": status,
-        "result": stories[0].result and stories[0].result.model_dump(),
-        "accounts": [{"account": name, "status": status} for name, status, _ in reached],
+        "account": own.account,
+        "status": own.status,
+        "signal": reader.routed and describe_signal(reader.routed.signal),
+        # As text, since JavaScript would change the digits of a large integer.
+        "result": result and result.model_dump() | {"meta": to_json(result.meta).decode() if result.meta else None},
+        "accounts": [{"account": each.account, "status": each.status, "reason": each.reason} for each in reached],
+        "spread": _spread(database, signal_id) if len(reached) > 1 else None,
         "bars": [bar.model_dump() for bar in bars[:MOST_BARS]],
-        "cut_short": reader.cut_short or len(bars) > MOST_BARS,
+        "cut_short": not is_whole or len(bars) > MOST_BARS,
     }
 
 
-class _Reader:
-    """Decodes the first of the account's records, and after those only the ones that name the signal or its orders."""
-
-    def __init__(self, signal_id: str) -> None:
-        self.teller = Teller(signal_id)
-        self.routed: Routed | None = None
-        self.cut_short = False
-        self._clues = {to_json(signal_id)}
-
-    def read(self, database: Connection, account: str, start: int, ended: datetime | None) -> None:
-        until = ended.timestamp() * 1000 + AFTERMATH_MS if ended else END
-        query = "SELECT at, value FROM journal WHERE account = ? AND position >= ? ORDER BY position"
-        for number, (at, value) in enumerate(database.execute(query, (account, start))):
-            self.cut_short = number == MOST_SKIMMED
-            if at > until or self.cut_short:
-                return
-            if number < MOST_BACKGROUND or any(clue in value for clue in self._clues):
-                self._take(JournalRecord.decode(value))
-
-    def _take(self, record: JournalRecord) -> None:
-        self.teller.take(record)
-        for event in record.events:
-            if isinstance(event, Received) and event.routed.signal.id == self.teller.signal_id:
-                self.routed = self.routed or event.routed
-            elif isinstance(event, Intent) and self.teller.signal_id in (event.lot, event.signal_id):
-                self._clues.add(to_json(event.client_id))
-                if event.terms:
-                    self._clues.add(to_json(event.terms.first_stop_id))
+def _spread(database: Connection, signal_id: str) -> dict[str, Any] | None:
+    """Of a group's fills. An entry's time is the venue's, and a close's is when the venue's answer came."""
+    query = """
+        SELECT account, price, coalesce(opened_at, filled_at) FROM signals LEFT JOIN trades USING (signal_id, account)
+        WHERE signal_id = ? AND price IS NOT NULL ORDER BY 3
+    """
+    found = database.execute(query, [signal_id])
+    fills = [{"account": account, "price": Decimal(price), "at": moment(at)} for account, price, at in found]
+    if not fills:
+        return None
+    prices = sorted(fill["price"] for fill in fills)
+    return {
+        "fills": fills,
+        "lowest": prices[0],
+        "median": median_low(prices),
+        "highest": prices[-1],
+        "percent": round((prices[-1] - prices[0]) * 100 / prices[0], 4),
+    }
 
 
 def _bars(story: Story, routed: Routed | None) -> Iterator[Bar]:

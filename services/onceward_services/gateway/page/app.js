@@ -7,10 +7,12 @@ import { overview } from "./overview.js";
 import { address, card, empty } from "./parts.js";
 import { ask } from "./server.js";
 import { signal } from "./signal.js";
+import { trades } from "./trades.js";
 import { moment, number } from "./words.js";
 
-const PAGES = { overview, positions, signals, signal, accounts, outages, "dead-letters": deadLetters, instances, commands };
+const PAGES = { overview, positions, trades, signals, signal, accounts, outages, "dead-letters": deadLetters, instances, commands };
 const REFRESH_MS = 1000;
+const SLOWER_MS = { trades: 5000 }; // Its sums cost the gateway more.
 const ANSWER_WITHIN_MS = 8000;
 const TYPING_MS = 200;
 const NOTABLE_BACKLOG = 1000;
@@ -37,7 +39,7 @@ async function refresh() {
     if (mine !== turn) return;
     showFailure(error);
   }
-  if (!document.hidden) refreshIn(REFRESH_MS);
+  if (!document.hidden) refreshIn(SLOWER_MS[page] ?? REFRESH_MS);
 }
 
 /** An answer to any earlier request is now ignored. */
@@ -55,6 +57,7 @@ function showFreshness({ as_of, stale, backlog }) {
 }
 
 function showFailure({ status, message }) {
+  if (status === 400 && main.querySelector(".filters")) return say("Not applied", "bad", message);
   if ([400, 404].includes(status)) {
     patch(main, h("main", card(null, null, empty(message))));
     return say("Connected", "");

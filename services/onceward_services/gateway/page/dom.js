@@ -1,9 +1,11 @@
 // Elements are built here and nowhere else. A string only ever becomes a text node, and the page's policy forbids HTML.
 
+const DRAWN = ["svg", "path", "line"];
+
 /** `h("a.link", {href}, "text")`. Attributes may be left out, and children may be nested in lists, or be false. */
 export function h(selector, ...rest) {
   const [tag, ...classes] = selector.split(".");
-  const element = document.createElement(tag);
+  const element = DRAWN.includes(tag) ? document.createElementNS("http://www.w3.org/2000/svg", tag) : document.createElement(tag);
   element.classList.add(...classes.filter(Boolean));
   const attributes = rest[0]?.constructor === Object ? rest.shift() : {};
   for (const [name, value] of Object.entries(attributes)) {

@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 import {
-  accountLink, badge, button, card, choice, empty, field, filters, heading, pager, quiet, side, signalLink, table,
+  accountLink, badge, button, card, choice, empty, field, filters, heading, pager, profit, quiet, side, signalLink, size, table,
 } from "./parts.js";
 import { count, decimal, length, moment, names, number, sentence, words } from "./words.js";
 
@@ -11,6 +11,7 @@ const STATUSES = [
   ...["pending", "unknown", "resting", "filled", "protected", "closed", "cancelled"],
   ...["not_placed", "rejected", "denied", "expired", "duplicate", "invalid"],
 ];
+const OLD_MARK_S = 30;
 const TIME = ["Time (UTC)", (row) => moment(row.at), "time"];
 const ACCOUNT = ["Account", (row) => accountLink(row.account)];
 
@@ -18,21 +19,23 @@ const ACCOUNT = ["Account", (row) => accountLink(row.account)];
 const strategyColumn = (rows, of) => (rows.some(of) ? [["Strategy", (row) => of(row) ?? "–"]] : []);
 
 export function positionsTable(rows) {
-  const resting = (lot) => lot.resting !== "0" && quiet(` + ${decimal(lot.resting)} resting`);
+  const resting = (lot) => lot.resting !== "0" && h("small", "+ ", size(lot.resting, lot.symbol), " resting");
   const columns = [
     ACCOUNT,
-    ["Symbol", (lot) => lot.symbol],
-    ["Side", (lot) => side(lot.side)],
+    ["Symbol", (lot) => [lot.symbol, h("small", signalLink(lot.signal_id, lot.account))]],
     ...strategyColumn(rows, (lot) => lot.strategy ?? lot.source),
-    ["Quantity", (lot) => [decimal(lot.quantity), resting(lot)], "number"],
+    ["Size", (lot) => [side(lot.side), " ", size(lot.quantity, lot.symbol), resting(lot)], "number"],
     ["Entry", (lot) => decimal(lot.price), "number"],
+    ["Mark", ({ mark }) => (mark ? [decimal(mark.price), age(mark)] : "–"), "number"],
+    ["Unrealised", ({ mark }) => (mark?.unrealised ? [profit(mark.unrealised, mark.currency), age(mark)] : "–"), "number"],
     ["Stop", (lot) => [lot.trailing && quiet("trailing "), decimal(lot.stop_price)], "number"],
     ["Targets", (lot) => lot.targets.map((target) => decimal(target.price)).join(" · ") || "–", "number"],
     ["State", (lot) => [protection(lot), lot.stale && badge("last known", "warn")]],
-    ["Signal", (lot) => signalLink(lot.signal_id, lot.account)],
   ];
   return table(columns, rows, "No open lots.");
 }
+
+const age = ({ age_s }) => h(`small.${age_s > OLD_MARK_S ? "old" : ""}`, `${length(Math.max(1, age_s))} ago`);
 
 function protection(lot) {
   if (lot.bare_s !== null) return badge(`no stop for ${length(lot.bare_s)}`, "bad");
@@ -42,13 +45,13 @@ function protection(lot) {
 }
 
 export const positions = (data, query) => [
-  heading("Positions", "Each fill is a lot with its own stop and targets. Quantities are in the base asset."),
+  heading("Positions", "Each fill is a lot with its own stop and targets. Unrealised profit is before fees."),
   filters(field(query, "q", "Account, symbol, strategy or signal", "wide")),
   card(null, null, positionsTable(data.rows), pager("positions", query, data)),
 ];
 
 export function signals(data, query) {
-  const filled = ({ result }) => (result && result.filled !== "0" ? decimal(result.filled) : "–");
+  const filled = ({ result }) => (result && result.filled !== "0" ? size(result.filled, result.symbol) : "–");
   const columns = [
     TIME,
     ["Signal", (row) => signalLink(row.signal_id, row.account)],

@@ -1,7 +1,7 @@
 // What the pages are made of.
 
 import { h } from "./dom.js";
-import { number, words } from "./words.js";
+import { baseOf, decimal, money, number, words } from "./words.js";
 
 const TONES = {
   good: ["protected", "trading"],
@@ -14,6 +14,20 @@ export const toneOf = (code) => Object.keys(TONES).find((tone) => TONES[tone].in
 export const badge = (code, tone = toneOf(code)) => h(`span.badge.${tone}`, words(code));
 export const side = (name) => name && h(`span.side.${name}`, name);
 export const quiet = (...text) => h("span.quiet", text);
+
+/** A size is never shown without its unit. */
+export const size = (quantity, symbol) => [decimal(quantity), quiet(` ${baseOf(symbol)}`)];
+
+/** Rounded for the eye, with every digit in its title. Null is not known, and never zero. */
+export function amount(text, currency, { signed = false } = {}) {
+  if (text === null || text === undefined) return quiet("–");
+  const tone = signed && Number(text) ? (text > 0 ? "gain" : "loss") : "";
+  const figure = h(`data.${tone}`, { value: text, title: `${text} ${currency ?? ""}` }, `${tone === "gain" ? "+" : ""}${money(text)}`);
+  return [figure, currency && quiet(` ${currency}`)];
+}
+
+export const profit = (text, currency) => amount(text, currency, { signed: true });
+export const percent = (text) => (text === null ? quiet("–") : `${Number(text).toFixed(3)}%`);
 
 export function address(page, query = {}) {
   const given = Object.entries(query).filter(([, value]) => value !== null && value !== undefined);
@@ -50,12 +64,12 @@ export const filters = (...fields) => h("form.filters", { role: "search" }, fiel
 export const field = (query, name, label, kind = "") =>
   h(`input.${kind}`, { type: "search", name, value: query[name], placeholder: label, "aria-label": label, maxlength: 200 });
 
-export const choice = (query, name, label, codes) =>
+export const choice = (query, name, label, codes, say = words) =>
   h(
     "select",
     { name, "aria-label": label },
     h("option", { value: "" }, label),
-    codes.map((code) => h("option", { value: code, selected: query[name] === code }, words(code))),
+    codes.map((code) => h("option", { value: code, selected: query[name] === code }, say(code))),
   );
 
 export function pager(page, query, { older, total }) {

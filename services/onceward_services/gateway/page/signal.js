@@ -1,7 +1,8 @@
 // One signal on one account: its result, and its timeline as a waterfall.
 
+import { scatter } from "./chart.js";
 import { h } from "./dom.js";
-import { accountLink, address, badge, button, card, heading, quiet, side, toneOf } from "./parts.js";
+import { accountLink, address, amount, badge, button, card, heading, percent, profit, quiet, side, size, toneOf } from "./parts.js";
 import { count, decimal, length, moment, seconds, words } from "./words.js";
 
 const LONGEST_PAUSE_S = 10;
@@ -14,6 +15,7 @@ export function signal(data) {
   const resolve = UNSETTLED.includes(status) && button("Resolve", { verb: "resolve", account, signal_id });
   return [
     heading([signal_id, badge(status)], result?.detail, resolve, trace),
+    data.spread && spread(data.spread),
     result && card(null, null, facts(result)),
     bars.length > 0 && waterfall(bars, data.cut_short),
     data.accounts.length > 1 && others(data),
@@ -26,14 +28,37 @@ function facts(result) {
     Signal: result.action && [`${words(result.action)} `, side(result.side), ` ${result.symbol}`],
     Strategy: result.strategy,
     Reason: result.reason && words(result.reason),
-    Filled: result.average_price && `${decimal(result.filled)} at ${decimal(result.average_price)}`,
+    Filled: result.average_price && [size(result.filled, result.symbol), ` at ${decimal(result.average_price)}`],
+    Slippage: result.slippage_percent && percent(result.slippage_percent),
+    Exit: result.exit_price && decimal(result.exit_price),
+    Fees: result.fees && [amount(result.fees, result.settle), result.other_fees.map(otherFee)],
+    Profit: result.pnl && profit(result.pnl, result.settle),
     Stop: result.stop_price && decimal(result.stop_price),
     Target: result.target_status,
     "Client order id": result.client_order_id && h("code", result.client_order_id),
     "Trace id": result.trace_id && h("code", result.trace_id),
-    Meta: Object.keys(result.meta).length > 0 && h("pre", JSON.stringify(result.meta)),
+    Meta: result.meta && h("pre", result.meta),
   };
-  return h("dl", Object.entries(known).map(([name, value]) => value ? h("div", h("dt", name), h("dd", value)) : null));
+  return definitions(known);
+}
+
+const definitions = (known) =>
+  h("dl", Object.entries(known).map(([name, value]) => (value ? h("div", h("dt", name), h("dd", value)) : null)));
+
+const otherFee = ({ amount, asset, rate }) => h("small", `${amount} ${asset} at ${rate}`);
+
+function spread(data) {
+  const { fills, lowest, median, highest } = data;
+  const [first, last] = [fills[0], fills.at(-1)];
+  const known = {
+    "Lowest price": decimal(lowest),
+    Median: decimal(median),
+    "Highest price": decimal(highest),
+    Spread: percent(data.percent),
+    "First to last": length(seconds(first.at, last.at)),
+  };
+  const ends = [first, last].map(({ account, at }) => `${account}, ${at.slice(11, 23).replace("Z", "")}`);
+  return card(`Fills on ${count(fills.length, "account")}`, null, definitions(known), scatter(data, ends, decimal));
 }
 
 function waterfall(bars, isCutShort) {

@@ -8,7 +8,15 @@ export const moment = (at) => `${at.slice(0, 10)} ${at.slice(11, 19)}`;
 export const seconds = (from, to) => (Date.parse(to) - Date.parse(from)) / 1000;
 
 /** A price or a quantity comes as text, and keeps its digits. */
-export const decimal = (text) => text?.replace(/^\d+/, (whole) => whole.replace(/\B(?=(\d{3})+$)/g, ",")) ?? "–";
+export const decimal = (text) => text?.replace(/\d+/, (whole) => whole.replace(/\B(?=(\d{3})+$)/g, ",")) ?? "–";
+
+/** To the cent, unless that would leave too little of it. */
+export function money(text) {
+  const digits = Math.abs(text) >= 1 ? { maximumFractionDigits: 2 } : { maximumFractionDigits: 8, maximumSignificantDigits: 4, roundingPriority: "lessPrecision" };
+  return new Intl.NumberFormat("en-US", { minimumFractionDigits: 2, ...digits }).format(text);
+}
+
+export const baseOf = (symbol) => symbol.split("/")[0];
 
 export function length(s) {
   if (s < 1) return `${Math.round(s * 1000)} ms`;

@@ -19,6 +19,7 @@ from onceward_infra.log import LogError
 from onceward_infra.settings import Settings
 from onceward_infra.tasks import Tasks
 from onceward_schemas.topics import Topic
+from onceward_services.operations.paging.announcer import Announcer
 from onceward_services.operations.paging.causes import NO_KAFKA, NO_PLACEMENT, Cause, Incidents, Trouble
 from onceward_services.operations.paging.monitor import AlertMonitor
 from onceward_services.operations.paging.webhook import post
@@ -27,6 +28,8 @@ from onceward_services.operations.views.status import SILENT_MS
 logger = logging.getLogger(__name__)
 
 CHECK_EVERY_S = 2
+ANNOUNCED_AT_ONCE = 2
+"""Chat services take about one message a second."""
 LONGEST_POST_WAIT_S = 30
 KAFKA_DOWN = Trouble(Cause(NO_KAFKA), "No signal is traded, and no stop is mended. Stops that are at the venue stay.")
 
@@ -43,6 +46,7 @@ class Pager:
         self._rebalanced = True
         self._monitor: AlertMonitor | None = None
         self._incidents: Incidents | None = None
+        self._announcer: Announcer | None = None
         self._noted: set[Cause] = set()
         # Kafka cannot keep the note of its own outage, so whoever paged that one also clears it.
         self._outage = Incidents((), time.monotonic())
@@ -83,9 +87,11 @@ class Pager:
             await self._log.bounds(Topic.CONTROL, 0)
             self._kafka_at = time.monotonic()
             if not self._speaks:
-                self._monitor = self._incidents = None
+                self._monitor = self._incidents = self._announcer = None
             elif await self._membership.confirm(0):
                 taken = await self._speak(session)
+                if taken and self._settings.alerts.announce_trades:
+                    await self._announce(session)
         except LogError:
             if self._monitor:
                 self._monitor.start_listening()
@@ -104,6 +110,15 @@ class Pager:
             await self._membership.commit({self._place: (0, note)})
             self._noted = set(incidents.told)
         return taken
+
+    async def _announce(self, session: aiohttp.ClientSession) -> None:
+        """After the alerts, and only a few at a time, so that no burst of trades holds up the next one."""
+        self._announcer = self._announcer or Announcer(self._settings, self._log)
+        await self._announcer.look(now := time.monotonic())
+        for subject, text in self._announcer.due(now)[:ANNOUNCED_AT_ONCE]:
+            if not await post(session, self._url, f"[{self._settings.kafka.topic_prefix}] {text}"):
+                break
+            self._announcer.delivered(subject)
 
     async def _recall(self) -> Incidents:
         if self._rebalanced or self._incidents is None:

@@ -1,25 +1,18 @@
 """Fills the views from Kafka. No service needs to be running."""
 
 import time
-from collections.abc import AsyncIterator, Iterable
-from contextlib import suppress
-from typing import TypeVar
+from collections.abc import Iterable
 
 from onceward_infra.log import Log
 from onceward_infra.settings import Settings
 from onceward_schemas.event import OutageReport
-from onceward_schemas.message import Message, Millis, to_json
-from onceward_schemas.result import DeadLetter, Result
-from onceward_schemas.topics import Topic
+from onceward_schemas.message import Millis
 from onceward_services.journal import checkpoints
 from onceward_services.journal.control import ControlFeed
 from onceward_services.journal.fold import Fold
 from onceward_services.journal.scan import JournalScan
 from onceward_services.operations.views.outages import OutagePeriod, OutageView, ongoing, outage_views
 from onceward_services.operations.views.status import StatusView, status_view
-from onceward_services.operations.views.story import Story, Teller
-
-M = TypeVar("M", bound=Message)
 
 
 def now_ms() -> Millis:
@@ -49,37 +42,3 @@ async def read_outages(log: Log, settings: Settings, account: str | None = None)
         async for record in JournalScan(log, partition).read(lambda value: b'"outage_report"' in value, fold.offset):
             spells += [OutagePeriod(record.account or "", e) for e in record.events if isinstance(e, OutageReport)]
     return outage_views(settings, (spell for spell in spells if account in (None, spell.account)), now)
-
-
-async def read_stories(log: Log, settings: Settings, signal_id: str, account: str | None = None) -> list[Story]:
-    """One for each account that the signal reached, and one for what did not reach any."""
-    quoted = to_json(signal_id)
-    letters = [letter async for letter in _holding(log, DeadLetter, Topic.DEAD_LETTERS, [0], quoted)]
-    # Results first: they derive from the journal, so the events of each are there to be read afterwards.
-    partitions = partitions_of(settings, account)
-    results = [result async for result in _holding(log, Result, Topic.RESULTS, partitions, quoted)]
-    teller = Teller(signal_id)
-    for partition in partitions:
-        await _tell(teller, JournalScan(log, partition))
-    stories = teller.stories(
-        (result for result in results if result.signal_id == signal_id),
-        (letter for letter in letters if letter.signal_id == signal_id),
-    )
-    return [story for story in stories if account is None or story.account in (None, account)]
-
-
-async def _tell(teller: Teller, scan: JournalScan) -> None:
-    clues = {to_json(teller.signal_id)}
-    async for record in scan.read(lambda value: any(clue in value for clue in clues)):
-        teller.take(record)
-        if record.account and teller.has_begun_on(record.account):
-            clues.add(b'"account":' + to_json(record.account))
-
-
-async def _holding(log: Log, kind: type[M], topic: Topic, partitions: Iterable[int], clue: bytes) -> AsyncIterator[M]:
-    for partition in partitions:
-        async for batch in log.read(topic, partition, *await log.bounds(topic, partition)):
-            for record in batch:
-                if clue in record.value:
-                    with suppress(ValueError):  # Not a message of onceward's.
-                        yield kind.decode(record.value)

@@ -63,6 +63,8 @@ class Case:
     """The lot of each client id."""
     prices: dict[str, list[Tick]] = field(default_factory=dict)
     """By symbol, oldest first."""
+    funding: Decimal | None = None
+    """All that has been booked. None for the baseline, which keeps no books."""
 
     @cached_property
     def ours(self) -> AccountLedger:

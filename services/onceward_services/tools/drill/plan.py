@@ -8,8 +8,12 @@ BOT = "bot"
 GROUP_SIZE = 3
 HEDGE_EVERY = 4
 OWNER_EVERY = 3
+OWN_COINS = 1_000_000
+"""On spot, of each coin."""
 
 SHORT_POLICY = {"send_window_s": 2, "absent_after_s": 4, "request_timeout_s": 3, "sweep_every_s": 3}
+FUNDING_POLICY = {"funding_every_s": 5}
+"""So that a drill need not wait half an hour for its last funding."""
 SHORT_SESSION = {"session_timeout_s": 3}
 
 

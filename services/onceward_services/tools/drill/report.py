@@ -21,6 +21,7 @@ CHECKS = {
     "contradicted_results": "Results that the ledger contradicts",
     "overdue_stops": "Lots bare past protect_within_s",
     "leftover_orders": "Leftover orders",
+    "wrong_money": "Accounts whose profit, fees or funding the ledger contradicts",
     "crashes": "Instances that ended by themselves",
 }
 BARE = {

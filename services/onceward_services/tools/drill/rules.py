@@ -10,11 +10,13 @@ from itertools import combinations
 from onceward_schemas.result import Reason, Result, Status
 from onceward_schemas.signal import Action, Side, Signal
 from onceward_services.paper.ledger import AccountLedger
-from onceward_services.paper.records import Order, PositionSide
+from onceward_services.paper.records import Fill, Order, PositionSide
 from onceward_services.tools.drill.bare import TRAVEL_S, bare_times
 from onceward_services.tools.drill.evidence import Case, SignalHistory, are_apart
 from onceward_services.tools.drill.faults import LONGEST_LAG
 from onceward_services.tools.drill.load import MARKETS
+from onceward_services.tools.drill.money import TradedLot, wrong_figures
+from onceward_services.tools.drill.plan import OWN_COINS
 from onceward_services.tools.drill.shares import change_of, owners_orders
 
 NO_ORDER = (Status.INVALID, Status.DUPLICATE, Status.EXPIRED, Status.DENIED, Status.REJECTED, Status.NOT_PLACED)
@@ -247,3 +249,17 @@ def _positions(ledger: AccountLedger) -> defaultdict[Held, Decimal]:
     return defaultdict(
         Decimal, {(each.symbol, Side.LONG if each.quantity > 0 else Side.SHORT): abs(each.quantity) for each in held}
     )
+
+
+def wrong_money(case: Case) -> Iterator[str]:
+    """A lot's profit and fees are the ledger's. With no trade by hand, they and funding add up to the wallet."""
+    if case.funding is None:
+        return
+    fills: defaultdict[str | None, list[Fill]] = defaultdict(list)
+    for fill in case.ledger.fills:
+        fills[case.lot_of(fill.order_id)].append(fill)
+    lots = [
+        TradedLot(story.last, fills[story.signal.id]) for story in case.opens if story.last and fills[story.signal.id]
+    ]
+    coins = {fill.symbol: Decimal(OWN_COINS) for fill in case.ledger.fills if case.is_spot}
+    yield from wrong_figures(case.ledger, lots, case.funding, coins)

@@ -27,6 +27,8 @@ from onceward_services.tools.drill.witness import KAFKA_WITHIN_S, Witness
 
 CONVERGE_WITHIN_S = 120
 LOOK_EVERY_S = 1
+FUNDING = {0.4: "0.0003", 0.8: "-0.0001"}
+"""By how far through the signals it is charged."""
 BACKLOG_SHARE = 0.1
 """The share of signals that may still be waiting when the venue is healed."""
 PROGRESS_EVERY_S = 10
@@ -70,7 +72,7 @@ class _Drill:
         self._policy = stage.settings.policy
         self._path = load.price_path(plan)
         self._cues = load.cues(plan, self._path)
-        self._witness = Witness(stage.settings, log, paper)
+        self._witness = Witness(stage.settings, log, paper, keeps_books=not plan.baseline)
         self._blows = Blows(stage, plan, log, self._say)
         self._operator = Operator(stage.settings, log, self._witness, self._say)
         self._downtime = self._blows.downtime
@@ -100,7 +102,7 @@ class _Drill:
         for rule in faults.rules(self._plan.faulty_percent, self._policy, self._plan.profile):
             await self._paper.inject(rule)
         progress = tasks.spawn(self._show_progress())
-        parts = [self._send(), self._move_prices(), self._trade_by_hand(), self._cast_spells()]
+        parts = [self._send(), self._move_prices(), self._trade_by_hand(), self._cast_spells(), self._charge_funding()]
         parts += [self._strike(at_s, blow) for at_s, blow in self._blows.schedule()]
         await asyncio.gather(*map(tasks.spawn, parts))
         await self._work_off_the_backlog()
@@ -131,6 +133,11 @@ class _Drill:
             for symbol, price in prices.items():
                 await self._paper.set_price(symbol, price)
                 self._witness.note_price(symbol, price)
+
+    async def _charge_funding(self) -> None:
+        for share, rate in FUNDING.items():
+            await self._sleep_until(share * self._plan.seconds)
+            await self._paper.charge_funding(rate)
 
     async def _trade_by_hand(self) -> None:
         for at_s, order in owner.moves(self._plan, self._path):

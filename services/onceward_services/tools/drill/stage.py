@@ -12,7 +12,7 @@ from onceward_infra.kafka.topics import ensure_topics
 from onceward_services.paper.client import PaperClient
 from onceward_services.paper.limits import Limits
 from onceward_services.tools.drill import owner
-from onceward_services.tools.drill.plan import BOT, SHORT_POLICY, SHORT_SESSION, DrillPlan
+from onceward_services.tools.drill.plan import BOT, FUNDING_POLICY, OWN_COINS, SHORT_POLICY, SHORT_SESSION, DrillPlan
 from onceward_services.tools.drill.venues import USDM
 from onceward_services.tools.local.child import Child
 from onceward_services.tools.local.stack import Stack, ready
@@ -20,7 +20,6 @@ from onceward_services.tools.local.stack import Stack, ready
 PARTITIONS_PER_PLACEMENT = 2
 BELOW_THE_VENUE = 10
 """Niceness. A real venue does not wait for our processor, and one that did would be down without being counted so."""
-OWN_COINS = 1_000_000
 """Of each kind, on spot. They are the customer's, and are what a sale too many would take."""
 
 
@@ -31,7 +30,7 @@ class Stage(Stack):
         accounts = {account: {"venue": venue, "groups": [group]} for account, group in plan.group_of.items()}
         kafka = {"partitions": PARTITIONS_PER_PLACEMENT * max(plan.instances.values())}
         policy, session = (SHORT_POLICY, SHORT_SESSION) if plan.short_timers else ({}, {})
-        super().__init__(folder, self.cluster.address, accounts, policy=policy, kafka=kafka | session)
+        super().__init__(folder, self.cluster.address, accounts, policy=policy | FUNDING_POLICY, kafka=kafka | session)
 
     @property
     def env(self) -> dict[str, str]:

@@ -22,8 +22,9 @@ RULES: dict[str, tuple[Rule, ...]] = {
     "contradicted_results": (rules.false_results, rules.stale_results),
     "overdue_stops": (rules.overdue_stops,),
     "leftover_orders": (rules.leftover_orders,),
+    "wrong_money": (rules.wrong_money,),
 }
-CURABLE = (rules.unanswered, rules.stale_results, rules.leftover_orders, rules.could_sell_the_owners)
+CURABLE = (rules.unanswered, rules.stale_results, rules.leftover_orders, rules.could_sell_the_owners, rules.wrong_money)
 LEAST_TRADED = 0.5
 """Doing nothing breaks no rule, so a drill counts only if this share of its opens reached the venue."""
 

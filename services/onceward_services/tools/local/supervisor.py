@@ -11,7 +11,8 @@ from onceward_infra import locks
 from onceward_infra.errors import Refusal
 from onceward_infra.ports import is_free
 from onceward_infra.settings import Settings
-from onceward_services.gateway.presence import find_gateway, home_of
+from onceward_services.gateway.presence import find_gateway
+from onceward_services.operations.history.file import home_of
 from onceward_services.tools.local.child import Child, stop_all
 
 WATCH_EVERY_S = 0.05
