@@ -20,6 +20,7 @@ from onceward_services.cli.operating import (
 )
 from onceward_services.cli.terminal import DEFAULT_CONFIG, AsJson, Config, say
 from onceward_services.operations.history.stories import Reached, reached_by, read_stories
+from onceward_services.operations.views.outcomes import outcome_of
 from onceward_services.operations.views.story import Story
 
 MOST_STORIES = 5
@@ -60,7 +61,7 @@ def _with_reason(status: str, reason: str | None) -> str:
 
 def _outcome(story: Story) -> str:
     if result := story.result:
-        return _with_reason(result.status, result.reason)
+        return _with_reason(outcome_of(result), result.reason)
     return NO_RESULT if story.account else "dead letter"
 
 

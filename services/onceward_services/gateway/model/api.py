@@ -28,7 +28,7 @@ from onceward_services.gateway.model.timeline import timeline
 from onceward_services.gateway.model.trades import trades_page
 from onceward_services.gateway.relay import ANSWERS_PATH, PEER_HEADER
 from onceward_services.gateway.replies import Declined, answer_declined, body_of, reply
-from onceward_services.operations.commands.issuing import account_named, issue
+from onceward_services.operations.commands.issuing import account_named, issue, receipt_of
 from onceward_services.operations.history.file import open_to_read
 from onceward_services.operations.history.money import Grouping, every_trade
 from onceward_services.operations.history.selection import Selection, period
@@ -67,6 +67,7 @@ class Api:
             "dead-letters": self._dead_letters,
             "instances": self._instances,
             "commands": self._commands,
+            "receipt": self._receipt,
         }
 
     def application(self) -> web.Application:
@@ -203,6 +204,13 @@ class Api:
             raise _no_kafka(error) from None
         partitions = [partition.model_dump() for partition in self._status().partitions]
         return {"services": [service.model_dump() for service in services], "partitions": partitions}
+
+    async def _receipt(self, query: Query) -> Row:
+        control = self._follower.control
+        for offset, command in control.commands:
+            if str(offset) == _text(query, "offset"):
+                return receipt_of(self._settings, self._follower.folds, command, control.born, offset).model_dump()
+        raise Declined(HTTPStatus.NOT_FOUND, "not_found", "No command has this offset.")
 
     async def _commands(self, query: Query) -> Row:
         before = _cursor(query) or queries.END

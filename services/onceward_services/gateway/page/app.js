@@ -5,6 +5,7 @@ import { h, patch } from "./dom.js";
 import { accounts, commands, deadLetters, instances, outages, positions, signals } from "./lists.js";
 import { overview } from "./overview.js";
 import { address, card, empty } from "./parts.js";
+import { rememberPlace, returnToPlace } from "./places.js";
 import { ask } from "./server.js";
 import { signal } from "./signal.js";
 import { trades } from "./trades.js";
@@ -32,7 +33,9 @@ async function refresh() {
   try {
     const data = await ask(`${page}?${new URLSearchParams(query)}`, { signal: AbortSignal.timeout(ANSWER_WITHIN_MS) });
     if (mine !== turn) return;
+    const isFirst = !main.hasChildNodes();
     patch(main, h("main", PAGES[page](data, query)));
+    if (isFirst) returnToPlace(main);
     prefix.textContent = `${data.prefix}.*`;
     showFreshness(data.freshness);
   } catch (error) {
@@ -86,6 +89,7 @@ main.addEventListener("input", ({ target }) => {
   refreshIn(TYPING_MS);
 });
 main.addEventListener("click", ({ target }) => target.dataset.command && confirmCommand(JSON.parse(target.dataset.command)));
+document.addEventListener("click", ({ target }) => target.closest("a") && rememberPlace(target.closest("a")));
 document.addEventListener("submit", (event) => event.preventDefault());
 document.addEventListener("visibilitychange", () => document.hidden || refresh());
 window.addEventListener("hashchange", navigate);

@@ -5,6 +5,7 @@ import { ask } from "./server.js";
 import { names, sentence, words } from "./words.js";
 
 const RECEIPT_FOR_MS = 8000;
+const ASK_AGAIN_MS = 1000;
 const EFFECTS = {
   halt: "No entries are taken until it is resumed, and resting entries are cancelled. Stops and closes go on.",
   resume: "Entries are taken again.",
@@ -22,7 +23,7 @@ const dialog = document.querySelector("dialog");
 const receipt = document.querySelector("#receipt");
 let fading;
 
-export function confirmCommand(command) {
+export function confirmCommand({ about, ...command }) {
   const { verb, account, venue, signal_id } = command;
   const scope = account ?? (venue ? `every account on ${venue}` : "every account");
   const input = (label, attributes) => h("label", label, h("input", { autocomplete: "off", ...attributes }));
@@ -31,6 +32,7 @@ export function confirmCommand(command) {
     "form",
     h("h2", { id: "question" }, `${sentence(verb)} ${signal_id ? `${signal_id} on ` : ""}${scope}?`),
     h("p.quiet", EFFECTS[verb]),
+    about && h("p.about", about),
     verb === "resolve" && [
       h("div", Object.entries(OUTCOMES).map(outcome)),
       h("div.pair", input("Average price", { name: "price" }), input("Amount, if not all", { name: "filled" })),
@@ -52,7 +54,7 @@ async function give(command, form) {
   localStorage.setItem("name", entered.by ?? "");
   submit.disabled = problem.hidden = true;
   try {
-    tell(...outcomeOf(await ask("commands", { method: "POST", body: JSON.stringify({ ...command, ...entered }) })));
+    follow(await ask("commands", { method: "POST", body: JSON.stringify({ ...command, ...entered }) }));
     if (form.isConnected) dialog.close();
   } catch (error) {
     problem.textContent = error.status ? error.message : "The gateway did not answer, so this may or may not be recorded. Give it again.";
@@ -61,23 +63,34 @@ async function give(command, form) {
   }
 }
 
+/** A receipt for what is not done is asked for again, so that it says only what is still true. */
+function follow(latest, doubt = "") {
+  const [text, isDone] = outcomeOf(latest);
+  tell(text + doubt, isDone);
+  if (isDone) return;
+  const mine = (fading = setTimeout(async () => {
+    const newer = await ask(`receipt?offset=${latest.offset}`).catch(() => null);
+    const isCurrent = newer && !newer.freshness.stale;
+    if (fading === mine && !receipt.hidden) follow(isCurrent ? newer : latest, isCurrent ? "" : " That is the last that was known.");
+  }, ASK_AGAIN_MS));
+}
+
 function outcomeOf({ command, obeyed, pending, not_flat, still_halted, result }) {
   const done = obeyed.filter((account) => !not_flat.includes(account) && !still_halted.includes(account));
   const parts = [
     done.length && `${DONE[command.verb]} ${names(done)}.`,
     result && `The signal is ${words(result.status)}.`,
-    not_flat.length && `Halted, and still closing: ${names(not_flat)}.`,
+    not_flat.length && `Still closing: ${names(not_flat)}.`,
     still_halted.length && `Still halted, each by a halt of its own: ${names(still_halted)}.`,
     pending.length && `The ${command.verb} is recorded, but not yet obeyed for ${names(pending)}.`,
   ];
   return [parts.filter(Boolean).join(" "), !pending.length && !not_flat.length];
 }
 
-/** What is not done stays until it is clicked away. */
 function tell(text, isDone) {
   Object.assign(receipt, { textContent: text, className: isDone ? "good" : "warn", hidden: false });
   clearTimeout(fading);
-  if (isDone) fading = setTimeout(() => (receipt.hidden = true), RECEIPT_FOR_MS);
+  fading = isDone ? setTimeout(() => (receipt.hidden = true), RECEIPT_FOR_MS) : null;
 }
 
 receipt.addEventListener("click", () => (receipt.hidden = true));

@@ -20,14 +20,29 @@ const isShown = (value) => value !== null && value !== undefined && value !== fa
 
 /** Changes only what differs, so that a refresh keeps the focus, the selection and what is being typed. */
 export function patch(old, next) {
+  const focused = document.activeElement;
+  patchNode(old, next);
+  if (focused?.isConnected && document.activeElement !== focused) focused.focus({ preventScroll: true }); // It was moved.
+}
+
+function patchNode(old, next) {
   if (old.isEqualNode(next)) return;
-  if (old.nodeName !== next.nodeName || old.nodeType !== Node.ELEMENT_NODE) return old.replaceWith(next);
+  if (old.nodeType !== Node.ELEMENT_NODE) return old.replaceWith(next);
   for (const name of old.getAttributeNames()) if (!next.hasAttribute(name)) old.removeAttribute(name);
   for (const { name, value } of next.attributes) {
     if (name === "style") old.style.cssText = next.style.cssText;
     else if (old.getAttribute(name) !== value) old.setAttribute(name, value);
   }
-  const [had, wanted] = [[...old.childNodes], [...next.childNodes]];
-  wanted.forEach((child, index) => (had[index] ? patch(had[index], child) : old.append(child)));
-  had.slice(wanted.length).forEach((child) => child.remove());
+  const spare = new Map();
+  for (const child of old.childNodes) spare.set(identity(child), [...(spare.get(identity(child)) ?? []), child]);
+  const pairs = [...next.childNodes].map((child) => [spare.get(identity(child))?.shift(), child]);
+  for (const unused of [...spare.values()].flat()) unused.remove();
+  pairs.forEach(([had, child], index) => {
+    const here = old.childNodes[index] ?? null;
+    if (here !== had) old.insertBefore(had ?? child, here);
+    if (had) patchNode(had, child);
+  });
 }
+
+/** An element stands for the same thing as long as it lives, so the focus never passes to another signal, account or command. */
+const identity = ({ nodeName, dataset, name }) => [nodeName, dataset?.key, dataset?.command, name].join(" ");

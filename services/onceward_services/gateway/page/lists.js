@@ -8,7 +8,7 @@ import { count, decimal, length, moment, names, number, sentence, words } from "
 
 const STATES = ["trading", "halted", "manage_only", "unreachable", "resyncing", "no_owner"];
 const STATUSES = [
-  ...["pending", "unknown", "resting", "filled", "protected", "closed", "cancelled"],
+  ...["pending", "unknown", "resting", "filled", "protected", "moved", "closed", "cancelled"],
   ...["not_placed", "rejected", "denied", "expired", "duplicate", "invalid"],
 ];
 const OLD_MARK_S = 30;
@@ -66,7 +66,7 @@ export function signals(data, query) {
   return [
     heading("Signals", "One row for each signal and account."),
     filters(
-      field(query, "q", "Start of a signal id, or a whole trace id or client order id", "wide"),
+      field(query, "q", "Start of a signal id, a symbol, a trace id or a client order id", "wide"),
       field(query, "account", "Account"),
       field(query, "symbol", "Symbol"),
       choice(query, "status", "Any status", STATUSES),

@@ -4,7 +4,7 @@ import { h } from "./dom.js";
 import { baseOf, decimal, money, number, words } from "./words.js";
 
 const TONES = {
-  good: ["protected", "trading"],
+  good: ["protected", "trading", "moved"],
   info: ["resting", "resyncing", "pending"],
   warn: ["filled", "halted", "manage_only", "expired", "denied", "not_placed"],
   bad: ["unknown", "rejected", "invalid", "no_owner", "unreachable"],
@@ -47,15 +47,21 @@ export const heading = (title, about, ...actions) =>
   h("div.heading", h("div", h("h1", title), about && h("p", about)), h("div.actions", actions));
 
 export const card = (title, aside, ...content) =>
-  h("section.card", title && h("div.title", h("h2", title), h("div", aside)), content);
+  h("section.card", { "data-key": typeof title === "string" && title }, title && h("div.title", h("h2", title), h("div", aside)), content);
 
 export const empty = (text) => h("p.empty", text);
+
+const IDENTIFYING = ["account", "signal_id", "client_id", "key", "name", "partition", "offset", "opened_at", "verb", "at"];
+
+/** What a row is about, whatever its place in the list. */
+export const keyOf = (row) => JSON.stringify(typeof row === "string" ? row : IDENTIFYING.map((name) => row[name]));
 
 /** A column is `[title, cell of a row, class]`. */
 export function table(columns, rows, nothing) {
   if (!rows.length) return empty(nothing);
   const head = h("tr", columns.map(([title, , kind = ""]) => h(`th.${kind}`, { scope: "col" }, title)));
-  const line = (row) => h("tr", columns.map(([, cell, kind = ""]) => h(`td.${kind}`, cell(row))));
+  const line = (row) =>
+    h("tr", { "data-key": keyOf(row) }, columns.map(([title, cell, kind = ""]) => h(`td.${kind}`, { "data-label": title }, h("div", cell(row)))));
   return h("div.scroll", h("table", h("thead", head), h("tbody", rows.map(line))));
 }
 

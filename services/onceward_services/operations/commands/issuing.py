@@ -74,10 +74,7 @@ def _one_of(names: Collection[str], given: str, complaint: str) -> str:
 async def issue(log: Log, settings: Settings, command: Command, wait_s: float = RECEIPT_WITHIN_S) -> Receipt:
     """A `resolve` need not name its account if only one has something to settle. Raises `Refusal`."""
     command = await _checked(log, settings, command)
-    accounts = [name for name, account in settings.accounts.items() if command.is_for(name, account.venue)]
-    if command.verb == "abandon" and command.account:
-        accounts = [command.account]  # It may have left the config.
-    if not accounts:
+    if not (accounts := _accounts_for(settings, command)):
         raise Refusal("The config has no accounts.")
     try:
         [offset] = await log.append(Topic.CONTROL, 0, [Outgoing(Control.of(command).encode())])
@@ -91,11 +88,17 @@ async def issue(log: Log, settings: Settings, command: Command, wait_s: float = 
         with suppress(TimeoutError):
             async with asyncio.timeout(wait_s):
                 while True:
-                    receipt = _receipt(command, born, offset, _books(settings, folds, accounts))
+                    receipt = receipt_of(settings, folds, command, born, offset)
                     if receipt.is_complete:
                         break
                     await _read_on(log, folds)
     return receipt
+
+
+def _accounts_for(settings: Settings, command: Command) -> list[str]:
+    if command.verb == "abandon" and command.account:
+        return [command.account]  # It may have left the config.
+    return [name for name, account in settings.accounts.items() if command.is_for(name, account.venue)]
 
 
 async def _checked(log: Log, settings: Settings, command: Command) -> Command:
@@ -121,7 +124,11 @@ async def _read_on(log: Log, folds: dict[int, Fold]) -> None:
         await fold.catch_up(log, partition, (await log.bounds(Topic.EVENTS, partition))[1])
 
 
-def _receipt(command: Command, born: Millis | None, offset: int, books: list[Book]) -> Receipt:
+def receipt_of(
+    settings: Settings, folds: dict[int, Fold], command: Command, born: Millis | None, offset: int
+) -> Receipt:
+    """As things stand in these folds. `born` and `offset` are the command's place on `control`."""
+    books = _books(settings, folds, _accounts_for(settings, command))
     obeyed = [book for book in books if book.has_obeyed(born, offset)]
     return Receipt(
         command=command,
@@ -129,7 +136,7 @@ def _receipt(command: Command, born: Millis | None, offset: int, books: list[Boo
         obeyed=tuple(book.account for book in obeyed),
         pending=tuple(book.account for book in books if not book.has_obeyed(born, offset)),
         still_halted=tuple(book.account for book in obeyed if command.verb == "resume" and book.own_halt),
-        not_flat=tuple(book.account for book in obeyed if command.verb == "flatten" and _is_exposed(book)),
+        not_flat=tuple(book.account for book in obeyed if command.verb == "flatten" and _is_closing(book)),
         result=_result(obeyed[0], command) if obeyed else None,
     )
 
@@ -141,5 +148,6 @@ def _result(book: Book, command: Command) -> Result | None:
     return result_of(book, signal_state) if signal_state else None
 
 
-def _is_exposed(book: Book) -> bool:
-    return any(lot.committed and not lot.is_dust for lot in book.lots())
+def _is_closing(book: Book) -> bool:
+    """A lot that is not ending was opened after a later `resume`."""
+    return any(lot.ending and lot.committed and not lot.is_dust for lot in book.lots())

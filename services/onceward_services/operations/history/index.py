@@ -14,6 +14,7 @@ from onceward_schemas.topics import Topic
 from onceward_schemas.traces import trace_id_of
 from onceward_services.journal.scan import readable
 from onceward_services.operations.history.trade_rows import TradeWriter
+from onceward_services.operations.views.outcomes import outcome_of
 
 Answer = TypeVar("Answer", Result, DeadLetter)
 Place = tuple[Topic, int]
@@ -137,7 +138,7 @@ class History:
         row = self._copy("INSERT INTO results VALUES (NULL, ?, ?, ?)", whose, raw.value)
         what = (result.action, result.side, result.symbol, result.symbol and symbol_key(result.symbol))
         fill = (str(result.average_price), at) if result.average_price else (None, None)
-        state = (result.status, result.reason, result.version, row, at)
+        state = (outcome_of(result), result.reason, result.version, row, at)
         self._database.execute(_ANSWERED, (*whose, at, *what, *state, *fill))
         # The answer to a repost travels in the repost's trace.
         for clue in {result.trace_id, trace_id_of(raw.traceparent), result.client_order_id}:
