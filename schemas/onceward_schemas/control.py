@@ -26,6 +26,8 @@ class Ban(Part):
     """Set in a ban on an address."""
     account: str | None = None
     """Set in a ban on one key."""
+    route: str | None = None
+    """Set where it covers only the requests to one of the venue's endpoints, or to another of its hosts."""
     since: Millis
     until: Millis
     """By the venue's clock."""

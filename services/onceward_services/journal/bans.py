@@ -10,15 +10,16 @@ from onceward_services.book.model.state import STEP_MS
 
 class Bans:
     def __init__(self) -> None:
-        self._latest: dict[tuple[str, str | None, str | None], Ban] = {}
+        self._latest: dict[tuple[str, str | None, str | None, str | None], Ban] = {}
         self._unchecked: set[str] = set()  # The endpoints with a ban that `begin_by` has not seen.
 
     def __iter__(self) -> Iterator[Ban]:
-        return iter(self._latest.values())
+        """Those that stop all requests. One on a route holds no order."""
+        return (ban for ban in self._latest.values() if ban.route is None)
 
     def add(self, ban: Ban, *, by_ms: int = 0) -> bool:
         """Whether it goes on for over `by_ms` longer than was known. A shorter ban never replaces a longer."""
-        scope = (ban.endpoint, ban.egress, ban.account)
+        scope = (ban.endpoint, ban.egress, ban.account, ban.route)
         known = self._latest[scope].until if scope in self._latest else 0
         if ban.until > known:
             self._latest[scope] = ban
@@ -38,13 +39,17 @@ class Bans:
             }
             self._latest |= {scope: _shifted(ban, now - ban.since) for scope, ban in early.items()}
 
-    def on(self, endpoint: str, egress: str, account: str) -> Ban | None:
-        """The ban that stops this account for longest, past or present: one on its address, or one on its key."""
-        on_address, on_key = self._latest.get((endpoint, egress, None)), self._latest.get((endpoint, None, account))
-        return max(filter(None, (on_address, on_key)), key=attrgetter("until"), default=None)
+    def on(self, endpoint: str, egress: str, account: str, route: str | None = None) -> Ban | None:
+        """The ban that stops this account for longest, past or present: one on its address, or one on its key.
 
-    def until(self, endpoint: str, egress: str, account: str) -> Millis:
-        return ban.until if self._latest and (ban := self.on(endpoint, egress, account)) else 0
+        With `route`, the bans on that route count too.
+        """
+        holders = ((egress, None), (None, account))
+        bans = (self._latest.get((endpoint, *holder, each)) for holder in holders for each in {None, route})
+        return max(filter(None, bans), key=attrgetter("until"), default=None)
+
+    def until(self, endpoint: str, egress: str, account: str, route: str | None = None) -> Millis:
+        return ban.until if self._latest and (ban := self.on(endpoint, egress, account, route)) else 0
 
 
 def _shifted(ban: Ban, by_ms: int) -> Ban:

@@ -44,6 +44,7 @@ class SetAccount(Model):
     early_stops: bool | None = None
     leverage: Decimal | None = Field(default=None, ge=1, le=MAX_LEVERAGE, max_digits=20)
     isolated: bool | None = None
+    portfolio_margin: bool | None = None
     holdings: dict[str, Annotated[Decimal, Field(ge=0, max_digits=20)]] | None = None
 
 

@@ -222,6 +222,8 @@ class Profile:
     # Both hold for every symbol that has none of its own.
     leverage: Decimal = DEFAULT_LEVERAGE
     isolated: bool = False
+    # On OKX it shows in the account's level. USD-M's endpoints refuse such an account's key.
+    portfolio_margin: bool = False
     # API keys that open it besides its name.
     other_keys: tuple[str, ...] = ()
     leverage_by_symbol: dict[str, Decimal] = field(default_factory=dict, hash=False)

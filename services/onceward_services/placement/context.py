@@ -6,8 +6,10 @@ from onceward_schemas.event import Home
 from onceward_schemas.message import Millis
 from onceward_schemas.policy import Policy
 from onceward_schemas.venue import Traits
+from onceward_services.book.decide.context import Writes
 from onceward_services.book.decide.home import lots_elsewhere
 from onceward_services.book.model.markets import Markets
+from onceward_services.book.model.order import State
 from onceward_services.book.model.priority import Priority
 from onceward_services.book.model.state import STEP_MS
 from onceward_services.placement.admission import AccountTurns
@@ -28,6 +30,7 @@ class AccountContext:
         self.turns = AccountTurns(session, host, lambda: self.now, party=self)
         self.at_rest: dict[str, int] = {}
         self.causes: dict[str, str] = {}  # By lot: the span of the correction that last changed it.
+        self.orders_in_flight: set[str] = set()
         self._stepped_ms = session.endpoint.clock.stepped_ms
         self._was_measured = True
         self._writes_in_flight = 0
@@ -98,10 +101,19 @@ class AccountContext:
     def turn(self, lot: str) -> Millis | None:
         return self.turns.since(lot)
 
-    def affords(self, priority: Priority) -> bool:
+    def affords(self, priority: Priority, planned: Writes) -> bool:
+        session, write_weight = self.session, self.session.endpoint.kind.write_weight
         # An order may weigh nothing, but an entry must not go when its stop could not be read back.
-        weight = 1 if priority >= Priority.RESOLVE else self.session.endpoint.kind.write_weight
-        return self.session.affords(priority, weight, orders=1)
+        weight = (1 if priority >= Priority.RESOLVE else write_weight) + write_weight * sum(planned)
+        # A key's limit can be so low that only the ceiling for entries leaves a place for a stop or a close.
+        of_orders = priority if priority <= Priority.CLOSE else Priority.ENTER
+        orders = 1 + planned.orders + self._orders_yet_to_leave()
+        return session.affords(priority, weight) and session.affords(of_orders, 0, orders)
+
+    def _orders_yet_to_leave(self) -> int:
+        """They are in the book and wait for Kafka, so the budget has not seen them."""
+        orders = (order for lot in self.host.book(self.account).lots() for order in lot.orders())
+        return sum(order.state is State.SENT and order.id not in self.orders_in_flight for order in orders)
 
     def take_over(self) -> None:
         """Forget what was cached for the last books. They may have run ahead, and used the same versions."""

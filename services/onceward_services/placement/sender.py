@@ -88,7 +88,12 @@ async def _place(context: AccountContext, intent: Intent, terms: Terms) -> Outco
         else:
             spans.leaving(context.host.book(context.account), intent)
             timeout_s = try_timeout_ms(context.policy) / 1000 if intent.leg in (Leg.STOP, Leg.TARGET) else None
-            outcome = await context.reply_to(context.session.at(PRIORITY[intent.leg], timeout_s).place(intent, terms))
+            venue = context.session.at(PRIORITY[intent.leg], timeout_s)
+            context.orders_in_flight.add(intent.client_id)
+            try:
+                outcome = await context.reply_to(venue.place(intent, terms))
+            finally:
+                context.orders_in_flight.discard(intent.client_id)
         current.set_attribute(tracing.OUTCOME, outcome.kind)
         if not isinstance(outcome, Ack):
             current.set_attribute(tracing.REASON, outcome.reason.value)

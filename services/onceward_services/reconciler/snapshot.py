@@ -119,7 +119,8 @@ class SnapshotReader:
             symbol.listed = False
             return
         symbol.orders = dict(_named(listed, symbol.named))
-        await _look_up(venue, symbol, [o for o in symbol.unsettled if o.intent.client_id not in symbol.orders])
+        unlisted = [o._replace(is_unlisted=True) for o in symbol.unsettled if o.intent.client_id not in symbol.orders]
+        await _look_up(venue, symbol, unlisted)
         taken = {report.venue_id for report in symbol.orders.values()}
         strangers = {r.venue_id: nameless(r.venue_id) for r in listed if not r.client_id and r.venue_id not in taken}
         symbol.orders |= _named([report for report in listed if not report.client_id], strangers)

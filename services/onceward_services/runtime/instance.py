@@ -144,6 +144,8 @@ class Instance(Generic[W]):
         for partition in sorted(partitions - self.workers.keys()):
             self.workers[partition] = self.new_worker(partition)
             self._running[partition] = self.tasks.spawn(self.workers[partition].run())
+        for endpoint in self.venues.endpoints.values():
+            endpoint.budget.share_changed(self.venues.share, endpoint.clock.now())
         self.venues.share = len(partitions) / self.settings.kafka.partitions / SERVICES_PER_ADDRESS
         logger.info("Assigned partitions", extra={"partitions": sorted(partitions)})
         self._joined.set()
@@ -177,9 +179,11 @@ class Instance(Generic[W]):
 
     def _announce(self, ban: Ban) -> None:
         seconds = round((ban.until - ban.since) / 1000, 1)
-        logger.error(
-            "Told to stop sending", extra={"endpoint": ban.endpoint, "account": ban.account, "seconds": seconds}
-        )
+        extra = {"endpoint": ban.endpoint, "account": ban.account, "seconds": seconds}
+        if ban.route:
+            logger.warning("Told to slow down", extra=extra | {"route": ban.route})
+        else:
+            logger.error("Told to stop sending", extra=extra)
         self.tasks.spawn(self.control.publish(ban))
 
 

@@ -46,6 +46,8 @@ class Pushback(NamedTuple):
     until: Millis | None
     """None when the venue does not say."""
     cause: str
+    of_one_route: bool = False
+    """It covers only the request's `route`, if that has one."""
 
 
 class Catalogue(NamedTuple):
@@ -77,10 +79,14 @@ class PositionRow(NamedTuple):
 class Permissions(NamedTuple):
     trades: bool
     withdraws: bool
+    unfit: str | None = None
+    """Why a promise would not hold on this type of account."""
 
     @property
     def objection(self) -> str | None:
-        return "The API key can withdraw. Turn that off at the venue, or use another key." if self.withdraws else None
+        if self.withdraws:
+            return "The API key can withdraw. Turn that off at the venue, or use another key."
+        return self.unfit
 
 
 class OrderRef(NamedTuple):
@@ -93,6 +99,8 @@ class OrderRef(NamedTuple):
     venue_id: str | None
     others: frozenset[str]
     """The venue's ids of our other orders on the symbol."""
+    is_unlisted: bool = False
+    """The caller has just read the symbol's open orders, and it was not among them."""
 
     @classmethod
     def of(cls, book: Book, lot: Lot, order: Order) -> "OrderRef":

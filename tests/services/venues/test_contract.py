@@ -170,7 +170,7 @@ async def test_equity_is_in_the_quote_currency(counter):
 
 async def test_a_key_that_can_withdraw_is_told(counter):
     await counter.paper.set_account("ann", can_withdraw=True)
-    assert await counter.adapter.permissions() == (None if counter.venue.name == "oanda" else (True, True))
+    assert await counter.adapter.permissions() == (None if counter.venue.name == "oanda" else (True, True, None))
 
 
 async def test_a_reply_that_is_too_long_is_cut_off_and_leaves_the_order_unknown(counter, monkeypatch):

@@ -6,7 +6,7 @@ from decimal import Decimal
 from enum import StrEnum
 from typing import NamedTuple, Protocol
 
-from onceward_schemas.event import Event, Home
+from onceward_schemas.event import Cancel, Cleared, Event, Home, Intent
 from onceward_schemas.message import Millis, ms
 from onceward_schemas.policy import Policy
 from onceward_schemas.result import Reason
@@ -70,6 +70,16 @@ class TurnRequest(NamedTuple):
     lot: str
     is_wanted: bool
     """False gives the turn up."""
+
+
+class Writes(NamedTuple):
+    orders: int
+    cancels: int
+
+    @classmethod
+    def among(cls, events: list[Event]) -> "Writes":
+        orders = sum(isinstance(event, Intent | Cleared) for event in events)
+        return cls(orders, sum(isinstance(event, Cancel) for event in events))
 
 
 class Readings(Protocol):
@@ -178,8 +188,8 @@ class PlanContext(Protocol):
         Whatever leaves no position bare by waiting takes turns, so that a stop never queues behind a crowd.
         """
 
-    def affords(self, priority: Priority) -> bool:
-        """The rate budget has room for an order of this priority."""
+    def affords(self, priority: Priority, planned: Writes) -> bool:
+        """The rate budget has room for an order of this priority, after the writes that are in the plan already."""
 
 
 class Wait(Exception):
@@ -231,18 +241,26 @@ class Plan:
         self.wake_at = at if self.wake_at is None else min(self.wake_at, at)
 
     def include(self, part: "Plan") -> None:
-        self.events += part.events
+        """Writes that no longer fit are left to the next pass, which follows as soon as this one is recorded."""
+        if self._has_room_for(part.events):
+            self.events += part.events
         self.reads += part.reads
         self.ageing_prices += part.ageing_prices
         self.turns += part.turns
         if part.wake_at is not None:
             self.wake(part.wake_at)
 
+    def _has_room_for(self, events: list[Event]) -> bool:
+        """The part was judged by its own priorities, but as if it were alone. Here it must fit at the lowest."""
+        if not (any(Writes.among(events)) and any(Writes.among(self.events))):
+            return True
+        return self.context.affords(Priority.ENTER, Writes.among(self.events + events))
+
     def may_send(self, priority: Priority) -> bool:
         """Rate budget is checked before the intent, so that no queue stands between an intent and its request."""
         if not self.due(self.context.banned_until):
             return False
-        if not self.context.affords(priority):
+        if not self.context.affords(priority, Writes.among(self.events)):
             self.wake(self.context.now + RETRY_MS)
             return False
         return True

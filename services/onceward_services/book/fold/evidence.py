@@ -28,6 +28,7 @@ ATTEMPTS = {
     Reason.STALE_FILTERS: 2,
     Reason.POSITION_MODE: 2,
     Reason.RESYNCING: 3,
+    Reason.VENUE_UNREACHABLE: 3,
 }
 """Definite refusals whose cause passes, and how many attempts an entry gets in all."""
 

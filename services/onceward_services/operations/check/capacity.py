@@ -87,7 +87,7 @@ async def _load(session: VenueSession, market: Market | None, every_ms: int, res
 
 def _room(limit: Limit, priority: Priority) -> float:
     """Where the venue does not report its count, reconcilers cannot know what placement has left of its share."""
-    return limit.most * CEILING[priority] / (1 if limit.header else SERVICES_PER_ADDRESS)
+    return limit.usable * CEILING[priority] / (1 if limit.header else SERVICES_PER_ADDRESS)
 
 
 def _wait_ms(weight: int, limit: Limit, priority: Priority) -> int:

@@ -27,9 +27,9 @@ def page(
         if not (below.isdecimal() and len(below) <= 20):
             raise BadParam("cursor")
         rows = (row for row in rows if row[0] < int(below))
-    found = list(islice(rows, size + 1))
-    cursor = f"{found[size - 1][0]}%3A{size}" if len(found) > size else ""
-    return {"category": "linear", "list": [shape(row) for _, row in found[:size]], "nextPageCursor": cursor}
+    found = list(islice(rows, size))
+    cursor = f"{found[-1][0]}%3A{size}" if found else ""  # The last page has one too.
+    return {"category": "linear", "list": [shape(row) for _, row in found], "nextPageCursor": cursor}
 
 
 def require_linear(context: Context) -> None:

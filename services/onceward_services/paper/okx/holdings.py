@@ -39,7 +39,8 @@ def config(context: Context) -> list[Json]:
     uid = str(crc32(profile.name.encode()))
     permissions = "read_only,withdraw,trade" if profile.can_withdraw else "read_only,trade"
     mode = "long_short_mode" if profile.hedge else "net_mode"
-    return [{"uid": uid, "mainUid": uid, "acctLv": "2", "posMode": mode, "perm": permissions, "ip": ""}]
+    level = "4" if profile.portfolio_margin else "2"
+    return [{"uid": uid, "mainUid": uid, "acctLv": level, "posMode": mode, "perm": permissions, "ip": ""}]
 
 
 def set_position_mode(context: Context) -> list[Json]:

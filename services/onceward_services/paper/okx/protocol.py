@@ -46,7 +46,14 @@ ENDPOINTS = {
     ("GET", "/api/v5/asset/currencies"): Endpoint(lambda _: [], "markets", 12),
 }
 MAX_SIGNATURE_AGE_S = 30
-_COUNTED_PER_INSTRUMENT = (writes.place, writes.cancel, lists.order)
+_COUNTED_PER_INSTRUMENT = (
+    writes.place,
+    writes.place_algo,
+    writes.cancel,
+    writes.cancel_algo,
+    lists.order,
+    public.mark_prices,
+)
 _ORDERS_PER_ACCOUNT = 1000
 _MAX_BATCH = 20
 

@@ -4,6 +4,7 @@ from onceward_services.paper.binance.meter import Allowance
 from onceward_services.paper.binance.protocol import BinanceWire
 from onceward_services.paper.messages import Call, Operation
 from onceward_services.paper.params import Params
+from onceward_services.paper.refusals import ApiError
 from onceward_services.paper.usdm.endpoints import ENDPOINTS
 from onceward_services.paper.usdm.errors import REFUSALS
 from onceward_services.paper.usdm.public import DEFAULT_KLINES
@@ -24,6 +25,16 @@ class UsdmWire(BinanceWire):
         limits = self.limits()
         orders = limits.orders_per_10s, limits.orders_per_minute
         return Allowance(limits.weight_per_minute, *orders, limits.refusals_before_ban, limits.ban_s)
+
+    def check(self, call: Call, headers: dict[str, str]) -> None:
+        super().check(call, headers)
+        account = self.engine.accounts.get(call.account or "")
+        if (
+            account
+            and account.profile.portfolio_margin
+            and self.endpoints[call.request.method, call.request.path].signed
+        ):
+            raise ApiError(-2015, "Invalid API-key, IP, or permissions for action.", status=401)
 
     def weight(self, call: Call) -> int:
         if not call.request.path.endswith("/markPriceKlines"):

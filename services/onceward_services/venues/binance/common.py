@@ -22,10 +22,14 @@ from onceward_services.venues.adapter import (
     optional,
     reason_for,
 )
+from onceward_services.venues.rows import read_markets
 from onceward_services.venues.transport.budget import Limit
+from onceward_services.venues.transport.routes import Route
+from onceward_services.venues.transport.unreadable import is_blocked_country, quote
 from onceward_services.venues.transport.wire import Reply, Request
 
 STATES: dict[str, ReportState] = {
+    "PENDING_NEW": "open",
     "NEW": "open",
     "PARTIALLY_FILLED": "open",
     "FILLED": "filled",
@@ -56,7 +60,7 @@ def code_of(reply: Reply) -> int | None:
 
 def explain(reply: Reply) -> str:
     if (code := code_of(reply)) is None:
-        return f"The venue answered HTTP {reply.status} with nothing usable."
+        return quote(reply)
     return f"The venue answered {code}: {str(reply.body.get('msg'))[:200]}"
 
 
@@ -110,19 +114,21 @@ def blames_clock(reply: Reply) -> bool:
 def pushback(reply: Reply, now: Millis) -> Pushback | None:
     """403 is the firewall in front of the venue, and means the same as 429."""
     code = code_of(reply)
-    if reply.status not in (403, 418, 429) and code not in (-1003, TOO_MANY_ORDERS):
+    if is_blocked_country(reply) or (reply.status not in (403, 418, 429) and code not in (-1003, TOO_MANY_ORDERS)):
         return None
     cause, ends = explain(reply), [end] if (end := reply.retry_at(now)) else []
     if stated := re.search(r"banned until (\d{13})", cause):
         ends.append(int(stated[1]))
-    return Pushback(whole_address=code != TOO_MANY_ORDERS, until=max(ends, default=None), cause=cause)
+    return Pushback(code != TOO_MANY_ORDERS, max(ends, default=None), cause, of_one_route=reply.status == 429)
 
 
-async def permissions(caller: Caller, trading: str) -> Permissions | None:
+async def permissions(caller: Caller, trading: str, *, is_another_host: bool) -> Permissions | None:
     """`trading` is the flag that allows this kind of market. Spot's host answers, under a limit of its own."""
 
     def request() -> Request:
-        return Request("GET", "sapi", "account/apiRestrictions", {"timestamp": caller.now(), "recvWindow": 5000})
+        route = Route("sapi", by_address=True, is_another_host=is_another_host)
+        stamp = {"timestamp": caller.now(), "recvWindow": 5000}
+        return Request("GET", "sapi", "account/apiRestrictions", stamp, route=route)
 
     def parse(reply: Reply) -> Permissions | None:
         if reply.status in (400, 401, 404) and not blames_clock(reply):
@@ -161,7 +167,7 @@ class Binance(Adapter):
     def _catalogue(self, reply: Reply, market: Callable[[dict[str, Any]], Market]) -> Catalogue:
         info = answer(reply)
         return Catalogue(
-            [market(row) for row in info["symbols"]],
+            read_markets(info["symbols"], market, "symbol"),
             limits(info, "REQUEST_WEIGHT", "x-mbx-used-weight") or self.address_limits,
             limits(info, "ORDERS", "x-mbx-order-count") or self.key_limits,
         )

@@ -26,6 +26,7 @@ from onceward_services.venues.adapter import (
 )
 from onceward_services.venues.binance import common as binance
 from onceward_services.venues.binance.common import Binance, answer, rows
+from onceward_services.venues.rows import read_order
 from onceward_services.venues.transport.budget import Limit
 from onceward_services.venues.transport.wire import Reply, Request
 
@@ -65,6 +66,8 @@ ENGINE_REFUSALS: dict[Reason, tuple[str, ...]] = {
         "This account may not place or cancel orders",
         "This symbol is not permitted for this account",
         "This symbol is restricted for this account",
+        "Symbol not whitelisted for API key",
+        "Rest API trading is not enabled",
     ),
 }
 """That one code also says "Duplicate order sent", after which an order does exist. So its documented texts decide."""
@@ -143,8 +146,10 @@ class BinanceSpot(Binance):
         return report
 
     async def open_orders(self, market: Market) -> list[OrderReport]:
-        params = {"symbol": market.id}
-        return await self._private("openOrders", params, 6, lambda r: [_report(row, market, []) for row in rows(r)])
+        def read(row: Row) -> OrderReport:
+            return read_order(row, lambda row: _report(row, market, []), "orderId", "clientOrderId")
+
+        return await self._private("openOrders", {"symbol": market.id}, 6, lambda reply: [*map(read, rows(reply))])
 
     async def fills(self, market: Market, since: Millis) -> list[Fill]:
         async def read(where: dict[str, int]) -> list[Fill]:
@@ -171,7 +176,7 @@ class BinanceSpot(Binance):
         return False
 
     async def permissions(self) -> Permissions | None:
-        return await binance.permissions(self.caller, "enableSpotAndMarginTrading")
+        return await binance.permissions(self.caller, "enableSpotAndMarginTrading", is_another_host=False)
 
     async def _balances(self) -> dict[str, Decimal]:
         def parse(reply: Reply) -> dict[str, Decimal]:

@@ -7,13 +7,14 @@ from decimal import Decimal
 from typing import Any
 
 from onceward_schemas.event import Ack, Intent, Leg, Terms
-from onceward_schemas.message import Millis, plain
+from onceward_schemas.message import DAY_MS, Millis, plain
 from onceward_schemas.result import Reason
 from onceward_schemas.signal import Side
 from onceward_schemas.symbols import symbol_key
 from onceward_schemas.venue import Fill, Funding, Margin, Market, OrderReport, Traits
 from onceward_services.book.decide.context import PriceRange
 from onceward_services.venues.adapter import (
+    LONGEST_WINDOW_MS,
     Catalogue,
     OrderRef,
     Outcome,
@@ -32,6 +33,7 @@ from onceward_services.venues.adapter import (
 from onceward_services.venues.binance import common as binance
 from onceward_services.venues.binance.common import Binance, answer, rows
 from onceward_services.venues.candles import candles_needed, range_of
+from onceward_services.venues.rows import read_order, read_positions
 from onceward_services.venues.transport.budget import Limit
 from onceward_services.venues.transport.wire import Reply, Request
 
@@ -50,7 +52,8 @@ REFUSALS: dict[Reason, tuple[int, ...]] = {
     Reason.VENUE_REFUSED: (
         *(-1100, -1101, -1102, -1103, -1104, -1105, -1106, -1115, -1117, -1128, -1130),  # parameters
         *(-2020, -2023, -2025, -2026, -4045, -4087, -4109, -4130, -4189, -4192, -4400, -4401, -4402),  # the account
-        *(-4001, -4002, -4006, -4007, -4015, -4016, -4024, -4131),  # the order's price or id
+        *(-4001, -4002, -4006, -4007, -4015, -4016, -4024, -4131, -4210, -4211),  # the order's price or id
+        *(-1109, -2017, -4088, -4411),  # an account that is locked, or has yet to agree to terms
     ),
 }
 """Codes after which the order certainly does not exist. Every other reply that is not an ack is unknown: among them
@@ -58,6 +61,9 @@ REFUSALS: dict[Reason, tuple[int, ...]] = {
 
 CONDITIONAL = {Leg.STOP: "STOP_MARKET", Leg.TARGET: "TAKE_PROFIT_MARKET"}
 WEEK_MS = 7 * 86_400_000
+IDLE_KEPT_MS, TRADED_KEPT_MS = 3 * DAY_MS, 89 * DAY_MS
+"""How long after its creation an order can be looked up: one that ended with no fill, and any other."""
+REJECTED_KEY = -2015
 MOST_CANDLES = 99
 """Any more would weigh double."""
 
@@ -71,6 +77,13 @@ class BinanceUsdm(Binance, SetsMargin):
     look_up_weight = 1
     leverage_weight = 5
     public_api, private_api = "fapiPublic", "fapiPrivate"
+
+    @staticmethod
+    def explain(reply: Reply) -> str:
+        explanation = binance.explain(reply)
+        if binance.code_of(reply) == REJECTED_KEY:
+            return f"{explanation} A Portfolio Margin account gets this answer with any key, and cannot be used."
+        return explanation
 
     async def catalogue(self) -> Catalogue:
         return await self._public("exchangeInfo", {}, 1, lambda reply: self._catalogue(reply, _market))
@@ -146,7 +159,8 @@ class BinanceUsdm(Binance, SetsMargin):
     async def look_up(self, order: OrderRef) -> OrderReport | None:
         intent, market = order.intent, order.terms.market
         if intent.leg not in CONDITIONAL:
-            return await self._order(market, {"origClientOrderId": intent.client_id}, intent.client_id)
+            plain_order = await self._order(market, {"origClientOrderId": intent.client_id}, intent.client_id)
+            return plain_order or await self._forgotten(order)
 
         def parse(reply: Reply) -> tuple[OrderReport, str | None] | None:
             if binance.is_not_found(reply):
@@ -166,16 +180,33 @@ class BinanceUsdm(Binance, SetsMargin):
         state = sent.state if sent and sent.state != "open" else "triggered"
         return report.model_copy(update={"venue_id": actual_id, "state": state, **outcome})
 
+    async def _forgotten(self, order: OrderRef) -> OrderReport | None:
+        """An order that the venue once had, and at this age no longer knows, has ended with no fill."""
+        intent, market = order.intent, order.terms.market
+        created_after = intent.deadline - LONGEST_WINDOW_MS
+        if not (order.venue_id and IDLE_KEPT_MS < self.caller.now() - created_after < TRADED_KEPT_MS):
+            return None
+        # A look-up can also miss what exists.
+        if listed := [r for r in await self._open_plain(market) if r.client_id == intent.client_id]:
+            return listed[0]
+        if any(fill.venue_id == order.venue_id for fill in await self.fills(market, created_after)):
+            return None
+        return OrderReport(client_id=intent.client_id, venue_id=order.venue_id, state="ended")
+
     async def open_orders(self, market: Market) -> list[OrderReport]:
-        ordinary = await self._private(
-            "openOrders", {"symbol": market.id}, 1, lambda r: [*map(binance.report, rows(r))]
-        )
-        return ordinary + await self._open_conditionals(market)
+        return await self._open_plain(market) + await self._open_conditionals(market)
+
+    async def _open_plain(self, market: Market) -> list[OrderReport]:
+        def parse(reply: Reply) -> list[OrderReport]:
+            return [read_order(row, binance.report, "orderId", "clientOrderId") for row in rows(reply)]
+
+        return await self._private("openOrders", {"symbol": market.id}, 1, parse)
 
     async def _open_conditionals(self, market: Market) -> list[OrderReport]:
-        listed = await self._private(
-            "openAlgoOrders", {"symbol": market.id}, 1, lambda r: [*map(_conditional, rows(r))]
-        )
+        def parse(reply: Reply) -> list[OrderReport]:
+            return [read_order(row, _conditional, "algoId", "clientAlgoId") for row in rows(reply)]
+
+        listed = await self._private("openAlgoOrders", {"symbol": market.id}, 1, parse)
         return [report for report in listed if report.state == "open"]
 
     async def fills(self, market: Market, since: Millis) -> list[Fill]:
@@ -201,7 +232,10 @@ class BinanceUsdm(Binance, SetsMargin):
         return report.client_id if report else None
 
     async def positions(self, markets: Sequence[Market]) -> Positions:
-        return await self._private("positionRisk", {}, self.positions_weight, _positions, "fapiPrivateV3")
+        def parse(reply: Reply) -> Positions:
+            return positions_from(read_positions(rows(reply), _position, "symbol", markets))
+
+        return await self._private("positionRisk", {}, self.positions_weight, parse, "fapiPrivateV3")
 
     async def isolated_leverage(self, market: Market) -> Decimal | None:
         margin = await self.margin(market, Margin())
@@ -230,9 +264,16 @@ class BinanceUsdm(Binance, SetsMargin):
         return refusal
 
     async def equity(self, market: Market | None) -> Decimal:
+        """The total is of USDT alone, or on multi-asset margin of all collateral, which then backs every market."""
+
+        def is_multi_asset(reply: Reply) -> bool:
+            return reply.status != 404 and answer(reply)["multiAssetsMargin"] is True
+
+        is_total = not market or market.settle == "USDT" or await self._private("accountConfig", {}, 5, is_multi_asset)
+
         def parse(reply: Reply) -> Decimal:
             account = answer(reply)
-            if market is None or market.settle == "USDT":
+            if market is None or is_total:
                 return Decimal(account["totalMarginBalance"])
             return sum(
                 (Decimal(a["marginBalance"]) for a in account["assets"] if a["asset"] == market.settle), Decimal(0)
@@ -251,7 +292,7 @@ class BinanceUsdm(Binance, SetsMargin):
         return hedged
 
     async def permissions(self) -> Permissions | None:
-        return await binance.permissions(self.caller, "enableFutures")
+        return await binance.permissions(self.caller, "enableFutures", is_another_host=True)
 
     async def _order(self, market: Market, which: dict[str, str], client_id: str | None) -> OrderReport | None:
         def parse(reply: Reply) -> OrderReport | None:
@@ -322,10 +363,6 @@ def _funding(row: dict[str, Any]) -> Funding:
         asset=row["asset"],
         at=row["time"],
     )
-
-
-def _positions(reply: Reply) -> Positions:
-    return positions_from(map(_position, rows(reply)))
 
 
 def _position(row: dict[str, Any]) -> PositionRow:

@@ -4,8 +4,9 @@ from collections.abc import Callable, Sequence
 from decimal import Decimal
 from typing import Any
 
-from onceward_schemas.event import Ack, Intent, Leg, Terms
+from onceward_schemas.event import Ack, Intent, Leg, Reject, Terms
 from onceward_schemas.message import Millis, plain
+from onceward_schemas.result import Reason
 from onceward_schemas.signal import Side
 from onceward_schemas.venue import Fill, Funding, Margin, Market, OrderReport, Traits
 from onceward_services.venues.adapter import (
@@ -26,20 +27,25 @@ from onceward_services.venues.adapter import (
 )
 from onceward_services.venues.bybit import replies
 from onceward_services.venues.bybit.replies import Row, result, rows
+from onceward_services.venues.rows import read_markets, read_positions
 from onceward_services.venues.transport.budget import Limit
+from onceward_services.venues.transport.routes import Route
 from onceward_services.venues.transport.wire import Reply, Request
 
 LINEAR = {"category": "linear"}
 ISOLATED = "ISOLATED_MARGIN"
 RISES, FALLS = 1, 2
 WEEK_MS = 7 * 86_400_000
+READS_A_SECOND = 50
+LOWER_LIMITS = {"order/cancel": 10, "user/query-api": 10}
+"""A key's requests are counted by endpoint, and by the second."""
 
 
 class Bybit(SetsMargin):
     exchange_id = "bybit"
     # A resting entry would get one more stop with each partial fill, all under one name.
     traits = Traits(attaches_stop="market", takes_early_stop=True, refuses_id="always")
-    address_limits = (Limit(600, 5_000),)
+    address_limits = (Limit(600, 5_000, is_strict=True),)
     key_limits = (Limit(10, 1_000),)
     positions_weight = 1
     look_up_weight = write_weight = 1
@@ -55,7 +61,7 @@ class Bybit(SetsMargin):
         return await self._get("market/time", {}, lambda reply: int(result(reply)["timeNano"]) // 1_000_000)
 
     async def catalogue(self) -> Catalogue:
-        markets = await self._list("market/instruments-info", {"limit": 1000}, replies.market)
+        markets = await self._list("market/instruments-info", {"limit": 1000}, _markets)
         return Catalogue(markets, self.address_limits, self.key_limits)
 
     async def price(self, market: Market) -> Decimal:
@@ -63,6 +69,10 @@ class Bybit(SetsMargin):
         return await self._get("market/tickers", params, lambda reply: positive(rows(reply)[0]["markPrice"]))
 
     async def place(self, intent: Intent, terms: Terms) -> Outcome:
+        if terms.hedged and terms.market.settle == "USDC" and (intent.leg is Leg.ENTRY or intent.early):
+            # The venue's own refusal would be taken to mean that the whole account is one-way.
+            detail = "USDC perpetuals are one-way only, and this account is in hedge mode."
+            return Reject(client_id=intent.client_id, reason=Reason.VENUE_REFUSED, detail=detail)
         params = {
             "symbol": terms.market.id,
             "orderLinkId": intent.client_id,
@@ -76,9 +86,22 @@ class Bybit(SetsMargin):
 
     async def cancel(self, order: OrderRef, deadline: Millis) -> OrderReport | None:
         """The reply says only that the request was queued."""
-        params = {"symbol": order.terms.market.id, **_which(order)}
-        await self._post("order/cancel", params, order.intent.client_id, deadline)
+        market, client_id = order.terms.market, order.intent.client_id
+        # The one that the book knows goes last. While it stands, this is tried again.
+        for which in [*({"orderId": twin} for twin in await self._twins_of(order)), _which(order)]:
+            outcome = await self._post("order/cancel", {"symbol": market.id, **which}, client_id, deadline)
+            if not isinstance(outcome, Ack):
+                break
         return None
+
+    async def _twins_of(self, order: OrderRef) -> list[str]:
+        """An entry may get an attached stop for each of its fills. All go by one name, and the book knows of one."""
+        intent = order.intent
+        is_attached = intent.client_id == order.terms.first_stop_id and order.terms.attached_stop is not None
+        if not is_attached or intent.quantity == order.entry.quantity:
+            return []
+        listed = await self.open_orders(order.terms.market)
+        return [r.venue_id for r in listed if r.client_id == intent.client_id and r.venue_id != order.venue_id]
 
     async def look_up(self, order: OrderRef) -> OrderReport | None:
         market, client_id, terms = order.terms.market, order.intent.client_id, order.terms
@@ -91,13 +114,13 @@ class Bybit(SetsMargin):
             ("order/history", {"startTime": order.entry.deadline - LONGEST_WINDOW_MS}),
         ]
         for path, where in places:
-            for report in await self._list(path, {"symbol": market.id, "limit": 50, **where}, replies.report):
+            for report in await self._list(path, {"symbol": market.id, "limit": 50, **where}, _orders):
                 if report.client_id == client_id:
                     return report
         return None
 
     async def open_orders(self, market: Market) -> list[OrderReport]:
-        return await self._list("order/realtime", {"symbol": market.id, "limit": 50}, replies.report)
+        return await self._list("order/realtime", {"symbol": market.id, "limit": 50}, _orders)
 
     async def fills(self, market: Market, since: Millis) -> list[Fill]:
         return await self._executions({"symbol": market.id}, since, replies.fill)
@@ -110,7 +133,7 @@ class Bybit(SetsMargin):
         found: list[T] = []
         for start in range(since, self.caller.now() + 1, WEEK_MS):
             params = {**which, "startTime": start, "endTime": start + WEEK_MS - 1, "limit": 100}
-            found += reversed(await self._list("execution/list", params, read))
+            found += reversed(await self._list("execution/list", params, lambda page: [*filter(None, map(read, page))]))
         return found
 
     async def client_id_of(self, market: Market, venue_id: str) -> str | None:
@@ -118,9 +141,12 @@ class Bybit(SetsMargin):
         return report.client_id if report else None
 
     async def positions(self, markets: Sequence[Market]) -> Positions:
+        def read(page: list[Row]) -> list[PositionRow]:
+            return read_positions(page, replies.position, "symbol", markets)
+
         held: list[PositionRow] = []
         for coin in dict.fromkeys(["USDT", *(market.settle for market in markets)]):
-            held += await self._list("position/list", {"settleCoin": coin, "limit": 200}, replies.position)
+            held += await self._list("position/list", {"settleCoin": coin, "limit": 200}, read)
         return positions_from(held)
 
     async def isolated_leverage(self, market: Market) -> Decimal | None:
@@ -164,17 +190,25 @@ class Bybit(SetsMargin):
         return False
 
     async def equity(self, market: Market | None) -> Decimal:
-        """In dollars: all of a unified account backs its positions."""
-        params = {"accountType": "UNIFIED"}
-        return await self._get("account/wallet-balance", params, lambda reply: Decimal(rows(reply)[0]["totalEquity"]))
+        """In dollars, of the coins that are collateral. Isolated margin has no such total: there, the coin traded."""
+
+        def parse(reply: Reply) -> Decimal:
+            wallet, settle = rows(reply)[0], market.settle if market else "USDT"
+            if wallet["totalMarginBalance"]:
+                return Decimal(wallet["totalMarginBalance"])
+            return sum((Decimal(coin["equity"]) for coin in wallet["coin"] if coin["coin"] == settle), Decimal(0))
+
+        return await self._get("account/wallet-balance", {"accountType": "UNIFIED"}, parse)
 
     async def hedged(self) -> bool:
         """The mode shows only in a symbol's rows. If another symbol's differs, the refusal of an entry will tell."""
         params = LINEAR | {"symbol": "BTCUSDT"}
         return await self._get("position/list", params, lambda reply: int(rows(reply)[0]["positionIdx"]) != 0)
 
-    async def permissions(self) -> Permissions:
-        def parse(reply: Reply) -> Permissions:
+    async def permissions(self) -> Permissions | None:
+        def parse(reply: Reply) -> Permissions | None:
+            if replies.is_not_served(reply):
+                return None
             key = result(reply)
             granted = key["permissions"]
             trades = not key["readOnly"] and bool(granted.get("ContractTrade") or granted.get("Derivatives"))
@@ -194,18 +228,20 @@ class Bybit(SetsMargin):
         params = LINEAR | {"symbol": market.id, **which}
         return await self._get("order/realtime", params, parse) or await self._get("order/history", params, parse)
 
-    async def _list(self, path: str, params: dict[str, Any], read: Callable[[Row], T | None]) -> list[T]:
+    async def _list(self, path: str, params: dict[str, Any], read: Callable[[list[Row]], list[T]]) -> list[T]:
+        # A last page has a cursor too. What every sweep reads ends at a short page, and the rest at an empty one.
+        full_page = params["limit"] if path in ("order/realtime", "position/list") else 1
+
         def parse(reply: Reply) -> tuple[list[T], str]:
-            items = [item for item in map(read, rows(reply)) if item is not None]
-            return items, result(reply)["nextPageCursor"] if rows(reply) else ""
+            page = rows(reply)
+            return read(page), result(reply)["nextPageCursor"] if len(page) >= full_page else ""
 
         return await every_page(lambda at: self._get(path, LINEAR | params | ({"cursor": at} if at else {}), parse))
 
     async def _get(self, path: str, params: dict[str, Any], parse: Callable[[Reply], T]) -> T:
-        api = "public" if path.startswith("market/") else "private"
-        return await self.caller.read(
-            lambda: Request("GET", api, f"v5/{path}", params, 1, stamp=self.caller.now(), window_ms=5000), parse
-        )
+        api, route = ("public", None) if path.startswith("market/") else ("private", _route(path))
+        request = Request("GET", api, f"v5/{path}", params, 1, window_ms=5000, route=route)
+        return await self.caller.read(lambda: request._replace(stamp=self.caller.now()), parse)
 
     async def _post(
         self, path: str, params: dict[str, Any], client_id: str, deadline: Millis, orders: int = 0
@@ -218,12 +254,25 @@ class Bybit(SetsMargin):
             echoed(result(reply)["orderLinkId"], params.get("orderLinkId"))
             return Ack(report=OrderReport(client_id=client_id, venue_id=venue_id, state="open"))
 
-        return await self.caller.write(self._pinned(path, LINEAR | params, deadline, orders), client_id, judge)
+        request = self._pinned(path, LINEAR | params, deadline, orders)
+        return await self.caller.write(request if orders else request._replace(route=_route(path)), client_id, judge)
 
     def _pinned(self, path: str, params: dict[str, Any], deadline: Millis, orders: int = 0) -> Request:
         """The venue refuses a request after its timestamp + window, however long the sender was paused."""
         window = self.caller.window_ms
         return Request("POST", "private", f"v5/{path}", params, 1, orders, deadline - window, window)
+
+
+def _route(path: str) -> Route:
+    return Route(path, Limit(LOWER_LIMITS.get(path, READS_A_SECOND), 1_000))
+
+
+def _markets(page: list[Row]) -> list[Market]:
+    return read_markets(page, replies.market, "symbol")
+
+
+def _orders(page: list[Row]) -> list[OrderReport]:
+    return [*map(replies.listed_order, page)]
 
 
 def _entry(intent: Intent, terms: Terms) -> dict[str, Any]:

@@ -20,6 +20,8 @@ from onceward_services.venues.adapter import (
     optional,
     reason_for,
 )
+from onceward_services.venues.rows import read_order
+from onceward_services.venues.transport.unreadable import is_blocked_country, quote
 from onceward_services.venues.transport.wire import Reply
 
 Row = dict[str, Any]
@@ -39,6 +41,9 @@ REFUSALS: dict[Reason, tuple[int, ...]] = {
         *(110001, 110008, 110010),  # a cancel of what is not open
         *(110009, 110020, 110061),  # too many orders
         *(10008, 10009, 10024, 10027, 10028, 110021, 110023, 110039, 110040, 110042, 110066, 110090),  # the account
+        *(110085, 110086, 110089, 3400139),  # its risk limit
+        *(110118, 110120, 110121),  # no price, or one outside the band
+        *(110123, 110124, 110125, 110132),  # terms not agreed to, a cooling-off period, or the region
     ),
 }
 """Codes after which the order certainly does not exist. Every other reply that is not an ack is unknown: among them
@@ -80,7 +85,7 @@ def _text(reply: Reply) -> str:
 
 def explain(reply: Reply) -> str:
     if not (code := code_of(reply)):
-        return f"The venue answered HTTP {reply.status} with nothing usable."
+        return quote(reply)
     # The text of a bad signature quotes what was signed, and that holds the key.
     return f"The venue answered {code}: {_text(reply).partition('origin_string')[0]}"
 
@@ -97,6 +102,11 @@ def rows(reply: Reply) -> list[Row]:
     if not isinstance(listed := result(reply)["list"], list):
         raise TypeError("not a list")
     return listed
+
+
+def is_not_served(reply: Reply) -> bool:
+    """Demo trading lacks some endpoints."""
+    return reply.status == 404 or code_of(reply) in (10017, 10032)
 
 
 def refusal(reply: Reply, client_id: str) -> Reject | None:
@@ -117,13 +127,14 @@ def blames_clock(reply: Reply) -> bool:
 
 
 def pushback(reply: Reply, now: Millis) -> Pushback | None:
+    """429 is none: it means that the venue is busy, and asks only to be tried again."""
     if code_of(reply) == 10006:
         reset = reply.headers.get("x-bapi-limit-reset-timestamp", "")
         until = int(reset) if reset.isdecimal() and int(reset) > now else None
-        return Pushback(whole_address=False, until=until, cause=explain(reply))
-    if reply.status == 403:
+        return Pushback(whole_address=False, until=until, cause=explain(reply), of_one_route=True)
+    if reply.status == 403 and not is_blocked_country(reply):
         return Pushback(whole_address=True, until=reply.retry_at(now) or now + ADDRESS_BAN_MS, cause=explain(reply))
-    if reply.status == 429 or code_of(reply) in (429, 10018):
+    if code_of(reply) == 10018:
         return Pushback(whole_address=True, until=reply.retry_at(now), cause=explain(reply))
     return None
 
@@ -177,6 +188,10 @@ def report(row: Row) -> OrderReport:
         average_price=optional(row["avgPrice"]),
         at=row["updatedTime"],
     )
+
+
+def listed_order(row: Row) -> OrderReport:
+    return read_order(row, report, "orderId", "orderLinkId", "parentOrderLinkId")
 
 
 def fill(row: Row) -> Fill | None:

@@ -28,6 +28,7 @@ from onceward_services.venues.adapter import (
 from onceward_services.venues.oanda import replies
 from onceward_services.venues.oanda.replies import Row, Trade, answer, history, name_of, orders_in, rows
 from onceward_services.venues.oanda.wire import OandaWire
+from onceward_services.venues.rows import read_markets
 from onceward_services.venues.transport.budget import Limit
 from onceward_services.venues.transport.wire import Reply, Request
 
@@ -57,7 +58,9 @@ class Oanda(Adapter):
         return await self._get("pricing", {"instruments": "EUR_USD"}, lambda r: replies.millis(answer(r)["time"]))
 
     async def catalogue(self) -> Catalogue:
-        markets = await self._get("instruments", {}, lambda reply: [*map(replies.market, rows(reply, "instruments"))])
+        markets = await self._get(
+            "instruments", {}, lambda r: read_markets(rows(r, "instruments"), replies.market, "name")
+        )
         return Catalogue(markets, self.address_limits, self.key_limits)
 
     async def price(self, market: Market) -> Decimal:
@@ -164,11 +167,11 @@ class Oanda(Adapter):
     async def open_orders(self, market: Market) -> list[OrderReport]:
         def exits(reply: Reply) -> list[OrderReport]:
             trades = (trade for trade in rows(reply, "trades") if trade["instrument"] == market.id)
-            return [report for trade in trades for report in replies.exits_of(trade)]
+            return [report for trade in trades for report in replies.listed_exits(trade)]
 
         def entries(reply: Reply) -> list[OrderReport]:
             orders = (order for order in rows(reply, "orders") if "tradeID" not in order)
-            return [replies.pending(order, order["units"]) for order in orders if order["instrument"] == market.id]
+            return [replies.listed_order(order) for order in orders if order.get("instrument") == market.id]
 
         return await self._get("pendingOrders", {}, entries) + await self._get("openTrades", {}, exits)
 

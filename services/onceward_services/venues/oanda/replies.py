@@ -1,6 +1,6 @@
 """How OANDA's replies are read. A reply to a write is a few transactions, the same that its log holds."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -13,6 +13,8 @@ from onceward_schemas.symbols import symbol_key
 from onceward_schemas.values import EPOCH
 from onceward_schemas.venue import Fill, Funding, Market, OrderReport
 from onceward_services.venues.adapter import Pushback, forced, nameless, optional, reason_for
+from onceward_services.venues.rows import read_order
+from onceward_services.venues.transport import unreadable
 from onceward_services.venues.transport.wire import Reply
 
 Row = dict[str, Any]
@@ -62,7 +64,7 @@ def _is_error(reply: Reply) -> bool:
 
 def explain(reply: Reply) -> str:
     if not _is_error(reply):
-        return f"The venue answered HTTP {reply.status} with nothing usable."
+        return unreadable.quote(reply)
     return f"The venue answered {reply.body.get('errorCode') or reply.status}: {str(reply.body['errorMessage'])[:200]}"
 
 
@@ -165,10 +167,29 @@ def pending(order: Row, units: str) -> OrderReport:
     )
 
 
+def listed_order(order: Row) -> OrderReport:
+    return _listed(order, lambda row: pending(row, row["units"]))
+
+
+def listed_exits(trade: Row) -> list[OrderReport]:
+    def read(order: Row) -> OrderReport:
+        return pending(order, trade["currentUnits"])
+
+    return [_listed(order, read) for order in _pending_exits(trade)]
+
+
+def _listed(order: Row, read: Callable[[Row], OrderReport]) -> OrderReport:
+    return read_order(order | {"name": order.get("clientExtensions", {}).get("id")}, read, "id", "name")
+
+
+def _pending_exits(trade: Row) -> list[Row]:
+    orders = (trade[name] for name in ("stopLossOrder", "takeProfitOrder") if name in trade)
+    return [order for order in orders if order["state"] == "PENDING"]
+
+
 def exits_of(trade: Row) -> list[OrderReport]:
     """A trade's stop and target have no size of their own. Each takes whatever is left of it."""
-    orders = (trade[name] for name in ("stopLossOrder", "takeProfitOrder") if name in trade)
-    return [pending(order, trade["currentUnits"]) for order in orders if order["state"] == "PENDING"]
+    return [pending(order, trade["currentUnits"]) for order in _pending_exits(trade)]
 
 
 def orders_in(log: Sequence[Row]) -> list[Row]:

@@ -17,6 +17,8 @@ PRACTICE = "https://api-fxpractice.oanda.com"
 class OandaWire(Wire):
     """A request's `path` is under the account. Its `api` is the order or trade that stands for `{id}` there."""
 
+    sent_once = ("POST", "PUT")
+
     def __init__(self, origin: str, session: Any, token: str, account_id: str) -> None:
         self._origin, self._session = origin, session
         self._account = f"{origin}/v3/accounts/{quote(account_id, safe='')}"

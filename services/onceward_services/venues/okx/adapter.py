@@ -6,6 +6,7 @@ from typing import Any
 
 from onceward_schemas.event import Ack, Intent, Leg, Terms
 from onceward_schemas.message import Millis, plain
+from onceward_schemas.symbols import symbol_key
 from onceward_schemas.venue import Fill, Funding, Margin, Market, OrderReport, Traits
 from onceward_services.book.decide.context import PriceRange
 from onceward_services.venues.adapter import (
@@ -13,6 +14,7 @@ from onceward_services.venues.adapter import (
     OrderRef,
     Outcome,
     Permissions,
+    PositionRow,
     Positions,
     ReadFailed,
     SetsMargin,
@@ -25,14 +27,19 @@ from onceward_services.venues.adapter import (
 )
 from onceward_services.venues.candles import candles_needed, range_of
 from onceward_services.venues.okx import replies
+from onceward_services.venues.okx.limits import is_public, route_of
 from onceward_services.venues.okx.replies import Row, only_row, rows
+from onceward_services.venues.rows import read_markets, read_positions
 from onceward_services.venues.transport.budget import Limit
 from onceward_services.venues.transport.wire import Reply, Request
 
 SWAP = {"instType": "SWAP"}
 ALGOS = {Leg.STOP: "sl", Leg.TARGET: "tp"}
-READ_LIMITS = dict.fromkeys(("trade/order-algo", "trade/orders-algo-pending"), Limit(20, 2_000))
-"""Those that a few unknown stops can reach. Past one, the key would be stopped, and its stops and closes with it."""
+_SWITCH = "Switch it to Futures mode or Multi-currency margin at OKX."
+UNFIT_LEVELS = {
+    "1": f"The account is in Spot mode, which cannot trade swaps. {_SWITCH}",
+    "4": f"The account is on Portfolio margin, where reduce-only does not hold, so a stop could oversell. {_SWITCH}",
+}
 PAGE = 100
 FUNDING_BILL = "8"
 RECENT_MS = 2 * 86_400_000
@@ -56,7 +63,7 @@ class Okx(SetsMargin):
         return await self._get("public/time", {}, lambda reply: int(rows(reply)[0]["ts"]))
 
     async def catalogue(self) -> Catalogue:
-        markets = await self._get("public/instruments", SWAP, lambda r: [*filter(None, map(replies.market, rows(r)))])
+        markets = await self._get("public/instruments", SWAP, lambda r: read_markets(rows(r), replies.market, "instId"))
         return Catalogue(markets, self.address_limits, self.key_limits)
 
     async def price(self, market: Market) -> Decimal:
@@ -113,6 +120,8 @@ class Okx(SetsMargin):
             return replies.algo(row), replies.sent_by(row)
 
         if (found := await self._get("trade/order-algo", {"algoClOrdId": client_id}, parse)) is None:
+            if order.is_unlisted:
+                return None
             # The list of open stops can be ahead of the history that a look-up reads.
             return next((report for report in await self._open_algos(market) if report.client_id == client_id), None)
         return await self._follow(market, *found)
@@ -130,12 +139,12 @@ class Okx(SetsMargin):
         return algo.model_copy(update={"venue_id": venue_ids[-1], "at": sent[-1].at if sent else algo.at, **outcome})
 
     async def open_orders(self, market: Market) -> list[OrderReport]:
-        ordinary = await self._list("trade/orders-pending", {"instId": market.id}, "ordId", replies.report)
+        ordinary = await self._list("trade/orders-pending", {"instId": market.id}, "ordId", replies.listed_order)
         return ordinary + await self._open_algos(market)
 
     async def _open_algos(self, market: Market) -> list[OrderReport]:
         which = {"instId": market.id, "ordType": "conditional,oco"}
-        return await self._list("trade/orders-algo-pending", which, "algoId", replies.algo)
+        return await self._list("trade/orders-algo-pending", which, "algoId", replies.listed_algo)
 
     async def fills(self, market: Market, since: Millis) -> list[Fill]:
         path = "trade/fills" if since > self.caller.now() - RECENT_MS else "trade/fills-history"
@@ -150,7 +159,21 @@ class Okx(SetsMargin):
         return report.client_id if report else None
 
     async def positions(self, markets: Sequence[Market]) -> Positions:
-        return await self._get("account/positions", SWAP, lambda r: positions_from(map(replies.position, rows(r))))
+        def parse(reply: Reply) -> tuple[list[PositionRow], set[str]]:
+            netted = {symbol_key(row["instId"]) for row in rows(reply) if row.get("posSide") == "net"}
+            return read_positions(rows(reply), replies.position, "instId", markets), netted
+
+        held, netted = await self._get("account/positions", SWAP, parse)
+        positions = positions_from(held)
+        for market in markets:
+            position = positions.held.get(market.key)
+            if market.key in netted and position and position.long and position.short:
+                # Taken as one position, they would make our lot look sold, and its stop would be cancelled.
+                raise ReadFailed(
+                    f"{market.symbol} is held both long and short, on cross and on isolated margin. "
+                    "Close the position that onceward did not open."
+                )
+        return positions
 
     async def margin(self, market: Market, wish: Margin) -> Margin:
         """Each mode has a leverage of its own."""
@@ -193,8 +216,12 @@ class Okx(SetsMargin):
         return await self._get("account/config", {}, lambda reply: modes[rows(reply)[0]["posMode"]])
 
     async def permissions(self) -> Permissions:
-        granted = await self._get("account/config", {}, lambda reply: rows(reply)[0]["perm"].split(","))
-        return Permissions(trades="trade" in granted, withdraws="withdraw" in granted)
+        def parse(reply: Reply) -> Permissions:
+            config = rows(reply)[0]
+            granted, unfit = config["perm"].split(","), UNFIT_LEVELS.get(config["acctLv"])
+            return Permissions(trades="trade" in granted, withdraws="withdraw" in granted, unfit=unfit)
+
+        return await self._get("account/config", {}, parse)
 
     async def _order(self, market: Market, which: dict[str, str], client_id: str | None) -> OrderReport | None:
         def parse(reply: Reply) -> OrderReport | None:
@@ -214,8 +241,8 @@ class Okx(SetsMargin):
         return await every_page(lambda after: self._get(path, first | ({"after": after} if after else {}), parse))
 
     async def _get(self, path: str, params: dict[str, Any], parse: Callable[[Reply], T]) -> T:
-        api = "public" if path.startswith(("public/", "market/")) else "private"
-        request = Request("GET", api, path, params, own_limit=READ_LIMITS.get(path))
+        api = "public" if is_public(path) else "private"
+        request = Request("GET", api, path, params, route=route_of(path, params.get("instId")))
         return await self.caller.read(lambda: request._replace(stamp=self.caller.now()), parse)
 
     async def _post(
@@ -232,6 +259,9 @@ class Okx(SetsMargin):
         # The venue drops a plain order after `expTime`. Stops have no such rule: a late one is removed when it shows.
         headers = {"expTime": str(deadline)} if path == "trade/order" else None
         request = Request("POST", "private", path, params, orders=orders, stamp=self.caller.now(), headers=headers)
+        if not orders:
+            first = params[0] if isinstance(params, list) else params
+            request = request._replace(route=route_of(path, first["instId"]))
         return await self.caller.write(request, intent.client_id, judge)
 
 

@@ -19,6 +19,8 @@ from onceward_services.venues.adapter import (
     optional,
     reason_for,
 )
+from onceward_services.venues.rows import read_order
+from onceward_services.venues.transport.unreadable import quote
 from onceward_services.venues.transport.wire import Reply
 
 Row = dict[str, Any]
@@ -26,9 +28,9 @@ Row = dict[str, Any]
 REFUSALS: dict[Reason, tuple[int, ...]] = {
     Reason.CLOCK: (50036, 50037, 50102),
     Reason.BANNED: (50011, 50061),
-    Reason.BAD_KEY: (50030, 50035, 50100, 50101, 50103, 50104, 50105, 50110, 50111, 50113, 50114, 50119),
-    Reason.STALE_FILTERS: (51005, 51007, 51020, 51120, 51121, 51150, 51202, 51203, 51252),
-    Reason.MARKET_CLOSED: (51001, 51021, 51022, 51027, 51028, 51029, 51030),
+    Reason.BAD_KEY: (50030, 50035, 50100, 50101, 50103, 50104, 50105, 50110, 50111, 50113, 50114, 50119, 50120, 50121),
+    Reason.STALE_FILTERS: (50122, 51005, 51007, 51020, 51120, 51121, 51150, 51202, 51203, 51252),
+    Reason.MARKET_CLOSED: (51001, 51021, 51022, 51027, 51028, 51029, 51030, 54072),
     Reason.INSUFFICIENT_FUNDS: (51008, 51127, 51131),
     Reason.WOULD_TRIGGER: (*range(51046, 51054), *range(51277, 51281), 51300, 51302, 51303, 51304),
     Reason.NOTHING_TO_REDUCE: (51023, 51112, 51169, 51170),
@@ -37,11 +39,14 @@ REFUSALS: dict[Reason, tuple[int, ...]] = {
         *(51400, 51603),  # a cancel of what is not open
         *(51025, 51102, 51103, 51165, 51174, 51261),  # too many orders
         *(50007, 50009, 50027, 51004, 51009, 51010, 51024, 51148, 51155, 51205, 51206),  # the account
+        *(50033, 50051, 50067, 54024),  # its settings or its country
+        *(51101, 51185, 51186, 51187, 54030, 54031),  # a cap on size or leverage
     ),
 }
 """Codes after which the order certainly does not exist. Every other reply that is not an ack is unknown: among them
 50001, 50004, 50013, 50026, 51054 and 51149, and 51016, 51065 and 51068, which say that this id is in use."""
 
+BUSY = 50013
 BAD_PARAMETER = 51000
 NO_SUCH_SYMBOL = 51001
 NO_SUCH_ORDER = 51603
@@ -87,7 +92,7 @@ def explain(reply: Reply) -> str:
     if code in (50110, 50111):  # Their text can quote the key.
         return f"The venue answered {code}: the API key is not valid, or not from this address."
     if not code:
-        return f"The venue answered HTTP {reply.status} with nothing usable."
+        return quote(reply)
     return f"The venue answered {code}: {text}"
 
 
@@ -121,23 +126,24 @@ def blames_clock(reply: Reply) -> bool:
 
 
 def pushback(reply: Reply, now: Millis) -> Pushback | None:
-    on_key = code_of(reply) in REFUSALS[Reason.BANNED]
-    if not on_key and reply.status != 429:
+    """A busy venue answers 429 too, and asks only to be tried again."""
+    is_a_limit = code_of(reply) in REFUSALS[Reason.BANNED]
+    if not is_a_limit and (reply.status != 429 or code_of(reply) == BUSY):
         return None
-    return Pushback(whole_address=not on_key, until=reply.retry_at(now), cause=explain(reply))
+    return Pushback(not is_a_limit, reply.retry_at(now), explain(reply), of_one_route=is_a_limit)
 
 
 def market(row: Row) -> Market | None:
     if not (row["lotSz"] and row["tickSz"] and row["ctVal"]):
         return None  # It is announced, and has no terms yet.
-    base, quote = (row.get("uly") or row["instId"]).split("-")[:2]
+    base, counter = (row.get("uly") or row["instId"]).split("-")[:2]
     # A lot must be closable both by a market order and by a stop, so the lower of the two maxima holds.
     maxima = (optional(row.get(name)) for name in ("maxMktSz", "maxStopSz"))
     return Market(
         key=symbol_key(row["instId"]),
-        symbol=f"{base}/{quote}:{row['settleCcy']}",
+        symbol=f"{base}/{counter}:{row['settleCcy']}",
         id=row["instId"],
-        quote=quote,
+        quote=counter,
         settle=row["settleCcy"],
         step=row["lotSz"],
         min_quantity=row["minSz"],
@@ -173,6 +179,14 @@ def algo(row: Row) -> OrderReport:
         trigger_price=optional(row.get("slTriggerPx") or row.get("tpTriggerPx")),
         at=row.get("uTime") or row["cTime"],
     )
+
+
+def listed_order(row: Row) -> OrderReport:
+    return read_order(row, report, "ordId", "clOrdId", "algoClOrdId")
+
+
+def listed_algo(row: Row) -> OrderReport:
+    return read_order(row, algo, "algoId", "algoClOrdId")
 
 
 def sent_by(row: Row) -> list[str]:

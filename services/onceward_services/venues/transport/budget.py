@@ -27,12 +27,24 @@ BOOKING_MS = 1_000
 JITTER_MS = 50
 """Two requests may arrive this much closer together than they left."""
 
+HANDOVER_RESERVE = 0.1
+"""The part of a strict limit that is kept for whoever takes partitions over."""
+INHERITED = 1 / 3
+"""For one window, a process spends only so much of a share that it has gained: the last owner may have spent it all.
+A whole service's share is a half, so this fits in the reserve and in what the ceilings leave."""
+
 
 class Limit(NamedTuple):
     most: int
     per_ms: int
     header: str | None = None
     """The reply header in which the venue gives its own count."""
+    is_strict: bool = False
+    """One request too many earns a long ban, and no reply warns of it."""
+
+    @property
+    def usable(self) -> float:
+        return self.most * (1 - HANDOVER_RESERVE) if self.is_strict else self.most
 
 
 @dataclass(slots=True)
@@ -77,6 +89,7 @@ class Budget:
         self._windows = [_window(limit) for limit in limits]
         self._share = share
         self._booked: deque[Millis] = deque()
+        self._former_shares: deque[tuple[Millis, float]] = deque(maxlen=64)  # Each with the time at which it ended.
         self.reserved_per_ms = 0.0
         """What resting entries and trailing stops will spend. Entries and sweeps leave that until the window ends."""
 
@@ -96,9 +109,20 @@ class Budget:
         for window in self._windows:
             window.roll(now)
             room, taken = self._ceiling(window, priority, now) - window.counted, window.unseen + len(self._booked)
-            if taken + cost > (room * self._share() if taken else room):
+            if taken + cost > (room * self._share_of(window.limit, now) if taken else room):
                 return False
         return True
+
+    def share_changed(self, was: float, now: Millis) -> None:
+        self._former_shares.append((now, was))
+
+    def _share_of(self, limit: Limit, now: Millis) -> float:
+        share = self._share()
+        if not limit.is_strict:
+            return share
+        recent = (was for until, was in self._former_shares if abs(now - until) <= limit.per_ms + EDGE_MS)
+        held_throughout = min([share, *recent])
+        return held_throughout + (share - held_throughout) * INHERITED
 
     def book(self, now: Millis) -> None:
         """Holds a place for a write that has been decided, or one batch could decide more than the limit."""
@@ -109,11 +133,11 @@ class Budget:
             self._booked.popleft()
 
     def _ceiling(self, window: _Window, priority: Priority, now: Millis) -> float:
-        ceiling = window.limit.most * CEILING[priority]
+        ceiling = window.limit.usable * CEILING[priority]
         if priority < Priority.ENTER:
             return ceiling
         reserved = self.reserved_per_ms * (window.start + window.limit.per_ms - now)
-        return min(ceiling, window.limit.most * CEILING[Priority.RESOLVE] - reserved)
+        return min(ceiling, window.limit.usable * CEILING[Priority.RESOLVE] - reserved)
 
     def spend(self, cost: int, now: Millis) -> None:
         for window in self._windows:

@@ -16,12 +16,18 @@ from onceward_services.venues.adapter import Adapter, Pushback, ReadFailed, Unli
 from onceward_services.venues.transport.budget import Budget, Limit
 from onceward_services.venues.transport.clock import VenueClock
 from onceward_services.venues.transport.polls import Polls
+from onceward_services.venues.transport.routes import Route, RouteBudgets
+from onceward_services.venues.transport.wire import Request
 
 FRESH_PRICE_MS = 500
 """An entry is checked against a price no older than this. One half as old is already being read again."""
 
 FIRST_BAN_MS, LONGEST_BAN_MS = 1_000, 120_000
 """For a venue that does not say how long to stop."""
+FIRST_READ_BAN_MS = 500
+"""A lone refusal of a read is not worth a second of a close's time."""
+LONGEST_ROUTE_BAN_WINDOWS = 2
+"""A route's count has run out after one window of its limit."""
 SERVICES_PER_ADDRESS = 2
 
 
@@ -41,6 +47,8 @@ class Endpoint:
         self.name, self.kind, self.egress, self.clock, self.bans, self.random = name, kind, egress, clock, bans, random
         self.budget = Budget(kind.address_limits, share)
         self.polls = Polls(self.budget, kind.look_up_weight, lambda: share() * SERVICES_PER_ADDRESS)
+        # What is read often on these is prices, and only placement reads those.
+        self.routes = RouteBudgets(lambda: share() * SERVICES_PER_ADDRESS, clock.now)
         self.key_limits: Sequence[Limit] = kind.key_limits
         self.markets: Markets | None = None
         self.accounts = 0
@@ -50,23 +58,28 @@ class Endpoint:
         self._prices: dict[str, tuple[Decimal, int]] = {}
         self.price_asked_at: dict[str, Millis] = {}
         self._reading: dict[str, asyncio.Task[str | None]] = {}
-        self._backoff_ms = 0
+        self._backoffs_ms: dict[tuple[str | None, str | None], int] = {}  # By the ban's account and route.
 
-    def push_back(self, pushback: Pushback, account: str) -> None:
-        """Stops this process at once, and tells the others."""
-        now, known = self.clock.now(), self.banned_until(account)
+    def push_back(self, pushback: Pushback, account: str, request: Request | None = None) -> None:
+        """Stops this process at once, and tells the others. `request` is the one that was refused."""
+        route = _route_covered(pushback, request)
+        whole_address = pushback.whole_address or bool(route and route.by_address)
+        scope = None if whole_address else account, route.name if route else None
+        now, known = self.clock.now(), self.banned_until(account, route)
         if (until := pushback.until) is None:
             if now < known:
                 return
-            if now < known + LONGEST_BAN_MS:  # Soon after the last ban, so that one was too short.
-                self._backoff_ms = min(LONGEST_BAN_MS, max(FIRST_BAN_MS, 2 * self._backoff_ms))
-            else:
-                self._backoff_ms = FIRST_BAN_MS
-            until = now + self._backoff_ms
+            first_ms = FIRST_READ_BAN_MS if request and request.method == "GET" else FIRST_BAN_MS
+            longest_ms = LONGEST_ROUTE_BAN_WINDOWS * route.limit.per_ms if route and route.limit else LONGEST_BAN_MS
+            was_too_short = now < known + longest_ms
+            last_ms = self._backoffs_ms.get(scope, 0) if was_too_short else 0
+            self._backoffs_ms[scope] = min(longest_ms, max(first_ms, 2 * last_ms))
+            until = now + self._backoffs_ms[scope]
         ban = Ban(
             endpoint=self.name,
-            egress=self.egress if pushback.whole_address else None,
-            account=None if pushback.whole_address else account,
+            egress=self.egress if whole_address else None,
+            account=scope[0],
+            route=scope[1],
             since=now,
             # Jitter, so that what waited does not all arrive in the ban's last millisecond.
             until=until + self.random.randint(50, 250),
@@ -130,7 +143,13 @@ class Endpoint:
         if failure := await asyncio.shield(self._reading[what]):
             raise ReadFailed(failure)
 
-    def banned_until(self, account: str) -> Millis:
+    def banned_until(self, account: str, route: Route | None = None) -> Millis:
         if self.clock.measured:
             self.bans.begin_by(self.name, self.clock.now())
-        return self.bans.until(self.name, self.egress, account)
+        return self.bans.until(self.name, self.egress, account, route.name if route else None)
+
+
+def _route_covered(pushback: Pushback, request: Request | None) -> Route | None:
+    """None: the ban covers every request."""
+    route = request.route if request else None
+    return route if route and (pushback.of_one_route or route.is_another_host) else None

@@ -17,20 +17,19 @@ from onceward_schemas.result import Reason
 from onceward_services.book.model.priority import Priority
 from onceward_services.venues.adapter import Adapter, KeyRefused, OrderRef, Outcome, ReadFailed, T, Unlisted
 from onceward_services.venues.transport.budget import Budget
-from onceward_services.venues.transport.endpoint import Endpoint
+from onceward_services.venues.transport.endpoint import SERVICES_PER_ADDRESS, Endpoint
 from onceward_services.venues.transport.failures import FailureStreak
+from onceward_services.venues.transport.routes import Route, RouteBudgets
+from onceward_services.venues.transport.unreadable import UNREADABLE as UNREADABLE
+from onceward_services.venues.transport.unreadable import field_at_fault, is_blocked_country, nothing_usable
 from onceward_services.venues.transport.wire import NoResponse, Reply, Request, Wire
-
-UNREADABLE = (KeyError, IndexError, TypeError, ValueError, AttributeError, ArithmeticError)
-"""What reading a reply of the wrong shape can raise."""
 
 FIRST_READ_S = 2.0
 """A read's first try gives up early: a second one is more likely to be answered than one that is this late."""
 READ_AGAIN_S = 0.2
 SHORT_BAN_MS = 2_500
 """A read waits this out. Were it to fail, every account on the address would resync, just after being told to slow."""
-CAREFUL_MS, CAREFUL_SHARE = 120_000, 0.45
-"""Placement and the reconciler read with one key, unseen by each other. After a ban each keeps to its half."""
+BANNED = "The venue has told us to stop sending."
 
 
 class VenueSession:
@@ -41,7 +40,9 @@ class VenueSession:
         """Why the key that the config names cannot be used. One that was read earlier may still be in the wire."""
         self._orders = Budget(endpoint.key_limits)
         self._key_limits = endpoint.key_limits
-        self._reads: dict[str, Budget] = {}  # By path.
+        # Placement and the reconciler read with one key, unseen by each other. Only placement writes.
+        self._read_routes = RouteBudgets(lambda: 1 / SERVICES_PER_ADDRESS, self.now)
+        self._write_routes = RouteBudgets(lambda: 1, self.now)
         self.failures = FailureStreak()
 
     def at(self, priority: Priority, timeout_s: float | None = None) -> Adapter:
@@ -68,13 +69,13 @@ class VenueSession:
             not orders or self.orders.affords(orders, priority, now)
         )
 
-    def own_budget(self, request: Request) -> Budget | None:
-        if request.own_limit and request.path not in self._reads:
-            self._reads[request.path] = Budget([request.own_limit], self._share_of_reads)
-        return self._reads[request.path] if request.own_limit else None
+    def budgets_of(self, route: Route, method: str) -> RouteBudgets:
+        if route.by_address:
+            return self.endpoint.routes
+        return self._read_routes if method == "GET" else self._write_routes
 
-    def _share_of_reads(self) -> float:
-        return CAREFUL_SHARE if self.now() < self.banned_until + CAREFUL_MS else 1
+    def ban_left_ms(self, request: Request) -> int:
+        return max(0, self.endpoint.banned_until(self.account.name, request.route) - self.now())
 
     def reserve_write(self) -> None:
         """Reserve budget for a write that has been decided, until it leaves."""
@@ -103,8 +104,8 @@ class VenueSession:
             endpoint.budget.unbook()
         if request.orders:
             self.orders.spend(request.orders, now)
-        if budget := self.own_budget(request):
-            budget.spend(1, now)
+        if request.route:
+            self.budgets_of(request.route, request.method).spend(request.route)
         attributes = http_request(request.method, self.wire.locate(request))
         with span(
             f"{request.method} {attributes[URL_TEMPLATE]}", kind=SpanKind.CLIENT, attributes=attributes
@@ -121,7 +122,7 @@ class VenueSession:
         if request.orders:
             self.orders.observe(request.orders, now, reply.headers)
         if pushback := endpoint.kind.pushback(reply, self.now()):
-            endpoint.push_back(pushback, self.account.name)
+            endpoint.push_back(pushback, self.account.name, request)
         return reply
 
 
@@ -151,17 +152,16 @@ class _Caller:
         return await self._try(request, parse, self.timeout_s)
 
     async def _try(self, request: Callable[[], Request], parse: Callable[[Reply], T], timeout_s: float) -> T:
-        session, kind, ready = self.session, self.session.endpoint.kind, request()
-        while self._must_wait(ready):
-            await asyncio.sleep(READ_AGAIN_S * session.endpoint.random.uniform(0.5, 1.5))
-            ready = request()
-        asked_at, failure = session.now(), ReadFailed
-        # Trading does not need what bookkeeping reads, so how those reads fare says nothing about an outage.
-        failures = FailureStreak() if self.priority is Priority.BOOKKEEPING else session.failures
+        session, kind = self.session, self.session.endpoint.kind
+        await self._wait_to_read(request())
+        ready, asked_at, failure = request(), session.now(), ReadFailed
+        # Trading needs neither what bookkeeping reads nor another host, so how those fare says nothing of an outage.
+        is_aside = self.priority is Priority.BOOKKEEPING or (ready.route and ready.route.is_another_host)
+        failures = FailureStreak() if is_aside else session.failures
         if not session.has_key:
             detail = session.key_fault or ""
-        elif asked_at < session.banned_until:
-            detail = "The venue has told us to stop sending."
+        elif session.ban_left_ms(ready):
+            detail = BANNED
         elif isinstance(reply := await session.exchange(ready, timeout_s), NoResponse):
             detail = reply.detail
         else:
@@ -169,40 +169,72 @@ class _Caller:
                 answer = parse(reply)
                 failures.clear()
                 return answer
-            detail, failure = kind.explain(reply), KeyRefused if kind.blames_key(reply) else ReadFailed
+            detail, failure = self._explain(reply, parse), KeyRefused if kind.blames_key(reply) else ReadFailed
             await self._mend_clock(reply)
         failures.add(asked_at, detail)
         raise failure(detail)
 
+    def _explain(self, reply: Reply, read: Callable[[Reply], object]) -> str:
+        explanation = self.session.endpoint.kind.explain(reply)
+        if reply.status < 300 and explanation == nothing_usable(reply):
+            with suppress(Unlisted, RecursionError):
+                if name := field_at_fault(lambda body: read(reply._replace(body=body)), reply.body):
+                    return f"The venue's answer cannot be read: `{name}` is missing, or not as documented."
+        return explanation
+
+    async def _wait_to_read(self, request: Request) -> None:
+        while True:
+            if not self._must_wait(request):
+                await self._wait_for_route(request)
+                if not self._must_wait(request):
+                    return
+            await asyncio.sleep(READ_AGAIN_S * self.session.endpoint.random.uniform(0.5, 1.5))
+
+    async def _wait_for_route(self, request: Request) -> None:
+        if request.route:
+            await self.session.budgets_of(request.route, request.method).wait_for_room(request.route, self.priority)
+
     def _must_wait(self, request: Request) -> bool:
         session = self.session
-        if (banned_ms := session.banned_until - session.now()) > 0:
+        if banned_ms := session.ban_left_ms(request):
             return banned_ms <= SHORT_BAN_MS
-        if (budget := session.own_budget(request)) and not budget.affords(1, self.priority, session.now()):
-            return True
         # The limits come with the markets. Judged by the usual ones, a busy address with higher limits could never ask.
         return session.endpoint.markets is not None and not session.affords(self.priority, request.weight)
 
     async def write(self, request: Request, client_id: str, judge: Callable[[Reply], Outcome]) -> Outcome:
         """Send once. Whatever is not a definite answer is `Unknown`, and nothing here tries again."""
-        session, sent_at = self.session, self.session.now()
-        if sent_at < session.banned_until:
+        session = self.session
+        if request.route and not await self._finds_room(request):
+            return Reject(client_id=client_id, reason=Reason.RATE_LIMIT, detail="The rate limit had no room for it.")
+        sent_at = session.now()
+        if session.ban_left_ms(request):
             return Reject(client_id=client_id, reason=Reason.BANNED, detail="The venue had told us to stop sending.")
         reply = await session.exchange(request, self.timeout_s)
+        if isinstance(reply, Reply) and is_blocked_country(reply):
+            reply = NoResponse(Reason.VENUE_UNREACHABLE, session.endpoint.kind.explain(reply), may_have_executed=False)
         if isinstance(reply, Reply):
             await self._mend_clock(reply)
             with suppress(Unlisted, *UNREADABLE):
                 outcome = judge(reply)
                 session.failures.clear()
                 return outcome
-            reply = NoResponse(Reason.AMBIGUOUS_REPLY, session.endpoint.kind.explain(reply))
+            reply = NoResponse(Reason.AMBIGUOUS_REPLY, self._explain(reply, judge))
         session.failures.add(sent_at, reply.detail)
-        return Unknown(client_id=client_id, reason=reply.reason, detail=reply.detail)
+        verdict = Unknown if reply.may_have_executed else Reject
+        return verdict(client_id=client_id, reason=reply.reason, detail=reply.detail)
+
+    async def _finds_room(self, cancel: Request) -> bool:
+        """The wait is short, since the planner repeats a cancel that has not worked."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self.timeout_s):
+                await self._wait_for_route(cancel)
+                return True
+        return False
 
     async def configure(self, request: Request, check: Callable[[Reply], object]) -> str | None:
         session, kind = self.session, self.session.endpoint.kind
         if session.now() < session.banned_until:
-            raise ReadFailed("The venue has told us to stop sending.")
+            raise ReadFailed(BANNED)
         reply = await session.exchange(request, self.timeout_s)
         if isinstance(reply, NoResponse):
             raise ReadFailed(reply.detail)

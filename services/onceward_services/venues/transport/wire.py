@@ -9,7 +9,7 @@ import copy
 import ssl
 from collections.abc import Mapping
 from functools import cache, partial
-from typing import Any, NamedTuple, NoReturn, Self
+from typing import Any, ClassVar, NamedTuple, NoReturn, Self
 
 import aiohttp
 import ccxt.async_support as ccxt
@@ -20,12 +20,13 @@ from yarl import URL
 from onceward_infra.secrets import Credentials
 from onceward_schemas.message import Millis
 from onceward_schemas.result import Reason
-from onceward_services.venues.transport.budget import Limit
 from onceward_services.venues.transport.hosts import new_client
-from onceward_services.venues.transport.redaction import redacted
+from onceward_services.venues.transport.redaction import redacted, redacted_text
+from onceward_services.venues.transport.routes import Route
 
 MAX_REPLY_BYTES = 32 * 2**20
 """Once decompressed. The longest true reply is a venue's list of markets."""
+KEPT_CHARS = 4_000
 
 
 class Request(NamedTuple):
@@ -42,8 +43,8 @@ class Request(NamedTuple):
     window_ms: int | None = None
     """For a venue that takes the time of signing, and how long that is good for, in headers."""
     headers: Mapping[str, str] | None = None
-    own_limit: Limit | None = None
-    """For a read that the venue counts by key and path."""
+    route: Route | None = None
+    """Where the venue counts it apart. Never for an order: the planner would not know that it has to wait."""
 
 
 class Reply(NamedTuple):
@@ -52,14 +53,16 @@ class Reply(NamedTuple):
     """With names in lower case."""
     body: Any
     """None unless it was JSON."""
+    text: str = ""
+    """The start of a body that was not."""
 
     @classmethod
     def of(cls, status: int, headers: Mapping[str, str], text: str) -> "Reply":
+        named = {name.lower(): value for name, value in headers.items()}
         try:
-            body = orjson.loads(text)
+            return cls(status, named, orjson.loads(text))
         except orjson.JSONDecodeError:
-            body = None
-        return cls(status, {name.lower(): value for name, value in headers.items()}, body)
+            return cls(status, named, None, text[:KEPT_CHARS])
 
     def retry_at(self, now: Millis) -> Millis | None:
         wait = self.headers.get("retry-after", "")
@@ -67,10 +70,11 @@ class Reply(NamedTuple):
 
 
 class NoResponse(NamedTuple):
-    """No whole reply came. The request may have executed."""
+    """No whole reply came."""
 
     reason: Reason
     detail: str
+    may_have_executed: bool = True
 
 
 class _Replied(Exception):
@@ -137,6 +141,9 @@ def _client(exchange_id: str, base_url: str | None, testnet: bool) -> Any:
 
 
 class Wire:
+    sent_once: ClassVar[tuple[str, ...]] = ("POST",)
+    """aiohttp tries other methods again on a new connection, so a failure to connect may follow a try that arrived."""
+
     def __init__(self, client: Any) -> None:
         self._client = client
 
@@ -168,16 +175,19 @@ class Wire:
         try:
             async with asyncio.timeout(timeout_s):
                 reply = await self._fetch(request)
-            return reply._replace(body=redacted(reply.body, self._secrets))
+            secrets = self._secrets
+            return reply._replace(body=redacted(reply.body, secrets), text=redacted_text(reply.text, secrets))
         except (TimeoutError, ccxt.RequestTimeout):
             return NoResponse(Reason.TIMEOUT, f"The venue did not answer within {timeout_s:g} s.")
         except ReplyTooLarge:
             return NoResponse(Reason.AMBIGUOUS_REPLY, f"The reply was cut off at {MAX_REPLY_BYTES // 2**20} MiB.")
         except Exception as error:
             # Only the type: ccxt's text holds the signed URL.
-            return NoResponse(
-                Reason.CONNECTION_LOST, f"The connection failed ({type(error.__cause__ or error).__name__})."
-            )
+            cause = error if isinstance(error, aiohttp.ClientConnectorError) else error.__cause__ or error
+            if isinstance(cause, aiohttp.ClientConnectorError) and request.method in self.sent_once:
+                detail = f"No connection could be made ({type(cause).__name__}), so nothing was sent."
+                return NoResponse(Reason.VENUE_UNREACHABLE, detail, may_have_executed=False)
+            return NoResponse(Reason.CONNECTION_LOST, f"The connection failed ({type(cause).__name__}).")
 
     async def _fetch(self, request: Request) -> Reply:
         try:
@@ -195,4 +205,5 @@ class Wire:
             client.options["recvWindow"] = request.window_ms
         signed = client.sign(request.path, [request.api], request.method, copy.copy(request.params))
         headers = {**(signed["headers"] or {}), **(request.headers or {})}
+        headers.pop("Referer", None)  # On Bybit it would credit each order to ccxt, as its broker.
         await client.fetch(signed["url"], signed["method"], headers, signed["body"])

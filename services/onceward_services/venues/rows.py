@@ -1,0 +1,68 @@
+"""Lists that hold other people's rows. One of those that cannot be read never fails the list."""
+
+import logging
+import re
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
+from typing import Any
+
+from onceward_schemas.venue import Market, OrderReport
+from onceward_services.venues.adapter import PositionRow, T, nameless
+from onceward_services.venues.transport.unreadable import UNREADABLE, field_at_fault
+
+logger = logging.getLogger(__name__)
+
+Row = dict[str, Any]
+
+_OUR_ID = re.compile(r"ow[0-9a-f]{29}[0-9a-fs]")
+
+
+def read_markets(rows: Sequence[Row], read: Callable[[Row], Market | None], id_field: str) -> list[Market]:
+    """A market that cannot be read is left out. If none can, it is the format that has changed, and the list fails."""
+    markets, failure = [], None
+    for row in rows:
+        try:
+            markets.append(read(row))
+        except UNREADABLE as error:
+            failure = error
+            _note("market", row, id_field, read)
+    if failure and not markets:
+        raise failure
+    return [market for market in markets if market]
+
+
+def read_order(row: Row, read: Callable[[Row], OrderReport], id_field: str, *name_fields: str) -> OrderReport:
+    """For a list of open orders. Of one that is not ours, it is enough to know that it is there."""
+    try:
+        return read(row)
+    except UNREADABLE:
+        names = [str(value) for name, value in row.items() if name in name_fields]
+        if not names or any(map(_OUR_ID.fullmatch, names)):
+            raise
+    _note("order", row, id_field, read)
+    venue_id = str(row[id_field])
+    return OrderReport(client_id=nameless(venue_id), venue_id=venue_id, state="open")
+
+
+def read_positions(
+    rows: Iterable[Row], read: Callable[[Row], PositionRow], id_field: str, asked: Sequence[Market]
+) -> list[PositionRow]:
+    """One that cannot be read is left out, unless it is on a symbol that was asked about, where it would look flat."""
+    positions = []
+    for row in rows:
+        try:
+            positions.append(read(row))
+        except UNREADABLE:
+            if id_field not in row or dict(row)[id_field] in (market.id for market in asked):
+                raise
+            _note("position", row, id_field, read)
+    return positions
+
+
+def _note(kind: str, row: Row, id_field: str, read: Callable[[Row], T]) -> None:
+    _log_once(kind, str(dict(row).get(id_field))[:64], field_at_fault(read, row))
+
+
+@lru_cache(maxsize=1024)
+def _log_once(kind: str, row_id: str, field: str | None) -> None:
+    logger.warning("Cannot read a row that is not ours", extra={"kind": kind, "row": row_id, "field": field})
