@@ -113,4 +113,7 @@ async def send_cancel(context: AccountContext, cancel: Cancel, order: OrderRef) 
         if report := await context.reply_to(adapter.cancel(order, cancel.deadline)):
             context.host.post(context.account, Found(report=report, asked_at=asked_at))
         else:
-            context.host.post(context.account, await session.look_up(order, Priority.CLOSE))
+            # Tidying up after a lot that has been sold must leave the last of the budget to the closes of others.
+            found = context.host.book(context.account).find(intent.client_id)
+            priority = Priority.CLOSE if found and found[0].open else Priority.RESOLVE
+            context.host.post(context.account, await session.look_up(order, priority))

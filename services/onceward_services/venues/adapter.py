@@ -15,6 +15,7 @@ from onceward_services.book.model.lot import Lot
 from onceward_services.book.model.order import Order
 from onceward_services.book.model.state import Book
 from onceward_services.venues.transport.budget import Limit
+from onceward_services.venues.transport.routes import Route
 from onceward_services.venues.transport.wire import Reply, Request, Wire
 
 T = TypeVar("T")
@@ -123,6 +124,12 @@ class Caller(Protocol):
 
     def read(self, request: Callable[[], Request], parse: Callable[[Reply], T]) -> Awaitable[T]:
         """`request` is called for each try. `parse` raises on any reply that is not a whole answer."""
+
+    def has_room(self, route: Route) -> bool:
+        """Whether a read on it would leave at once."""
+
+    def read_shared(self, name: str, read: Callable[[], Awaitable[T]]) -> Awaitable[T | None]:
+        """One `read` serves all who asked under this name before it began. None if it failed."""
 
     def write(self, request: Request, client_id: str, judge: Callable[[Reply], Outcome]) -> Awaitable[Outcome]:
         """Sends once. `judge` may raise on a reply that it cannot read, which makes the outcome unknown."""

@@ -143,5 +143,4 @@ def test_many_unknown_stops_on_okx_do_not_starve_the_snapshot_that_a_close_waits
     assert (len(scene.ledger().entries()) > 4, scene.position(), refused(scene)) == (True, 10, [])
     entries, closes = (scene.ledger().requests_for(leg) for leg in ("entry", "close"))
     waited_s = (closes[-1].arrived_ms - entries[-1].arrived_ms) / 1000
-    print(waited_s)
-    assert waited_s < POLICY.protect_within_s + POLICY.send_window_s + POLICY.absent_after_s + 10
+    assert waited_s < POLICY.send_window_s + POLICY.absent_after_s + 5

@@ -148,7 +148,7 @@ def limits(info: dict[str, Any], kind: str, header: str) -> list[Limit]:
             header=f"{header}-{row['intervalNum']}{row['interval'][0].lower()}",
         )
         for row in info.get("rateLimits", ())
-        if row["rateLimitType"] == kind
+        if row.get("rateLimitType") == kind and row.get("interval") in INTERVAL_MS
     ]
 
 

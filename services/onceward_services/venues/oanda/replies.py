@@ -157,11 +157,12 @@ def name_of(row: Row) -> str:
 
 
 def pending(order: Row, units: str) -> OrderReport:
+    quantity = abs(Decimal(units))
     return OrderReport(
         client_id=name_of(order),
         venue_id=order["id"],
         state="open",
-        quantity=abs(Decimal(units)),
+        quantity=quantity,
         trigger_price=order.get("price") if "tradeID" in order else None,
         at=millis(order["createTime"]),
     )

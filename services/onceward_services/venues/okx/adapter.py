@@ -112,6 +112,8 @@ class Okx(SetsMargin):
         client_id, market = order.intent.client_id, order.terms.market
         if order.intent.leg not in ALGOS:
             return await self._order(market, {"clOrdId": client_id}, client_id)
+        if not self.caller.has_room(route_of("trade/order-algo", None)) and (listed := await self._listed(order)):
+            return listed
 
         def parse(reply: Reply) -> tuple[OrderReport, list[str]] | None:
             if (row := only_row(reply)) is None:
@@ -125,6 +127,23 @@ class Okx(SetsMargin):
             # The list of open stops can be ahead of the history that a look-up reads.
             return next((report for report in await self._open_algos(market) if report.client_id == client_id), None)
         return await self._follow(market, *found)
+
+    async def _listed(self, order: OrderRef) -> OrderReport | None:
+        """Look-ups are few, and one list answers for a crowd. It tells only of what stands or was cancelled unfired."""
+
+        def parse(reply: Reply) -> list[OrderReport]:
+            return [replies.listed_algo(row) for row in rows(reply) if not replies.sent_by(row)]
+
+        async def newest(path: str, **which: str) -> list[OrderReport]:
+            params = SWAP | {"ordType": "conditional", "limit": PAGE, **which}
+            listed = await self.caller.read_shared(path, lambda: self._get(path, params, parse))
+            return [report for report in listed or () if report.client_id == order.intent.client_id]
+
+        for report in await newest("trade/orders-algo-pending"):
+            return report if report.state == "open" else None
+        # A stop that was sent again may share its id with an older one, so only the venue's own id will do.
+        cancelled = await newest("trade/orders-algo-history", state="canceled") if order.venue_id else []
+        return next((report for report in cancelled if report.venue_id == order.venue_id), None)
 
     async def _follow(self, market: Market, algo: OrderReport, venue_ids: list[str]) -> OrderReport:
         """A stop's own state does not say whether the orders that it sent have filled. A large one sends several."""

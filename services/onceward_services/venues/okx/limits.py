@@ -12,6 +12,7 @@ IN_TWO_SECONDS = {
     "trade/order-algo": 20,
     "trade/orders-pending": 60,
     "trade/orders-algo-pending": 20,
+    "trade/orders-algo-history": 20,
     "trade/fills": 60,
     "trade/fills-history": 10,
     "trade/cancel-order": 60,

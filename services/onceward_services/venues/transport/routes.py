@@ -33,6 +33,10 @@ class RouteBudgets:
     def spend(self, route: Route) -> None:
         self._budget(route).spend(1, self._now())
 
+    def has_room(self, route: Route, priority: Priority) -> bool:
+        lane = _lane(priority)
+        return not self._queues[route.name, lane].locked() and self._budget(route).affords(1, lane, self._now())
+
     async def wait_for_room(self, route: Route, priority: Priority) -> None:
         """First come, first served, or a stream of look-ups would starve the snapshot that can settle them."""
         budget, lane = self._budget(route), _lane(priority)

@@ -1,7 +1,7 @@
 """One account's session with its venue. Every request passes the bans and the budgets, and leaves a span."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -20,6 +20,7 @@ from onceward_services.venues.transport.budget import Budget
 from onceward_services.venues.transport.endpoint import SERVICES_PER_ADDRESS, Endpoint
 from onceward_services.venues.transport.failures import FailureStreak
 from onceward_services.venues.transport.routes import Route, RouteBudgets
+from onceward_services.venues.transport.shared_reads import SharedReads
 from onceward_services.venues.transport.unreadable import UNREADABLE as UNREADABLE
 from onceward_services.venues.transport.unreadable import field_at_fault, is_blocked_country, nothing_usable
 from onceward_services.venues.transport.wire import NoResponse, Reply, Request, Wire
@@ -43,6 +44,7 @@ class VenueSession:
         # Placement and the reconciler read with one key, unseen by each other. Only placement writes.
         self._read_routes = RouteBudgets(lambda: 1 / SERVICES_PER_ADDRESS, self.now)
         self._write_routes = RouteBudgets(lambda: 1, self.now)
+        self.shared_reads = SharedReads()
         self.failures = FailureStreak()
 
     def at(self, priority: Priority, timeout_s: float | None = None) -> Adapter:
@@ -150,6 +152,12 @@ class _Caller:
         except ReadFailed:
             await asyncio.sleep(READ_AGAIN_S * self.session.endpoint.random.uniform(0.5, 1.5))
         return await self._try(request, parse, self.timeout_s)
+
+    def has_room(self, route: Route) -> bool:
+        return self.session.budgets_of(route, "GET").has_room(route, self.priority)
+
+    async def read_shared(self, name: str, read: Callable[[], Awaitable[T]]) -> T | None:
+        return await self.session.shared_reads.read(name, read)
 
     async def _try(self, request: Callable[[], Request], parse: Callable[[Reply], T], timeout_s: float) -> T:
         session, kind = self.session, self.session.endpoint.kind

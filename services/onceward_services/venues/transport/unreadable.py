@@ -52,10 +52,16 @@ def field_at_fault(read: Callable[[Any], object], body: Any) -> str | None:
         read(_traced(body, trail))
     except ValidationError as error:
         refused = error.errors()[0]
-        return next((name for name, value in reversed(trail) if value == refused["input"]), str(refused["loc"][0]))
+        return _holder(trail, refused["input"]) or ".".join(map(str, refused["loc"]))
+    except KeyError as error:  # A field that is missing, or a word that is not in one of our tables.
+        return _holder(trail, error.args[0]) or (trail[-1][0] if trail else None)
     except UNREADABLE:
         return trail[-1][0] if trail else None
     return None
+
+
+def _holder(trail: Trail, wanted: object) -> str | None:
+    return next((name for name, value in reversed(trail) if value == wanted), None)
 
 
 class _TracedRow(dict[str, Any]):
