@@ -44,9 +44,9 @@ class Bans:
 
         With `route`, the bans on that route count too.
         """
-        holders = ((egress, None), (None, account))
-        bans = (self._latest.get((endpoint, *holder, each)) for holder in holders for each in {None, route})
-        return max(filter(None, bans), key=attrgetter("until"), default=None)
+        scopes = [(endpoint, egress, None, None), (endpoint, None, account, None)]
+        routed = [(endpoint, egress, None, route), (endpoint, None, account, route)] if route else []
+        return max(filter(None, map(self._latest.get, [*scopes, *routed])), key=attrgetter("until"), default=None)
 
     def until(self, endpoint: str, egress: str, account: str, route: str | None = None) -> Millis:
         return ban.until if self._latest and (ban := self.on(endpoint, egress, account, route)) else 0

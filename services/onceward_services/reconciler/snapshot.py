@@ -10,7 +10,7 @@ from onceward_schemas.message import Millis
 from onceward_schemas.venue import Fill, Market, OrderReport, Position
 from onceward_services.book.model.order import State
 from onceward_services.book.model.state import FLAT, Book
-from onceward_services.venues.adapter import Adapter, OrderRef, ReadFailed, Unlisted, nameless
+from onceward_services.venues.adapter import Adapter, OrderRef, OtherHostBanned, ReadFailed, Unlisted, nameless
 
 LOOKS_AT_ONCE = 8
 REMEMBERED_ORDERS = 2_000
@@ -100,6 +100,8 @@ class SnapshotReader:
         try:
             async with asyncio.timeout(VET_S if self._symbols else None):
                 permissions = await venue.permissions()
+        except OtherHostBanned:
+            return None  # It can last for days. The key is vetted at the first sweep after it.
         except (ReadFailed, TimeoutError):
             if self._resync and not self._symbols:
                 raise

@@ -36,6 +36,10 @@ class KeyRefused(ReadFailed):
     """The venue has answered that it does not accept the account's key."""
 
 
+class OtherHostBanned(ReadFailed):
+    """A host that orders do not go to has told us to stop sending."""
+
+
 class Unlisted(Exception):
     """The venue does not know the symbol."""
 
@@ -55,6 +59,8 @@ class Catalogue(NamedTuple):
     markets: list[Market]
     address_limits: Sequence[Limit]
     key_limits: Sequence[Limit]
+    unreadable: frozenset[str] = frozenset()
+    """The venue's ids of the markets that it lists, in rows that could not be read."""
 
 
 class Positions(NamedTuple):

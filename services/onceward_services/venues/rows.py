@@ -7,7 +7,8 @@ from functools import lru_cache
 from typing import Any
 
 from onceward_schemas.venue import Market, OrderReport
-from onceward_services.venues.adapter import PositionRow, T, nameless
+from onceward_services.venues.adapter import Catalogue, PositionRow, T, nameless
+from onceward_services.venues.transport.budget import Limit
 from onceward_services.venues.transport.unreadable import UNREADABLE, field_at_fault
 
 logger = logging.getLogger(__name__)
@@ -17,18 +18,23 @@ Row = dict[str, Any]
 _OUR_ID = re.compile(r"ow[0-9a-f]{29}[0-9a-fs]")
 
 
-def read_markets(rows: Sequence[Row], read: Callable[[Row], Market | None], id_field: str) -> list[Market]:
-    """A market that cannot be read is left out. If none can, it is the format that has changed, and the list fails."""
-    markets, failure = [], None
-    for row in rows:
+def read_markets(rows: Sequence[Row], read: Callable[[Row], Market | None], id_field: str) -> list[Market | str]:
+    """A row that cannot be read gives only its id. If none can, the format has changed, and the list fails."""
+    listed: list[Market | str | None] = []
+    for index, row in enumerate(rows):
         try:
-            markets.append(read(row))
-        except UNREADABLE as error:
-            failure = error
+            listed.append(read(row))
+        except UNREADABLE:
+            if index == len(rows) - 1 and all(isinstance(each, str) for each in listed):
+                raise
             _note("market", row, id_field, read)
-    if failure and not markets:
-        raise failure
-    return [market for market in markets if market]
+            listed.append(str(dict(row).get(id_field)))
+    return [each for each in listed if each]
+
+
+def catalogue_of(listed: list[Market | str], address_limits: Sequence[Limit], key_limits: Sequence[Limit]) -> Catalogue:
+    markets = [each for each in listed if isinstance(each, Market)]
+    return Catalogue(markets, address_limits, key_limits, frozenset(each for each in listed if isinstance(each, str)))
 
 
 def read_order(row: Row, read: Callable[[Row], OrderReport], id_field: str, *name_fields: str) -> OrderReport:
@@ -65,4 +71,4 @@ def _note(kind: str, row: Row, id_field: str, read: Callable[[Row], T]) -> None:
 
 @lru_cache(maxsize=1024)
 def _log_once(kind: str, row_id: str, field: str | None) -> None:
-    logger.warning("Cannot read a row that is not ours", extra={"kind": kind, "row": row_id, "field": field})
+    logger.warning("Cannot read a row of a list", extra={"kind": kind, "row": row_id, "field": field})

@@ -67,7 +67,8 @@ async def test_a_page_holds_twenty(bybit):
     ids = [(await create(bybit, orderType="Limit", price="90"))["orderId"] for _ in range(21)]
     first = await realtime(bybit)
     second = await realtime(bybit, cursor=first["nextPageCursor"])
-    assert (len(first["list"]), second["nextPageCursor"]) == (20, "")
+    past_the_end = await realtime(bybit, cursor=second["nextPageCursor"])
+    assert (len(first["list"]), past_the_end["list"], past_the_end["nextPageCursor"]) == (20, [], "")
     assert [order["orderId"] for order in first["list"] + second["list"]] == ids[::-1]
 
 

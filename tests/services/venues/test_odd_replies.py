@@ -73,6 +73,8 @@ async def test_a_market_that_cannot_be_read_is_left_out_unless_none_can(counter)
     field, everything = MARKET_FIELD[counter.venue.name], (await counter.adapter.catalogue()).markets
     bend(counter, lambda row: counter.market.id in row.values() and row.pop(field, None))
     assert (await counter.adapter.catalogue()).markets == [each for each in everything if each != counter.market]
+    await counter.session.endpoint.read_markets(counter.adapter)
+    assert counter.session.endpoint.markets.get(counter.symbol) == counter.market  # It does not look delisted.
 
     bend(counter, lambda row: row.pop(field, None))
     with pytest.raises(ReadFailed, match=f"`{field}`"):

@@ -5,6 +5,7 @@ from decimal import Decimal
 
 import pytest
 
+from onceward_services.book.model.priority import Priority
 from onceward_services.paper.faults import Canned, Rule
 from tests.simulation.incidents.scene import BYBIT, OANDA, OKX, POLICY, SETTLED_S, SPOT, SWEEP_S, SYMBOL, USDM
 from tests.simulation.venues import bybit_error, oanda_error, okx_error
@@ -91,6 +92,26 @@ def test_reads_that_are_refused_again_and_again_hold_no_close(new_scene, venue, 
     assert seconds_to_close(scene, SYMBOL) < 3.2  # The account is out of sync, so the close gives a resync 3 s.
 
 
+@pytest.mark.parametrize("venue", VENUES)
+def test_bookkeeping_at_full_tilt_delays_no_entry_stop_or_close(new_scene, venue):
+    scene = new_scene(venue)
+    [symbol] = list_markets(scene, 1)
+    [reconciler] = scene.start().sim.running("reconciler")
+    session = reconciler.instance.venues.sessions["a"]
+
+    async def keep_books():
+        while True:
+            await session.at(Priority.BOOKKEEPING).fills(session.endpoint.markets.get(symbol), session.now())
+
+    tasks = [reconciler.process.start(keep_books()) for _ in range(4)]
+    scene.wait(10)
+    began_ms = scene.now_ms
+    scene.hold(symbol=symbol)
+    assert max(r.arrived_ms for r in scene.ledger().requests if r.method != "GET") < began_ms + 400
+    assert seconds_to_close(scene, symbol) < 0.3
+    assert (refused(scene), any(task.done() for task in tasks)) == ([], False)
+
+
 def test_a_ban_by_spots_host_holds_no_futures_order_and_is_kept_by_every_service(new_scene):
     scene = new_scene(USDM).start()
     scene.hold()
@@ -101,6 +122,7 @@ def test_a_ban_by_spots_host_holds_no_futures_order_and_is_kept_by_every_service
     assert refused(scene) == [("GET", "/sapi/v1/account/apiRestrictions")]
     assert seconds_to_close(scene, SYMBOL) < 0.5
 
+    scene.wait(SETTLED_S)
     scene.kill()
     scene.start().wait(5)
     scene.hold("s2", symbol="ETHUSDT", amount="0.1", stop_loss="5%")

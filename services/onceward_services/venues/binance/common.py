@@ -22,7 +22,7 @@ from onceward_services.venues.adapter import (
     optional,
     reason_for,
 )
-from onceward_services.venues.rows import read_markets
+from onceward_services.venues.rows import catalogue_of, read_markets
 from onceward_services.venues.transport.budget import Limit
 from onceward_services.venues.transport.routes import Route
 from onceward_services.venues.transport.unreadable import is_blocked_country, quote
@@ -126,7 +126,7 @@ async def permissions(caller: Caller, trading: str, *, is_another_host: bool) ->
     """`trading` is the flag that allows this kind of market. Spot's host answers, under a limit of its own."""
 
     def request() -> Request:
-        route = Route("sapi", by_address=True, is_another_host=is_another_host)
+        route = Route("sapi", is_another_host=is_another_host)
         stamp = {"timestamp": caller.now(), "recvWindow": 5000}
         return Request("GET", "sapi", "account/apiRestrictions", stamp, route=route)
 
@@ -166,7 +166,7 @@ class Binance(Adapter):
 
     def _catalogue(self, reply: Reply, market: Callable[[dict[str, Any]], Market]) -> Catalogue:
         info = answer(reply)
-        return Catalogue(
+        return catalogue_of(
             read_markets(info["symbols"], market, "symbol"),
             limits(info, "REQUEST_WEIGHT", "x-mbx-used-weight") or self.address_limits,
             limits(info, "ORDERS", "x-mbx-order-count") or self.key_limits,

@@ -27,7 +27,7 @@ from onceward_services.venues.adapter import (
 )
 from onceward_services.venues.bybit import replies
 from onceward_services.venues.bybit.replies import Row, result, rows
-from onceward_services.venues.rows import read_markets, read_positions
+from onceward_services.venues.rows import catalogue_of, read_markets, read_positions
 from onceward_services.venues.transport.budget import Limit
 from onceward_services.venues.transport.routes import Route
 from onceward_services.venues.transport.wire import Reply, Request
@@ -62,7 +62,7 @@ class Bybit(SetsMargin):
 
     async def catalogue(self) -> Catalogue:
         markets = await self._list("market/instruments-info", {"limit": 1000}, _markets)
-        return Catalogue(markets, self.address_limits, self.key_limits)
+        return catalogue_of(markets, self.address_limits, self.key_limits)
 
     async def price(self, market: Market) -> Decimal:
         params = LINEAR | {"symbol": market.id}
@@ -267,7 +267,7 @@ def _route(path: str) -> Route:
     return Route(path, Limit(LOWER_LIMITS.get(path, READS_A_SECOND), 1_000))
 
 
-def _markets(page: list[Row]) -> list[Market]:
+def _markets(page: list[Row]) -> list[Market | str]:
     return read_markets(page, replies.market, "symbol")
 
 

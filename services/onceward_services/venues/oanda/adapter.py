@@ -28,7 +28,7 @@ from onceward_services.venues.adapter import (
 from onceward_services.venues.oanda import replies
 from onceward_services.venues.oanda.replies import Row, Trade, answer, history, name_of, orders_in, rows
 from onceward_services.venues.oanda.wire import OandaWire
-from onceward_services.venues.rows import read_markets
+from onceward_services.venues.rows import catalogue_of, read_markets
 from onceward_services.venues.transport.budget import Limit
 from onceward_services.venues.transport.wire import Reply, Request
 
@@ -61,7 +61,7 @@ class Oanda(Adapter):
         markets = await self._get(
             "instruments", {}, lambda r: read_markets(rows(r, "instruments"), replies.market, "name")
         )
-        return Catalogue(markets, self.address_limits, self.key_limits)
+        return catalogue_of(markets, self.address_limits, self.key_limits)
 
     async def price(self, market: Market) -> Decimal:
         def parse(reply: Reply) -> Decimal:

@@ -29,7 +29,7 @@ from onceward_services.venues.candles import candles_needed, range_of
 from onceward_services.venues.okx import replies
 from onceward_services.venues.okx.limits import is_public, route_of
 from onceward_services.venues.okx.replies import Row, only_row, rows
-from onceward_services.venues.rows import read_markets, read_positions
+from onceward_services.venues.rows import catalogue_of, read_markets, read_positions
 from onceward_services.venues.transport.budget import Limit
 from onceward_services.venues.transport.wire import Reply, Request
 
@@ -64,7 +64,7 @@ class Okx(SetsMargin):
 
     async def catalogue(self) -> Catalogue:
         markets = await self._get("public/instruments", SWAP, lambda r: read_markets(rows(r), replies.market, "instId"))
-        return Catalogue(markets, self.address_limits, self.key_limits)
+        return catalogue_of(markets, self.address_limits, self.key_limits)
 
     async def price(self, market: Market) -> Decimal:
         params = SWAP | {"instId": market.id}

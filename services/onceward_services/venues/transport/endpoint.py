@@ -119,7 +119,10 @@ class Endpoint:
     async def read_markets(self, adapter: Adapter) -> None:
         async def read() -> None:
             catalogue = await adapter.catalogue()
-            self.markets, self.key_limits = Markets(catalogue.markets, self.clock.now()), catalogue.key_limits
+            # Left out, such a market would look delisted, and its lots would no longer be looked after.
+            kept = [market for market in self.markets or () if market.id in catalogue.unreadable]
+            self.markets = Markets([*catalogue.markets, *kept], self.clock.now())
+            self.key_limits = catalogue.key_limits
             self.budget.adopt(catalogue.address_limits)
 
         if not self.clock.measured:

@@ -15,7 +15,16 @@ from onceward_schemas.event import Found, Home, Interrupted, Missing, Reject, Un
 from onceward_schemas.message import Millis, ms
 from onceward_schemas.result import Reason
 from onceward_services.book.model.priority import Priority
-from onceward_services.venues.adapter import Adapter, KeyRefused, OrderRef, Outcome, ReadFailed, T, Unlisted
+from onceward_services.venues.adapter import (
+    Adapter,
+    KeyRefused,
+    OrderRef,
+    OtherHostBanned,
+    Outcome,
+    ReadFailed,
+    T,
+    Unlisted,
+)
 from onceward_services.venues.transport.budget import Budget
 from onceward_services.venues.transport.endpoint import SERVICES_PER_ADDRESS, Endpoint
 from onceward_services.venues.transport.failures import FailureStreak
@@ -78,6 +87,12 @@ class VenueSession:
 
     def ban_left_ms(self, request: Request) -> int:
         return max(0, self.endpoint.banned_until(self.account.name, request.route) - self.now())
+
+    def why_banned(self, request: Request) -> str:
+        """A ban on a route is not among those that `status` lists, so its cause is given here."""
+        endpoint, route = self.endpoint, request.route.name if request.route else None
+        ban = endpoint.bans.on(endpoint.name, endpoint.egress, self.account.name, route)
+        return f"The venue has told us to hold back on {ban.route}. {ban.cause}" if ban and ban.route else BANNED
 
     def reserve_write(self) -> None:
         """Reserve budget for a write that has been decided, until it leaves."""
@@ -164,12 +179,12 @@ class _Caller:
         await self._wait_to_read(request())
         ready, asked_at, failure = request(), session.now(), ReadFailed
         # Trading needs neither what bookkeeping reads nor another host, so how those fare says nothing of an outage.
-        is_aside = self.priority is Priority.BOOKKEEPING or (ready.route and ready.route.is_another_host)
-        failures = FailureStreak() if is_aside else session.failures
+        is_another_host = bool(ready.route and ready.route.is_another_host)
+        failures = FailureStreak() if self.priority is Priority.BOOKKEEPING or is_another_host else session.failures
         if not session.has_key:
             detail = session.key_fault or ""
         elif session.ban_left_ms(ready):
-            detail = BANNED
+            detail = session.why_banned(ready)
         elif isinstance(reply := await session.exchange(ready, timeout_s), NoResponse):
             detail = reply.detail
         else:
@@ -180,7 +195,7 @@ class _Caller:
             detail, failure = self._explain(reply, parse), KeyRefused if kind.blames_key(reply) else ReadFailed
             await self._mend_clock(reply)
         failures.add(asked_at, detail)
-        raise failure(detail)
+        raise OtherHostBanned(detail) if is_another_host and session.ban_left_ms(ready) else failure(detail)
 
     def _explain(self, reply: Reply, read: Callable[[Reply], object]) -> str:
         explanation = self.session.endpoint.kind.explain(reply)
