@@ -152,6 +152,21 @@ def test_a_flatten_during_handovers_draws_no_ban_on_bybit(new_scene):
     assert {(scene.position(name), *scene.open_orders(name)) for name in names} == {(0,)}
 
 
+def test_a_stream_of_more_urgent_reads_on_one_endpoint_starves_no_sweep(new_scene):
+    scene = new_scene(OKX).start()
+    scene.hold()
+    [reconciler] = scene.sim.running("reconciler")
+
+    async def keep_asking():
+        while True:
+            await reconciler.instance.venues.sessions["a"].at(Priority.RESOLVE).positions([])
+
+    tasks = [reconciler.process.start(keep_asking()) for _ in range(8)]
+    scene.owner_trades("sell", 1)
+    scene.wait(2 * SWEEP_S)
+    assert (scene.outcome()[0], refused(scene), any(task.done() for task in tasks)) == ("closed", [], False)
+
+
 def test_many_unknown_stops_on_okx_do_not_starve_the_snapshot_that_a_close_waits_for(new_scene):
     """Beside a foreign position, a lot whose attached stop never came is closed once that is judged absent."""
     scene = new_scene(OKX)

@@ -156,7 +156,7 @@ def market(row: Row) -> Market | None:
         settle=row["settleCoin"],
         step=sizes["qtyStep"],
         min_quantity=sizes["minOrderQty"],
-        max_quantity=optional(sizes["maxMktOrderQty"]),
+        max_quantity=optional(sizes.get("maxMktOrderQty") or sizes["maxOrderQty"]),
         min_notional=sizes.get("minNotionalValue") or 0,
         tick=prices["tickSize"],
         min_price=prices["minPrice"],
