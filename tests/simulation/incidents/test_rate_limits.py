@@ -156,15 +156,16 @@ def test_a_stream_of_more_urgent_reads_on_one_endpoint_starves_no_sweep(new_scen
     scene = new_scene(OKX).start()
     scene.hold()
     [reconciler] = scene.sim.running("reconciler")
+    session = reconciler.instance.venues.sessions["a"]
 
     async def keep_asking():
         while True:
-            await reconciler.instance.venues.sessions["a"].at(Priority.RESOLVE).positions([])
+            await session.at(Priority.RESOLVE).open_orders(session.endpoint.markets.get(SYMBOL))
 
-    tasks = [reconciler.process.start(keep_asking()) for _ in range(8)]
-    scene.owner_trades("sell", 1)
-    scene.wait(2 * SWEEP_S)
-    assert (scene.outcome()[0], refused(scene), any(task.done() for task in tasks)) == ("closed", [], False)
+    began_ms, tasks = scene.now_ms, [reconciler.process.start(keep_asking()) for _ in range(20)]
+    scene.wait(4 * SWEEP_S)
+    sweeps = [request for request in scene.ledger().requests_for("positions") if request.arrived_ms > began_ms]
+    assert (len(sweeps) >= 4, refused(scene), any(task.done() for task in tasks)) == (True, [], False)
 
 
 def test_many_unknown_stops_on_okx_do_not_starve_the_snapshot_that_a_close_waits_for(new_scene):
