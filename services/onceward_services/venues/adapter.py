@@ -15,6 +15,7 @@ from onceward_services.book.model.lot import Lot
 from onceward_services.book.model.order import Order
 from onceward_services.book.model.state import Book
 from onceward_services.venues.transport.budget import Limit
+from onceward_services.venues.transport.routes import Route
 from onceward_services.venues.transport.wire import Reply, Request, Wire
 
 T = TypeVar("T")
@@ -35,6 +36,10 @@ class KeyRefused(ReadFailed):
     """The venue has answered that it does not accept the account's key."""
 
 
+class OtherHostBanned(ReadFailed):
+    """A host that orders do not go to has told us to stop sending."""
+
+
 class Unlisted(Exception):
     """The venue does not know the symbol."""
 
@@ -46,12 +51,16 @@ class Pushback(NamedTuple):
     until: Millis | None
     """None when the venue does not say."""
     cause: str
+    of_one_route: bool = False
+    """It covers only the request's `route`, if that has one."""
 
 
 class Catalogue(NamedTuple):
     markets: list[Market]
     address_limits: Sequence[Limit]
     key_limits: Sequence[Limit]
+    unreadable: frozenset[str] = frozenset()
+    """The venue's ids of the markets that it lists, in rows that could not be read."""
 
 
 class Positions(NamedTuple):
@@ -77,10 +86,14 @@ class PositionRow(NamedTuple):
 class Permissions(NamedTuple):
     trades: bool
     withdraws: bool
+    unfit: str | None = None
+    """Why a promise would not hold on this type of account."""
 
     @property
     def objection(self) -> str | None:
-        return "The API key can withdraw. Turn that off at the venue, or use another key." if self.withdraws else None
+        if self.withdraws:
+            return "The API key can withdraw. Turn that off at the venue, or use another key."
+        return self.unfit
 
 
 class OrderRef(NamedTuple):
@@ -93,6 +106,8 @@ class OrderRef(NamedTuple):
     venue_id: str | None
     others: frozenset[str]
     """The venue's ids of our other orders on the symbol."""
+    is_unlisted: bool = False
+    """The caller has just read the symbol's open orders, and it was not among them."""
 
     @classmethod
     def of(cls, book: Book, lot: Lot, order: Order) -> "OrderRef":
@@ -115,6 +130,12 @@ class Caller(Protocol):
 
     def read(self, request: Callable[[], Request], parse: Callable[[Reply], T]) -> Awaitable[T]:
         """`request` is called for each try. `parse` raises on any reply that is not a whole answer."""
+
+    def has_room(self, route: Route) -> bool:
+        """Whether a read on it would leave at once."""
+
+    def read_shared(self, name: str, read: Callable[[], Awaitable[T]]) -> Awaitable[T | None]:
+        """One `read` serves all who asked under this name before it began. None if it failed."""
 
     def write(self, request: Request, client_id: str, judge: Callable[[Reply], Outcome]) -> Awaitable[Outcome]:
         """Sends once. `judge` may raise on a reply that it cannot read, which makes the outcome unknown."""
