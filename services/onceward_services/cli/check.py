@@ -28,36 +28,37 @@ def command(account: AccountOption = None, as_json: AsJson = False, config: Conf
 
 async def _report(settings: Settings, only: str | None, as_json: bool) -> list[str]:
     refused: list[str] = []
-    shown: dict[tuple[str, ...], str] = {}
     async for view in check(settings, only):
         if isinstance(view, Vetting) and view.refused:
             refused.append(view.account)
         if as_json:
             print_json(view)
         elif isinstance(view, Vetting):
-            _print_vetting(view, like=shown.setdefault(tuple(view.guarantees.values()), view.account))
+            _print_vetting(view, in_full=only is not None)
         else:
             _print_capacity(view)
+    if not (as_json or only):
+        say("")
+        say("For all that was found on an account, and its guarantees: onceward check --account NAME")
     return refused
 
 
-def _print_vetting(vetting: Vetting, like: str) -> None:
-    """`like` is the first account with the same guarantees."""
+def _print_vetting(vetting: Vetting, *, in_full: bool) -> None:
+    """In short, a healthy account is one line, and any other has a line more for each refusal and note."""
     verdict, colour = ("refused", "red") if vetting.refused else ("ok", "green")
     say(f"{vetting.account} ({vetting.venue}): {verdict}", colour)
     for finding in vetting.findings:
-        say(f"  {finding.test:<14} {finding.verdict:<8} {finding.detail}", VERDICT_COLOURS[finding.verdict])
-    if vetting.guarantees and like != vetting.account:
-        say(f"  Guarantees: as for {like}.")
-    elif vetting.guarantees:
+        if in_full or finding.verdict != "ok":
+            say(f"  {finding.test:<14} {finding.verdict:<8} {finding.detail}", VERDICT_COLOURS[finding.verdict])
+    if in_full and vetting.guarantees:
         say("  Guarantees:")
         for name, promise in vetting.guarantees.items():
             say(f"    {name.replace('_', ' '):<12} {promise}")
-    say("")
 
 
 def _print_capacity(capacity: Capacity) -> None:
     accounts, carries = capacity.accounts, capacity.carries
+    say("")
     say(f"{capacity.endpoint}: {count(accounts, 'account')} configured")
     if carries is None:
         say("  The venue limits each key, not the address, so one address carries them all.")

@@ -41,11 +41,23 @@ async def test_a_good_account_is_shown_what_was_found_and_its_guarantees_and_not
     await paper.set_account("ann", hedge=True)
     await paper.manual_order("ann", "SOLUSDT", "buy", 3, position_side="long")
     await paper.inject(Skew(ahead_s=30))
-    ran = await check({"ann": {}})
+    ran = await check({"ann": {}}, "--account", "ann")
     assert ran.status == 0
     for words in ("ann (binanceusdm): ok", "behind the venue", "Hedge mode", "SOLUSDT long 3", "ends as not_placed"):
         assert words in ran.out
     assert {request.method for request in (await paper.ledger()).requests} == {"GET"}
+
+
+async def test_a_healthy_account_is_one_line_and_the_others_say_what_is_amiss(check, paper):  # noqa: F811
+    await paper.set_account("rich", can_withdraw=True)
+    await paper.manual_order("busy", "SOLUSDT", "buy", 3)
+    ran = await check({"ann": {}, "bob": {}, "busy": {}, "rich": {}})
+    ann, bob, busy, note, rich, refusal = ran.out.split("\n\n")[0].splitlines()
+    assert [ann, bob, busy] == [f"{name} (binanceusdm): ok" for name in ("ann", "bob", "busy")]
+    assert "SOLUSDT long 3" in note
+    assert (rich, "withdraw" in refusal, ran.status) == ("rich (binanceusdm): refused", True, 1)
+    assert "4 accounts configured" in ran.out
+    assert ran.out.endswith("onceward check --account NAME\n")
 
 
 async def test_every_kind_of_venue_passes_within_its_limits(check, paper):  # noqa: F811
