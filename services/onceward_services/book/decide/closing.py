@@ -11,6 +11,7 @@ from onceward_schemas.message import Millis, ms
 from onceward_schemas.result import Reason
 from onceward_services.book.decide.context import Plan
 from onceward_services.book.decide.exits import backed_off, cancel, cancel_even_if_unknown, next_attempt, plan_send
+from onceward_services.book.decide.shut_market import waits_for_the_market, was_refused_as_shut
 from onceward_services.book.model.lot import Lot
 from onceward_services.book.model.order import Order, State
 from onceward_services.book.model.state import Book
@@ -102,8 +103,7 @@ def _ready(plan: Plan, book: Book, lot: Lot, sale: Sale) -> bool:
     closes = lot.legs(Leg.CLOSE)
     if closes and closes[-1].reason is Reason.NOTHING_TO_REDUCE and book.symbols[lot.market.key].doubted:
         return False  # The position has gone. Until a snapshot says how, another try could only hit a new one.
-    is_market_closed = bool(closes) and closes[-1].reason is Reason.MARKET_CLOSED  # For a weekend, perhaps.
-    if not backed_off(plan, book, tries, urgent=not is_market_closed):
+    if not backed_off(plan, book, tries, urgent=not was_refused_as_shut(lot)) or waits_for_the_market(plan, book, lot):
         return False
     needs_no_turn = lot.bare or lot.stop_passed
     turn = lot.close_asked_at if needs_no_turn else plan.turn_to_exit(lot.id)

@@ -4,7 +4,19 @@ from collections.abc import Iterator
 from decimal import Decimal
 
 from onceward_schemas.correction import AccountSnapshot, SymbolSnapshot
-from onceward_schemas.event import Absent, Event, Evidence, Found, Leg, Listed, Margined, Missing, Restricted, Synced
+from onceward_schemas.event import (
+    Absent,
+    Event,
+    Evidence,
+    Found,
+    Home,
+    Leg,
+    Listed,
+    Margined,
+    Missing,
+    Restricted,
+    Synced,
+)
 from onceward_schemas.message import Millis, ms
 from onceward_schemas.policy import Policy
 from onceward_schemas.result import Reason
@@ -13,6 +25,7 @@ from onceward_services.book.fold.evidence import is_altered, is_late_copy
 from onceward_services.book.model.lot import FARTHEST_STOP, Lot, is_past_liquidation
 from onceward_services.book.model.order import TRANSITIONS, ZERO, Order, State
 from onceward_services.book.model.state import Book
+from onceward_services.book.model.weekend import has_weekends, shut_ms
 from onceward_services.book.reconcile.positions import square
 
 LIQUIDATION_DRIFT = Decimal("0.005")
@@ -45,7 +58,7 @@ def is_stale(book: Book, symbol: str, snapshot: AccountSnapshot) -> bool:
     return snapshot.basis < max(book.resync_from, symbol_state.changed if symbol_state else 0)
 
 
-def review(book: Book, snapshot: AccountSnapshot, policy: Policy) -> Iterator[Event]:
+def review(book: Book, snapshot: AccountSnapshot, policy: Policy, home: Home | None = None) -> Iterator[Event]:
     """Each event must be applied before the next is drawn: positions are judged against the orders just found."""
     if snapshot.vetted and snapshot.vetted.objection != book.objection:
         yield snapshot.vetted
@@ -68,7 +81,7 @@ def review(book: Book, snapshot: AccountSnapshot, policy: Policy) -> Iterator[Ev
             yield from _margin(book, symbol, snapshot)
     is_a_resync = snapshot.hedged is not None and snapshot.basis >= book.resync_from
     if is_a_resync and not book.synced and len(fresh) == len(symbols):
-        yield from _end_outage(book, snapshot, policy)
+        yield from _end_outage(book, snapshot, policy, home)
 
 
 def _filled_meanwhile(book: Book, seen: SymbolSnapshot, asked_at: Millis) -> bool:
@@ -153,11 +166,13 @@ def _left_no_trace(book: Book, lot: Lot, order: Order, seen: SymbolSnapshot) -> 
     return not any(fill.client_id is None and fill.at >= order.sent_at - 1_000 for fill in seen.fills)
 
 
-def _end_outage(book: Book, snapshot: AccountSnapshot, policy: Policy) -> Iterator[Event]:
+def _end_outage(book: Book, snapshot: AccountSnapshot, policy: Policy, home: Home | None) -> Iterator[Event]:
     assert snapshot.hedged is not None
     if (outage := book.outage) and not book.restriction:
         length = snapshot.wanted_at - outage.since
-        if length - (0 if outage.surprising else outage.excused_ms) > ms(policy.manage_only_after_s):
+        weekend_ms = shut_ms(outage.since, snapshot.wanted_at) if home and has_weekends(home) else 0
+        excused_ms = max(outage.excused_ms, weekend_ms)  # Not their sum: a clean shutdown may span the weekend.
+        if length - (0 if outage.surprising else excused_ms) > ms(policy.manage_only_after_s):
             detail = (
                 f"The account is manage-only after an outage of {length / 1000:.0f} s: stops and closes, no entries."
             )
