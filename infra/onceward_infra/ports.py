@@ -1,4 +1,4 @@
-"""Ports on loopback."""
+"""Ports on loopback, and the origins at which an account reaches its venue."""
 
 import ipaddress
 import random
@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 from onceward_infra.errors import Refusal
 from onceward_infra.settings import Account, Settings
+from onceward_infra.venue_hosts import hosts_named, hosts_of
 
 LOOPBACK = "127.0.0.1"
 
@@ -73,6 +74,24 @@ def is_private_url(text: str) -> bool:
 
 
 def base_url_of(account: Account, settings: Settings) -> str | None:
-    if account.venue == "paper" and not account.base_url:
+    """None: the venue's usual hosts, of which there may be several."""
+    if account.base_url:
+        return account.base_url
+    if account.venue == "paper":
         return f"http://{LOOPBACK}:{paper_port(settings)}"
-    return account.base_url
+    hosts = hosts_of(account) if account.region or account.demo else None
+    return f"https://{hosts.rest}" if hosts else None
+
+
+def stream_url_of(account: Account, settings: Settings) -> str | None:
+    """None: there is no stream, and the account is only polled.
+
+    A `base_url` that is not the venue's may serve no stream. Nor may the stream go round it, to the venue itself.
+    """
+    if account.stream_url:
+        return account.stream_url
+    rest = urlsplit(account.base_url or "").hostname
+    if account.venue == "paper" or (rest and is_loopback(rest)):  # The paper venue serves both at one port.
+        return str(base_url_of(account, settings)).replace("http", "ws", 1)
+    hosts = hosts_named(account, rest) if rest else hosts_of(account)
+    return f"wss://{hosts.stream}" if hosts and hosts.stream else None

@@ -8,6 +8,7 @@ from urllib.parse import quote
 
 from onceward_infra.errors import Refusal
 from onceward_infra.ports import is_private_url
+from onceward_infra.private_keys import UnusableKey, looks_like_a_key, pem_for
 from onceward_infra.settings import Account, Alerts, Kafka, Settings
 
 MIN_TOKEN_CHARS = 16
@@ -17,6 +18,7 @@ MIN_TOKEN_CHARS = 16
 class Credentials:
     key: str
     secret: str
+    """For HMAC, or a private key as `pem_for` writes it."""
     passphrase: str = ""
     account_id: str = ""
     testnet: bool = False
@@ -33,8 +35,8 @@ def credentials(account: Account) -> Credentials:
     where = f"accounts.{account.name}"
     passphrase = account.passphrase_env, account.passphrase_file
     return Credentials(
-        _read(f"{where}.api_key", account.api_key_env, account.api_key_file),
-        "" if account.venue == "oanda" else _read(f"{where}.secret", account.secret_env, account.secret_file),
+        _read_api_key(account),
+        "" if account.venue == "oanda" else _read_secret(account),
         _read(f"{where}.passphrase", *passphrase) if any(passphrase) else "",
         account.account_id or "",
         account.testnet,
@@ -94,7 +96,28 @@ def read_token(where: str, variable: str | None, file: Path | None) -> str:
     return token
 
 
+def _read_secret(account: Account) -> str:
+    source, text = _read_text(f"accounts.{account.name}.secret", account.secret_env, account.secret_file)
+    try:
+        return pem_for(account.venue, text) if looks_like_a_key(text) else _one_line(source, text)
+    except UnusableKey as fault:
+        raise Refusal(f"{source} {fault}.") from None
+
+
+def _read_api_key(account: Account) -> str:
+    source, text = _read_text(f"accounts.{account.name}.api_key", account.api_key_env, account.api_key_file)
+    if looks_like_a_key(text):  # It would be sent in a header.
+        advice = "It must hold the API key that the venue showed. A private key goes in secret_env or secret_file."
+        raise Refusal(f"{source} holds a PEM key. {advice}")
+    return _one_line(source, text)
+
+
 def _read(setting: str, variable: str | None, file: Path | None) -> str:
+    return _one_line(*_read_text(setting, variable, file))
+
+
+def _read_text(setting: str, variable: str | None, file: Path | None) -> tuple[str, str]:
+    """Where it is kept, as the start of a sentence, and the text."""
     if variable:
         source, text = f"The environment variable {variable} ({setting}_env)", os.environ.get(variable)
         if text is None:
@@ -112,6 +135,10 @@ def _read(setting: str, variable: str | None, file: Path | None) -> str:
     text = text.strip()
     if not text:
         raise Refusal(f"{source} is empty.")
+    return source, text
+
+
+def _one_line(source: str, text: str) -> str:
     if not (text.isascii() and text.isprintable()):  # an HTTP library would refuse it as a header, and quote it
         raise Refusal(f"{source} must hold one line of plain ASCII, and nothing else.")
     return text

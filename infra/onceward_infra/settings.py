@@ -11,6 +11,7 @@ from pydantic import Field
 from onceward_schemas.policy import Policy, Seconds, Section
 
 Port = Annotated[int, Field(ge=0, le=65535)]
+Network = Literal["live", "testnet", "demo"]
 
 SENT_AS_IT_IS = {"PLAIN": "password", "OAUTHBEARER": "token"}
 """The SASL mechanisms that need TLS, and the secret that each would give away without it."""
@@ -78,15 +79,28 @@ class Account(Section):
     passphrase_file: Path | None = None
     account_id: str | None = None
     testnet: bool = False
+    """On any test network, the demo one included."""
+    demo: bool = False
+    """On the demo network of a venue that has a testnet as well."""
+    region: str | None = None
     base_url: str | None = None
+    stream_url: str | None = None
     groups: tuple[str, ...] = ()
     policy: Policy = Policy()
     """`[policy]`, with the account's own keys laid over it."""
 
     @property
+    def network(self) -> Network:
+        return "demo" if self.demo else "testnet" if self.testnet else "live"
+
+    @property
     def endpoint(self) -> str:
-        """Accounts with one endpoint share markets, prices, a clock and an address's rate budget."""
-        return " ".join(filter(None, (self.venue, "testnet" if self.testnet else None, self.base_url)))
+        """Accounts with one endpoint share markets, prices, a clock and an address's rate budget.
+
+        Lots and bans record it, so it must never change for a config that has not.
+        """
+        network = None if self.network == "live" else self.network
+        return " ".join(filter(None, (self.venue, network, self.region, self.base_url)))
 
 
 class Source(Section):

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from pydantic import ValidationInfo, field_validator, model_validator
 
+from onceward_infra.private_keys import looks_like_a_key
 from onceward_schemas.policy import Section
 
 _LOOKS_LIKE_A_SECRET = re.compile(r"(?=.*\d)[A-Za-z0-9+=-]{30,}")
@@ -39,7 +40,7 @@ class Table(Section):
 
 def _check_place_of_a_secret(key: str, text: str) -> None:
     is_variable = key.endswith("_env")
-    if _LOOKS_LIKE_A_SECRET.fullmatch(text):
+    if _LOOKS_LIKE_A_SECRET.fullmatch(text) or looks_like_a_key(text):
         what = "an environment variable" if is_variable else "a file"
         raise ValueError(f"seems to hold the secret itself. It must be the name of {what} that does")
     if is_variable and not re.fullmatch(r"[A-Za-z_]\w*", text):

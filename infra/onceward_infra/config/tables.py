@@ -14,6 +14,7 @@ from onceward_infra.config.kafka import SERVER, KafkaTable
 from onceward_infra.config.messages import Sentence
 from onceward_infra.ports import is_loopback
 from onceward_infra.settings import Account, Alerts, Http, InstanceSettings, Settings, Source
+from onceward_infra.venue_hosts import HOSTS, TESTNET_IS_DEMO, hosts_of
 from onceward_schemas import values
 from onceward_schemas.policy import Policy
 from onceward_schemas.signal import Level
@@ -21,6 +22,7 @@ from onceward_schemas.signal import Level
 MAX_STOP_PERCENT = 50
 SECRETS = ("api_key", "secret", "passphrase")
 SECRETS_BY_VENUE = {"okx": SECRETS, "oanda": ("api_key",)}
+REGION_ALIASES = {"global": None, "eu": "eea", "uae": "ae", "usa": "us"}
 OWN_KEYS = Account.model_fields.keys() - {"name", "policy"}
 """Of an account's table. Any other is laid over `[policy]`."""
 
@@ -108,24 +110,35 @@ class AccountTable(Account, Table):
     def _each_once(cls, groups: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(dict.fromkeys(groups))
 
+    @field_validator("region")
+    @classmethod
+    def _read_region(cls, region: str) -> str | None:
+        return REGION_ALIASES.get(region.lower(), region.lower())
+
     @field_validator("base_url", mode="before")
     @classmethod
-    def _read_origin(cls, value: object) -> str:
-        malformed = ValueError('must be a scheme, a host and perhaps a port, such as "https://venue.example:8443"')
-        try:
-            url = urlsplit(str(value).strip())
-            host, port = url.hostname, url.port
-        except ValueError:
-            raise malformed from None
-        if "@" in url.netloc:
-            raise ValueError("must not hold a user name or a password")
-        if url.scheme not in ("http", "https") or not host or port == 0 or not SERVER.fullmatch(url.netloc):
-            raise malformed
-        if url.path.strip("/") or url.query or url.fragment:
-            raise ValueError("replaces only the origin of the venue's URLs. Take out what follows the host and port")
-        if url.scheme == "http" and not is_loopback(host):
-            raise ValueError("would send the API key unencrypted. Use https, or http to this machine only")
-        return f"{url.scheme}://{url.netloc.lower()}"
+    def _read_base_url(cls, value: object) -> str:
+        return _read_origin(value, "http")
+
+    @field_validator("stream_url", mode="before")
+    @classmethod
+    def _read_stream_url(cls, value: object) -> str:
+        return _read_origin(value, "ws")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_demo(cls, table: object) -> object:
+        """Demo trading is a test network. Where it is the only one, either key gives the same endpoint."""
+        if not isinstance(table, dict) or "demo" not in table:
+            return table
+        if not isinstance(table["demo"], bool):
+            raise ValueError("demo must be true or false, with no quotes")
+        if not table["demo"]:
+            return table
+        is_the_testnet = str(table.get("venue")).strip().lower() in TESTNET_IS_DEMO
+        if "testnet" in table and not (is_the_testnet and table["testnet"] is True):
+            raise ValueError("demo and testnet are both set. Keep the one for the network where the key was made")
+        return table | {"testnet": True, "demo": not is_the_testnet}
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
@@ -141,7 +154,7 @@ class AccountTable(Account, Table):
     @model_validator(mode="after")
     def _suits_its_venue(self) -> Self:
         if self.venue == "paper" and self.testnet:
-            raise ValueError("testnet is for real venues. The paper venue has no test network")
+            raise ValueError(f"{self.network} is for real venues. The paper venue has no test network")
         if self.venue != "oanda":
             if self.account_id:
                 raise ValueError("account_id is for OANDA only. Elsewhere the API key says which account it is")
@@ -152,6 +165,24 @@ class AccountTable(Account, Table):
             raise ValueError('account_id is required on OANDA, such as "101-004-1234567-001"')
         elif self.policy.on_unprotected == "alert":
             raise ValueError('on_unprotected must be "close": a forex position is never kept without a stop')
+        return self
+
+    @model_validator(mode="after")
+    def _has_hosts(self) -> Self:
+        known = HOSTS.get(self.venue, ())
+        regions = dict.fromkeys(hosts.region or "global" for hosts in known)
+        if self.region and len(regions) < 2:
+            regional = (venue for venue, each in HOSTS.items() if any(hosts.region for hosts in each))
+            raise ValueError(f'region is for {_quoted(regional)}, and venue is "{self.venue}". Elsewhere, set base_url')
+        if self.region and self.region not in regions:
+            raise ValueError(f"region must be one of {_quoted(regions)} on {self.venue}")
+        if self.demo and not known:
+            raise ValueError(f"demo is not known on {self.venue}. For its test network, set testnet")
+        if known and not hosts_of(self):
+            having = (hosts.region or "global" for hosts in known if hosts.network == self.network)
+            raise ValueError(f"{self.network} on {self.venue} exists only where region is {_quoted(having)}")
+        if self.stream_url and not known and self.venue != "paper":
+            raise ValueError(f"stream_url is for {', '.join(HOSTS)} and paper. Other venues are only polled")
         return self
 
 
@@ -215,6 +246,29 @@ def _account(name: str, table: object, policy: dict[str, Any]) -> object:
         return table
     own = {key: value for key, value in table.items() if key in OWN_KEYS}
     return own | {"name": name, "policy": policy | {key: value for key, value in table.items() if key not in own}}
+
+
+def _read_origin(value: object, plain: str) -> str:
+    """`plain` is the scheme without TLS."""
+    malformed = ValueError(f'must be a scheme, a host and perhaps a port, such as "{plain}s://venue.example:8443"')
+    try:
+        url = urlsplit(str(value).strip())
+        host, port = url.hostname, url.port
+    except ValueError:
+        raise malformed from None
+    if "@" in url.netloc:
+        raise ValueError("must not hold a user name or a password")
+    if url.scheme not in (plain, f"{plain}s") or not host or port == 0 or not SERVER.fullmatch(url.netloc):
+        raise malformed
+    if url.path.strip("/") or url.query or url.fragment:
+        raise ValueError("replaces only the origin of the venue's URLs. Take out what follows the host and port")
+    if url.scheme == plain and not is_loopback(host):
+        raise ValueError(f"would send the API key unencrypted. Use {plain}s, or {plain} to this machine only")
+    return f"{url.scheme}://{url.netloc.lower()}"
+
+
+def _quoted(names: Iterable[str]) -> str:
+    return ", ".join(f'"{name}"' for name in names)
 
 
 def _with_accounts_as_named(name: str, source: SourceTable, known: dict[str, str]) -> SourceTable:

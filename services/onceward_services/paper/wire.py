@@ -1,8 +1,6 @@
 """What every wire protocol does with a request, and what each must say for itself."""
 
-import hmac
 from abc import ABC, abstractmethod
-from base64 import b64encode
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -139,10 +137,3 @@ def json_object(text: str) -> Json:
     except orjson.JSONDecodeError:
         return {}
     return value if isinstance(value, dict) else {}
-
-
-def is_signed(text: str, secret: str, signature: str, *, base64: bool = False) -> bool:
-    """HMAC-SHA256, in hexadecimal of either case or in Base64."""
-    digest = hmac.digest(secret.encode(), text.encode(errors="replace"), "sha256")
-    expected, given = (b64encode(digest), signature) if base64 else (digest.hex().encode(), signature.lower())
-    return hmac.compare_digest(expected, given.encode(errors="replace"))

@@ -78,7 +78,7 @@ class Venues:
         self.configure(settings)
 
     def configure(self, settings: Settings) -> set[str]:
-        """Returns the accounts that are new, or have another key or venue. A removed one's session stays usable."""
+        """Returns the accounts that are new, or have another key or host. A removed one's session stays usable."""
         kinds, keyring = (
             {name: adapter_of(account) for name, account in settings.accounts.items()},
             read_keyring(settings),
@@ -95,6 +95,8 @@ class Venues:
             )
             if session is None or not is_at_hand or self.keys[name] != keys:
                 session = self._connect(account, kinds[name], base_url_of(account, settings), keys)
+                rekeyed.add(name)
+            elif session.account.stream_url != account.stream_url:
                 rekeyed.add(name)
             session.account, session.key_fault = account, keyring.faults.get(name)
             session.endpoint.accounts += 1

@@ -11,9 +11,9 @@ from typing import Any
 
 import aiohttp
 
-from onceward_infra.ports import base_url_of
+from onceward_infra.ports import stream_url_of
 from onceward_infra.secrets import Credentials
-from onceward_infra.settings import Settings
+from onceward_infra.settings import Account, Settings
 from onceward_infra.tasks import Tasks
 from onceward_services.book.model.priority import Priority
 from onceward_services.venues.registry import Venues
@@ -51,17 +51,20 @@ class Streams:
         self._streams: dict[str, _Stream] = {}
         self._connected: set[_Stream] = set()
         self._settings, self._enabled = settings, enabled
-        self._templates: dict[str, Any] = {}
+        self._templates: dict[tuple[str, str | None], Any] = {}
         self._connections: dict[str, Budget] = {}
         for session in venues.sessions.values():
-            self._has_stream(session)  # Builds the template now, before there are stops to hold up.
+            self._template_for(session)  # Builds it now, before there are stops to hold up.
 
-    def _has_stream(self, session: VenueSession) -> bool:
-        name, kind = session.endpoint.name, CLIENTS.get(session.endpoint.kind.exchange_id)
-        if self._enabled and kind and name not in self._templates:
-            self._templates[name] = _template(kind, session, self._settings)
-            self._connections[name] = Budget([kind.connections], lambda: self._venues.share)
-        return name in self._templates
+    def _template_for(self, session: VenueSession) -> Any:
+        """None if the account has no stream. Accounts of one endpoint may each have a `stream_url` of their own."""
+        account, kind = session.account, CLIENTS.get(session.endpoint.kind.exchange_id)
+        if not (self._enabled and kind):
+            return None
+        if (place := (account.endpoint, account.stream_url)) not in self._templates:
+            self._templates[place] = _template(kind, account, self._settings)
+            self._connections.setdefault(account.endpoint, Budget([kind.connections], lambda: self._venues.share))
+        return self._templates[place]
 
     def want(self, account: str, priority: Priority | None, on_update: Callable[[Update], None]) -> None:
         """With no priority, the account has no more need of a stream."""
@@ -73,7 +76,7 @@ class Streams:
             if stream.closing:
                 stream.closing.cancel()
             stream.priority, stream.closing = priority, None
-        elif self._has_stream(session):
+        elif self._template_for(session):
             stream = self._streams[account] = _Stream(session, priority, on_update)
             stream.task = self._tasks.spawn(self._keep_open(stream))
 
@@ -105,6 +108,7 @@ class Streams:
         return (
             session.has_key
             and not stream.closing
+            and self._template_for(session) is not None
             and now >= session.banned_until
             and len(self._connected) < MOST_STREAMS * CEILING[stream.priority]
             and self._connections[session.endpoint.name].affords(1, stream.priority, now)
@@ -115,9 +119,7 @@ class Streams:
         """Until the stream ends. Returns the name of the error that ended it."""
         session = stream.session
         self._connections[session.endpoint.name].spend(1, session.now())
-        client = _client(
-            self._templates[session.endpoint.name], stream, self._http, self._venues.keys[session.account.name]
-        )
+        client = _client(self._template_for(session), stream, self._http, self._venues.keys[session.account.name])
         # A task of its own, since ccxt ends some waits by cancelling them. No update is left to end this one.
         watching = asyncio.ensure_future(client.watch_orders())
         self._connected.add(stream)
@@ -134,8 +136,11 @@ class Streams:
         return type(error).__name__ if error else "closed"
 
 
-def _template(kind: Any, session: VenueSession, settings: Settings) -> Any:
-    client = new_client(kind, base_url_of(session.account, settings), session.account.testnet, kind.presets)
+def _template(kind: Any, account: Account, settings: Settings) -> Any:
+    if (origin := stream_url_of(account, settings)) is None:
+        logger.warning("No stream is known here; polling only. Set stream_url", extra={"endpoint": account.endpoint})
+        return None
+    client = new_client(kind, origin, account.testnet, kind.presets)
     client.markets, client.streaming = {}, client.streaming | {"keepAlive": PING_MS}
     return client
 

@@ -3,7 +3,7 @@
 import re
 from abc import abstractmethod
 from functools import cached_property
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, unquote_plus
 
 from onceward_services.paper.binance.errors import explain, missing
 from onceward_services.paper.binance.meter import Allowance, Meter, banned, too_many_orders, too_much_weight
@@ -11,7 +11,8 @@ from onceward_services.paper.faults import Ban, Maintenance
 from onceward_services.paper.messages import Call, Code, Operation, Request, Response
 from onceward_services.paper.params import BadParam, Params
 from onceward_services.paper.refusals import ApiError
-from onceward_services.paper.wire import Wire, is_signed, json_response
+from onceward_services.paper.signatures import is_signed
+from onceward_services.paper.wire import Wire, json_response
 
 _SIGNATURE = re.compile(r"(?:^|&)signature=([^&]*)")
 _ERROR_CODE = re.compile(r'\{\s*"code"\s*:\s*(-\d+)')
@@ -125,5 +126,5 @@ def _check_signature(request: Request, secret: str) -> None:
     if given is None:
         raise missing("signature")
     signed = _SIGNATURE.sub("", request.query) + _SIGNATURE.sub("", request.body)
-    if not is_signed(signed, secret, given[1]):
+    if not is_signed(signed, secret, unquote_plus(given[1]), rsa=True, ed25519=True):
         raise ApiError(-1022, "Signature for this request is not valid.")

@@ -12,7 +12,8 @@ from onceward_services.paper.limits import Limits, RollingWindow
 from onceward_services.paper.messages import Call, Code, Json, Operation, Request, Response
 from onceward_services.paper.params import BadParam, Params, json_params
 from onceward_services.paper.refusals import ApiError, Reason
-from onceward_services.paper.wire import Endpoint, Wire, is_signed, json_object, json_response
+from onceward_services.paper.signatures import is_signed
+from onceward_services.paper.wire import Endpoint, Wire, json_object, json_response
 
 ENDPOINTS = {
     ("GET", "/v5/market/time"): Endpoint(public.time, "time", signed=False),
@@ -94,7 +95,7 @@ class BybitWire(Wire):
             raise ApiError(10003, "API key is invalid.", status=401)
         stamp, window = request.header("X-BAPI-TIMESTAMP"), request.header("X-BAPI-RECV-WINDOW")
         signed = stamp + call.key + window + (request.query if request.method == "GET" else request.body)
-        if not is_signed(signed, self.engine.secret_of(call.key), request.header("X-BAPI-SIGN")):
+        if not is_signed(signed, self.engine.secret_of(call.key), request.header("X-BAPI-SIGN"), rsa=True):
             raise ApiError(10004, "Error sign, please check your signature generation algorithm.")
         self.check_deadline(call)
         if not self.engine.claim(call.account, self.kind):

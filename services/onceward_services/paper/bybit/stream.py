@@ -5,9 +5,9 @@ from onceward_services.paper.bybit import shapes
 from onceward_services.paper.messages import Json
 from onceward_services.paper.params import BadParam, Params, flat_json
 from onceward_services.paper.records import Fill, Order
+from onceward_services.paper.signatures import is_signed
 from onceward_services.paper.streams import Stream
 from onceward_services.paper.views import as_one
-from onceward_services.paper.wire import is_signed
 
 
 class BybitStream(Stream):
@@ -42,7 +42,7 @@ class BybitStream(Stream):
             key, expires_ms, signature = arguments.text("0"), arguments.integer("1"), arguments.text("2")
         except BadParam:
             return False
-        is_genuine = is_signed(f"GET/realtime{expires_ms}", self.engine.secret_of(key), signature)
+        is_genuine = is_signed(f"GET/realtime{expires_ms}", self.engine.secret_of(key), signature, rsa=True)
         name = self.engine.name_of(key)
         if self.account or not is_genuine or expires_ms <= self.venue_ms or not self.engine.claim(name, "bybit"):
             return False

@@ -12,7 +12,8 @@ from onceward_services.paper.okx import errors, holdings, lists, public, writes
 from onceward_services.paper.okx.contracts import symbol_of
 from onceward_services.paper.params import BadParam, Params, json_params
 from onceward_services.paper.refusals import ApiError, Refused
-from onceward_services.paper.wire import Endpoint, Wire, is_signed, json_object, json_response
+from onceward_services.paper.signatures import is_signed
+from onceward_services.paper.wire import Endpoint, Wire, json_object, json_response
 
 ENDPOINTS = {
     ("GET", "/api/v5/public/time"): Endpoint(public.time, "time", 10, signed=False),

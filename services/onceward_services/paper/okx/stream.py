@@ -7,9 +7,9 @@ from onceward_services.paper.okx.protocol import MAX_SIGNATURE_AGE_S
 from onceward_services.paper.params import BadParam, Params, flat_json
 from onceward_services.paper.records import Fill, Order
 from onceward_services.paper.refusals import ApiError
+from onceward_services.paper.signatures import is_signed
 from onceward_services.paper.streams import Stream
 from onceward_services.paper.views import number
-from onceward_services.paper.wire import is_signed
 
 _NO_FILL = {"fillPx": "", "fillSz": "0", "tradeId": "", "fillTime": "", "fillFee": "0"}
 

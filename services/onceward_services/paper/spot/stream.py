@@ -7,10 +7,11 @@ from onceward_services.paper.binance.protocol import check_clock
 from onceward_services.paper.params import BadParam, Params, flat_json
 from onceward_services.paper.records import Fill, Order
 from onceward_services.paper.refusals import ApiError
+from onceward_services.paper.signatures import is_signed
 from onceward_services.paper.spot import shapes
 from onceward_services.paper.streams import Stream
 from onceward_services.paper.views import as_one
-from onceward_services.paper.wire import is_signed, json_object
+from onceward_services.paper.wire import json_object
 
 _LETTERS = {"P": "stopPrice", "g": "orderListId", "Z": "cummulativeQuoteQty", "O": "time", "w": "isWorking"}
 
@@ -45,7 +46,7 @@ class SpotStream(Stream):
         params = message.within("params")
         key = params.text("apiKey")
         signed = "&".join(f"{name}={value}" for name, value in sorted(params.values.items()) if name != "signature")
-        if not is_signed(signed, self.engine.secret_of(key), params.text("signature")):
+        if not is_signed(signed, self.engine.secret_of(key), params.text("signature"), rsa=True, ed25519=True):
             raise ApiError(-1022, "Signature for this request is not valid.")
         check_clock(params, self.venue_ms)
         name = self.engine.name_of(key)

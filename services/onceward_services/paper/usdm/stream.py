@@ -1,4 +1,4 @@
-"""The user data stream, which a listen key in the address opens."""
+"""The user data stream, which a listen key in the address opens. It carries only the events that are named there."""
 
 import hmac
 from urllib.parse import parse_qsl
@@ -39,8 +39,12 @@ def _key_of(account: Account) -> str:
 
 
 class UsdmStream(Stream):
+    _events: frozenset[str] = frozenset()
+
     def greet(self) -> None:
-        key = dict(parse_qsl(self.request.query)).get("listenKey") or self.request.path.rpartition("/")[2]
+        query = dict(parse_qsl(self.request.query))
+        self._events = frozenset(query.get("events", "").split("/"))
+        key = query.get("listenKey") or self.request.path.rpartition("/")[2]
         futures = (account for account in self.engine.accounts.values() if account.profile.kind == "usdm")
         self.account = next((account for account in futures if _key_of(account) == key), None)
         self.is_subscribed = self.account is not None
@@ -60,4 +64,5 @@ class UsdmStream(Stream):
             name, shape, letters = "ORDER_TRADE_UPDATE", shapes.plain_order(order, skew_ms), _ORDER_LETTERS
             event = execution(shape, fill) | {"rp": number(fill.realised if fill else None)}
         event |= {letter: shape[field] for letter, field in (letters | _SHARED_LETTERS).items()}
-        self.send({"e": name, "E": self.venue_ms, "T": self.venue_ms, "o": event})
+        if name in self._events:
+            self.send({"e": name, "E": self.venue_ms, "T": self.venue_ms, "o": event})

@@ -12,6 +12,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import ccxt.pro as ccxt
 
+from onceward_infra.private_keys import rsa_signature
 from onceward_schemas.message import Millis
 from onceward_services.venues.transport.budget import Limit
 from onceward_services.venues.transport.wire import Reply
@@ -77,6 +78,11 @@ class StreamClient:
 class _Binance(StreamClient):
     connections = Limit(300, 300_000)
 
+    def get_private_ws_url(self, market_type: str, listen_key: str) -> str:
+        """USD-M sends only the events that are named, and is reported to send nothing if none is. ccxt names none."""
+        url = super().get_private_ws_url(market_type, listen_key)  # type: ignore[misc]
+        return f"{url}&events=ORDER_TRADE_UPDATE/ALGO_UPDATE/listenKeyExpired"
+
     def handle_order_update(self, client: Any, message: dict[str, Any]) -> None:
         row = message if message["e"] == "executionReport" else message["o"]
         # A spot order that is cancelled takes the cancel's id, and keeps its own in `C`.
@@ -113,6 +119,12 @@ class _Binance(StreamClient):
 class _Bybit(StreamClient):
     connections = Limit(500, 300_000)
     presets: ClassVar = {"enableUnifiedAccount": True, "enableUnifiedMargin": False}  # Or ccxt asks for them.
+
+    def hmac(self, text: bytes, secret: bytes, *options: Any) -> str:
+        """ccxt signs the login with HMAC, whatever the key."""
+        if b"PRIVATE KEY" in secret:
+            return rsa_signature(text.decode(), secret.decode())
+        return str(super().hmac(text, secret, *options))  # type: ignore[misc]
 
     def handle_order(self, client: Any, message: dict[str, Any]) -> None:
         for row in message["data"]:
