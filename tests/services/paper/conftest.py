@@ -41,6 +41,9 @@ async def connect():
         options = {"fetchCurrencies": False} if venue == "binanceusdm" else {}
         exchange = getattr(ccxt, venue)(settings | {"enableRateLimit": False, "options": options})
         exchange.urls["api"] = pointed_at(url, exchange.urls["api"])
+        if venue == "binanceusdm":  # ccxt names no events, and would be told of none.
+            unnamed = exchange.get_private_ws_url
+            exchange.get_private_ws_url = lambda *of: f"{unnamed(*of)}&events=ORDER_TRADE_UPDATE/ALGO_UPDATE"
         exchange.timeout_on_exit = 0
         exchange.ssl_context = False  # Loading the certificates is most of a test's time, and loopback has no TLS.
         exchanges.append(exchange)
