@@ -21,7 +21,7 @@ from onceward_services.venues.adapter import Adapter, ReadFailed
 from onceward_services.venues.binance.spot import BinanceSpot
 from onceward_services.venues.binance.usdm import BinanceUsdm
 from onceward_services.venues.bybit.adapter import Bybit
-from onceward_services.venues.generic.adapter import generic_adapter
+from onceward_services.venues.generic.vetted import generic_adapter
 from onceward_services.venues.oanda.adapter import Oanda
 from onceward_services.venues.okx.adapter import Okx
 from onceward_services.venues.transport.clock import VenueClock

@@ -1,1 +1,1 @@
-"""Any other exchange, through ccxt's unified API."""
+"""The venues that are traded through ccxt's unified API. `vetted.py` says which."""

@@ -1,84 +1,53 @@
 """Finds an order of ours among ccxt's unified orders: by client id, by venue id, or as the only one that fits."""
 
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
-from onceward_schemas.event import Intent, Leg
+from onceward_schemas.event import Leg
 from onceward_schemas.message import Millis
 from onceward_schemas.venue import Fill, Market, OrderReport
-from onceward_services.venues.adapter import Adapter, OrderRef, ReadFailed, ReportState, buys
+from onceward_services.venues.adapter import Adapter, OrderRef, ReadFailed, buys
+from onceward_services.venues.generic.rows import (
+    CONDITIONAL_LEGS,
+    BadField,
+    Row,
+    bears,
+    foreign_id,
+    number,
+    report_of,
+    side_of,
+    tag,
+    trigger_of,
+)
 from onceward_services.venues.generic.unified import Unified, UnsupportedCall
 
-Row = dict[str, Any]
-
-STATES: dict[str | None, ReportState] = {
-    None: "open",  # Many replies to an order hold only its id.
-    "open": "open",
-    "canceling": "open",
-    "closed": "filled",
-    "canceled": "ended",
-    "expired": "ended",
-    "rejected": "ended",
-}
-CONDITIONAL_LEGS = (Leg.STOP, Leg.TARGET)
 HISTORIES = ("fetchCanceledAndClosedOrders", "fetchOrders", "fetchClosedOrders")
 EARLY_MS = 1_000
 LATE_MS = 60_000
 """An order made this long after our deadline is not taken for ours."""
 MOST_CANDIDATES = 10
 
-_TAG = re.compile(r"ow[0-9a-f]{21}[0-9a-fs]")
+
+def sent_since(order: OrderRef, window_ms: int) -> Millis:
+    """A first stop that a former owner sent can have left at any time since its entry."""
+    sent = order.entry if order.intent.client_id == order.terms.first_stop_id else order.intent
+    return sent.deadline - window_ms - EARLY_MS
 
 
-def tag(client_id: str) -> str:
-    """Our id as it is sent. Some exchanges take only 28 characters, and some put a prefix of their own before it."""
-    return client_id[:2] + client_id[-22:]
+def totals(fills: Sequence[Fill]) -> tuple[Decimal, Decimal]:
+    """The size and the average price of an order's fills."""
+    filled = sum((abs(fill.quantity) for fill in fills), Decimal(0))
+    return filled, sum(abs(fill.quantity) * fill.price for fill in fills) / filled
 
 
-def foreign_id(row: Row) -> str:
-    """The order's client id, unless it has none or it is one of our tags."""
-    client_id = row.get("clientOrderId") or ""
-    return "" if _TAG.search(client_id) else client_id
-
-
-def side_of(intent: Intent) -> str:
-    return "buy" if buys(intent) else "sell"
-
-
-def number(value: float | None) -> Decimal | None:
-    """ccxt gives floats. The shortest text of one is the number that the venue wrote."""
-    return Decimal(str(value)) if value else None
-
-
-def report_of(row: Row, client_id: str) -> OrderReport:
-    if not row["id"]:
-        raise ValueError("no id")
-    state, filled = STATES[row.get("status")], number(row.get("filled"))
-    return OrderReport(
-        client_id=client_id,
-        venue_id=row["id"],
-        # "closed" alone does not say that anything traded.
-        state="open" if state == "filled" and not filled else state,
-        quantity=number(row.get("amount")),
-        trigger_price=_trigger_of(row),
-        filled=filled or 0,
-        average_price=number(row.get("average")),
-        at=row.get("lastTradeTimestamp") or row.get("lastUpdateTimestamp") or row.get("timestamp"),
-    )
-
-
-def _trigger_of(row: Row) -> Decimal | None:
-    return number(row.get("triggerPrice") or row.get("stopLossPrice") or row.get("takeProfitPrice"))
-
-
-async def open_rows(ccxt: Unified, market: Market, *, conditional: bool) -> list[Row]:
+async def open_rows(
+    ccxt: Unified, market: Market, *, conditional: bool, params: Mapping[str, Any] | None = None
+) -> list[Row]:
     most = ccxt.feature("fetchOpenOrders", "limit")
-    rows: list[Row] = await ccxt.read(
-        "fetchOpenOrders", market.symbol, None, most, ccxt.trigger("fetchOpenOrders", conditional)
-    )
+    params = {**ccxt.trigger("fetchOpenOrders", conditional), **(params or {})}
+    rows = await ccxt.orders("fetchOpenOrders", market.symbol, None, most, params)
     if most and len(rows) >= most:
         raise ReadFailed(f"{market.symbol} has more open orders than the {most} that the venue lists at once.")
     return rows
@@ -87,14 +56,8 @@ async def open_rows(ccxt: Unified, market: Market, *, conditional: bool) -> list
 async def row_by_id(ccxt: Unified, market: Market, venue_id: str, since: Millis | None) -> Row | None:
     """An order that is not conditional."""
     with suppress(UnsupportedCall):
-        return _if_named(await ccxt.read("fetchOrder", venue_id, market.symbol), venue_id)
+        return await ccxt.order_by_id(venue_id, market.symbol)
     return await _listed(ccxt, market, since, lambda row: row["id"] == venue_id, conditional=False)
-
-
-def _if_named(row: Row | None, venue_id: str) -> Row | None:
-    if row and row["id"] != venue_id:
-        raise ValueError("another order")
-    return row
 
 
 async def _listed(
@@ -105,7 +68,7 @@ async def _listed(
     history = next(filter(ccxt.has, HISTORIES), None)
     if found or conditional or not history:
         return found
-    return next(filter(is_it, await ccxt.read(history, market.symbol, since)), None)
+    return next(filter(is_it, await ccxt.orders(history, market.symbol, since)), None)
 
 
 class Search:
@@ -113,9 +76,7 @@ class Search:
         self._venue, self._ccxt, self._order = venue, ccxt, order
         self._intent, self._market = order.intent, order.terms.market
         self._conditional = order.intent.leg in CONDITIONAL_LEGS
-        # A first stop that a former owner sent can have left at any time since its entry.
-        sent = order.entry if order.intent.client_id == order.terms.first_stop_id else order.intent
-        self._since = sent.deadline - venue.caller.window_ms - EARLY_MS
+        self._since = sent_since(order, venue.caller.window_ms)
 
     async def run(self, *, infer: bool = True) -> OrderReport | None:
         if (row := await self._by_name()) is None:
@@ -125,8 +86,12 @@ class Search:
             return await self._what_it_sent(fired=True) or report.model_copy(update={"state": "triggered"})
         return report
 
+    def among(self, rows: list[Row]) -> Row | None:
+        """The row that bears our id, or else the only one that bears none and has our terms."""
+        return self._pick(rows, self._has_our_terms)
+
     def _is_named(self, row: Row) -> bool:
-        return row["id"] == self._order.venue_id or tag(self._intent.client_id) in (row.get("clientOrderId") or "")
+        return row["id"] == self._order.venue_id or bears(row, self._intent.client_id)
 
     async def _by_name(self) -> Row | None:
         ccxt, symbol, venue_id = self._ccxt, self._market.symbol, self._order.venue_id
@@ -135,12 +100,10 @@ class Search:
         if params or not ccxt.trigger("fetchOpenOrders", self._conditional):
             with suppress(UnsupportedCall):
                 if venue_id:
-                    return _if_named(await ccxt.read("fetchOrder", venue_id, symbol, params), venue_id)
-                row: Row | None = await ccxt.read(
-                    "fetchOrderWithClientOrderId", tag(self._intent.client_id), symbol, params
-                )
+                    return await ccxt.order_by_id(venue_id, symbol, params)
+                row = await ccxt.order("fetchOrderWithClientOrderId", tag(self._intent.client_id), symbol, params)
                 if row and not self._is_named(row):
-                    raise ValueError("another order")
+                    raise BadField("order", "clientOrderId", row.get("clientOrderId"))
                 return row
         return await _listed(ccxt, self._market, self._since, self._is_named, conditional=self._conditional)
 
@@ -152,7 +115,7 @@ class Search:
         rows = [] if self._conditional else await self._traded()
         if rows is not None and self._intent.price is not None:
             rows += await open_rows(self._ccxt, self._market, conditional=self._conditional)
-        report = await self._only(rows or [], lambda row: not row.get("clientOrderId") and self._has_our_terms(row))
+        report = await self._only(rows or [], self._has_our_terms)
         if report and report.inferred and report.filled and self._intent.leg is Leg.ENTRY:
             held = (await self._venue.positions([self._market])).held.get(self._market.key)
             return report if held and held.of(self._intent.side) >= report.filled else None
@@ -181,12 +144,15 @@ class Search:
         return [row for row in rows if row] if all(rows) else None
 
     async def _only(self, rows: list[Row], fits: Callable[[Row], bool]) -> OrderReport | None:
-        if named := next(filter(self._is_named, rows), None):
-            return await self._report(named)
-        candidates = {row["id"]: row for row in rows if self._could_be(row) and fits(row)}
-        if len(candidates) != 1:
+        if (row := self._pick(rows, fits)) is None:
             return None
-        return (await self._report(*candidates.values())).model_copy(update={"inferred": True})
+        return (await self._report(row)).model_copy(update={"inferred": not self._is_named(row)})
+
+    def _pick(self, rows: list[Row], fits: Callable[[Row], bool]) -> Row | None:
+        if named := next(filter(self._is_named, rows), None):
+            return named
+        candidates = {row["id"]: row for row in rows if self._could_be(row) and fits(row)}
+        return candidates.popitem()[1] if len(candidates) == 1 else None
 
     def _could_be(self, row: Row) -> bool:
         size = self._intent.quantity or self._order.entry.quantity
@@ -198,7 +164,9 @@ class Search:
         )
 
     def _has_our_terms(self, row: Row) -> bool:
-        price = _trigger_of(row) if self._conditional else number(row.get("price"))
+        if row.get("clientOrderId"):
+            return False
+        price = trigger_of(row) if self._conditional else number(row.get("price"))
         return self._intent.price in (None, price) and row["timestamp"] <= self._intent.deadline + LATE_MS
 
     async def _report(self, row: Row) -> OrderReport:
@@ -208,9 +176,10 @@ class Search:
             return report
         fills: list[Fill] = await self._venue.fills(self._market, self._since)
         own = [fill for fill in fills if fill.venue_id == report.venue_id]
-        filled = sum((abs(fill.quantity) for fill in own), Decimal(0))
-        if not filled or filled < report.filled:
+        if not own:
             return report
-        price = sum(abs(fill.quantity) * fill.price for fill in own) / filled
+        filled, price = totals(own)
+        if filled < report.filled:
+            return report
         state = "filled" if filled == report.quantity else report.state
         return report.model_copy(update={"state": state, "filled": filled, "average_price": price})

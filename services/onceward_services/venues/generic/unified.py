@@ -3,7 +3,7 @@
 ccxt builds the requests and parses the answers. Whether a reply is an answer at all is decided here.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -11,13 +11,14 @@ from math import ceil
 from typing import Any
 
 import ccxt.async_support as ccxt
-import orjson
 
 from onceward_schemas.event import Ack, Reject, Unknown
 from onceward_schemas.message import Millis
 from onceward_schemas.result import Reason
 from onceward_services.venues.adapter import Caller, Outcome, ReadFailed
-from onceward_services.venues.generic.wire import DIVERTED, UnifiedWire, feature, limit_of, template
+from onceward_services.venues.generic.replies import code_of, explain, verdict
+from onceward_services.venues.generic.rows import BadField, Row
+from onceward_services.venues.generic.wire import DIVERTED, UNPARSED, UnifiedWire, feature, limit_of
 from onceward_services.venues.transport.session import UNREADABLE
 from onceward_services.venues.transport.wire import Reply, Request
 
@@ -31,16 +32,6 @@ class UnsupportedCall(ReadFailed):
 
 class _Stopped(Exception):
     """Unwinds a unified call. Since ccxt may catch it, the cause is kept beside the call."""
-
-
-def verdict(exchange_id: str, reply: Reply) -> Exception | None:
-    """The error that ccxt finds in a reply's body. Only its type may be shown."""
-    text = orjson.dumps(reply.body).decode()
-    try:
-        template(exchange_id).handle_errors(reply.status, "", "", "GET", reply.headers, text, reply.body, {}, None)
-    except Exception as error:
-        return error
-    return None
 
 
 def _is_whole(reply: Reply) -> bool:
@@ -57,16 +48,24 @@ def _leaves(body: Any) -> Iterator[Any]:
 
 @dataclass(slots=True)
 class _Call:
+    may_miss: bool = False
+    """That there is no such order is an answer to it."""
     asked: bool = False
     body: Any = None
     failure: Any = None
 
 
 class Unified:
-    def __init__(self, caller: Caller) -> None:
+    def __init__(
+        self, caller: Caller, options: Mapping[str, Any], no_such_order: Collection[str], mend: Callable[[Row], Row]
+    ) -> None:
+        """`mend` corrects ccxt's reading of each order."""
         assert isinstance(caller.wire, UnifiedWire)
         self._caller, self._wire = caller, caller.wire
         self._client, self._exchange_id = self._wire.client(caller.now), self._wire.exchange_id
+        self._client.options.update(options)
+        self._no_such_order, self._mend = no_such_order, mend
+        self.margin_modes = self._wire.margin_modes
 
     def has(self, method: str) -> bool:
         return bool(self._client.has.get(method))
@@ -81,14 +80,67 @@ class Unified:
     def lists(self, symbol: str) -> bool:
         return symbol in self._client.markets
 
+    def symbol_of(self, market_id: str) -> str | None:
+        markets = (self._client.markets_by_id or {}).get(market_id)
+        return markets[0]["symbol"] if markets else None
+
     def share_markets(self, rows: list[dict[str, Any]]) -> None:
         self._wire.share_markets(rows)
 
+    def parse_each(self, parser: str, rows: list[Any], *arguments: Any) -> list[Row]:
+        """Leaves out the rows that ccxt cannot parse."""
+        parsed = []
+        for row in rows:
+            with suppress(ccxt.BaseError, *UNREADABLE):
+                parsed.append(getattr(self._client, parser)(row, *arguments))
+        return list(filter(None, parsed))
+
+    async def replay(self, method: str, body: Any) -> list[Row]:
+        """The rows that a call makes of this reply, with no request. There are none if it cannot parse it."""
+
+        async def send(_: Request) -> Any:
+            return body
+
+        rows = await self._run(method, (), send)
+        return [] if isinstance(rows, Exception) else rows
+
     async def read(self, method: str, *arguments: Any) -> Any:
+        self._require(method)
+        return await self._ask(method, arguments, _Call())
+
+    async def call(self, endpoint: str, params: Mapping[str, Any]) -> Any:
+        """The reply of one of the venue's own endpoints, by ccxt's name for it."""
+        return await self._ask(endpoint, (dict(params),), _Call())
+
+    async def orders(self, method: str, *arguments: Any) -> list[Row]:
+        rows = await self.read(method, *arguments)
+        if rows and not any(row["id"] for row in rows):
+            raise BadField("order", "id", None)
+        return [*map(self._mended, rows)]
+
+    async def order(self, method: str, *arguments: Any) -> Row | None:
         """None: the venue answered that it has no such order."""
+        self._require(method)
+        call = _Call(may_miss=True)
+        row = await self._ask(method, arguments, call)
+        if row is None or (not row["id"] and isinstance(call.body, dict) and call.body.get("data", ()) is None):
+            return None
+        return self._mended(row)
+
+    async def order_by_id(self, venue_id: str, symbol: str, params: Mapping[str, Any] | None = None) -> Row | None:
+        row = await self.order("fetchOrder", venue_id, symbol, dict(params or {}))
+        if row and row["id"] != venue_id:
+            raise BadField("order", "id", row["id"])
+        return row
+
+    def _mended(self, row: Row) -> Row:
+        return row if row.get("status") == UNPARSED else self._mend(row)
+
+    def _require(self, method: str) -> None:
         if not self.has(method):
             raise UnsupportedCall(f"ccxt has no {method} for this venue.")
-        call = _Call()
+
+    async def _ask(self, method: str, arguments: tuple[Any, ...], call: _Call) -> Any:
         answer = await self._run(method, arguments, partial(self._read, call))
         if call.failure:
             raise call.failure
@@ -111,8 +163,9 @@ class Unified:
     async def _read(self, call: _Call, request: Request) -> Any:
         def parse(reply: Reply) -> Any:
             error = verdict(self._exchange_id, reply)
-            if isinstance(error, ccxt.OrderNotFound) and reply.body and reply.status < 500:
-                return error
+            is_missing = isinstance(error, ccxt.OrderNotFound) or code_of(reply) in self._no_such_order
+            if call.may_miss and is_missing and reply.body and reply.status < 500:
+                return ccxt.OrderNotFound()
             if error or not _is_whole(reply):
                 raise ValueError("not an answer")
             return reply.body
@@ -133,7 +186,7 @@ class Unified:
         arguments: tuple[Any, ...],
         client_id: str,
         deadline: Millis,
-        acknowledge: Callable[[Any], Ack],
+        acknowledge: Callable[[Row], Ack],
     ) -> Outcome:
         call = _Call()
         answer = await self._run(method, arguments, partial(self._write, call, client_id, deadline, method))
@@ -143,10 +196,12 @@ class Unified:
             return refusal
         if isinstance(call.failure, Unknown):
             return call.failure
-        if not call.failure and not isinstance(answer, Exception):
-            with suppress(*UNREADABLE):
-                return acknowledge(answer)
         detail = call.failure.detail if call.failure else "The venue's answer named no order."
+        if not call.failure and not isinstance(answer, Exception):
+            try:
+                return acknowledge(self._mended(answer))
+            except UNREADABLE as error:
+                detail = str(error) if isinstance(error, BadField) else detail
         return Unknown(client_id=client_id, reason=Reason.AMBIGUOUS_REPLY, detail=detail)
 
     async def _write(self, call: _Call, client_id: str, deadline: Millis, method: str, request: Request) -> Any:
@@ -156,8 +211,7 @@ class Unified:
         def judge(reply: Reply) -> Outcome:
             error = verdict(self._exchange_id, reply)
             if error and reply.body and reply.status < 500:
-                detail = f"The venue answered HTTP {reply.status}, which ccxt reads as {type(error).__name__}."
-                return answered.model_copy(update={"detail": detail})
+                return answered.model_copy(update={"detail": explain(self._exchange_id, reply)})
             if error or not _is_whole(reply):
                 raise ValueError("not an answer")
             call.body = reply.body
