@@ -49,13 +49,13 @@ async def test_a_good_account_is_shown_what_was_found_and_its_guarantees_and_not
 
 
 async def test_every_kind_of_venue_passes_within_its_limits(check, paper):  # noqa: F811
-    accounts = {venue: {"venue": venue} for venue in ("binance", "bybit", "okx", "bybitid")}
+    accounts = {venue: {"venue": venue} for venue in ("binance", "bybit", "okx")}
     accounts["okx"]["passphrase_env"] = "okx_secret"
     accounts["oanda"] = {"venue": "oanda", "secret_env": None, "account_id": "oanda"}
     ran = await check(accounts, "--json")
-    assert (ran.status, ran.err, len(objects(ran))) == (0, "", 10)
-    unproven = [view["account"] for view in objects(ran)[:5] if "unknown" in view["guarantees"]["absence"]]
-    assert unproven == ["bybitid", "oanda"]
+    assert (ran.status, ran.err, len(objects(ran))) == (0, "", 8)
+    unproven = [view["account"] for view in objects(ran)[:4] if "unknown" in view["guarantees"]["absence"]]
+    assert unproven == ["oanda"]
     assert 429 not in {request.status for request in (await paper.ledger()).requests}
 
 
@@ -66,7 +66,7 @@ async def test_each_account_is_refused_for_its_own_cause(check, paper):  # noqa:
     accounts = {"rich": {}, "typo": {}, "unset": {"secret_env": "NOT_SET"}, "stopless": {"venue": "poloniex"}}
     ran = await check(accounts | {"away": {"base_url": f"http://127.0.0.1:{free_port()}"}, "shy": {}}, "--json")
     *refused, shy, _ = objects(ran)
-    causes = [("permissions", "withdraw"), ("key", "-1022"), ("config", "NOT_SET"), ("config", "stop"), ("clock", "")]
+    causes = [("permissions", "withdraw"), ("key", "-1022"), ("config", "NOT_SET"), ("config", "gate"), ("clock", "")]
     for view, (test, words) in zip(refused, causes, strict=True):
         assert (view["refused"], view["guarantees"]) == (True, {})
         assert words in findings(view, "refused")[test]

@@ -1,17 +1,16 @@
-"""The generic adapter, on ccxt's `bybitid`, and on its Binance USD-M code under ids that have no adapter."""
+"""The generic adapter with no corrections, on ccxt's `bybitid` and on its Binance USD-M code under made-up ids."""
 
 from decimal import Decimal
 
 import ccxt.async_support as ccxt
 import pytest
 
-from onceward_infra.errors import Refusal
-from onceward_infra.settings import Account
 from onceward_services.book.model.priority import Priority
 from onceward_services.paper.faults import Ban, Canned, Rule
 from onceward_services.paper.limits import Limits
 from onceward_services.venues.adapter import ReadFailed
-from onceward_services.venues.registry import adapter_of
+from onceward_services.venues.generic.adapter import Generic
+from onceward_services.venues.generic.vetted import LISTED
 
 SOL = "SOLUSDT"
 JUNK = [
@@ -57,7 +56,8 @@ class Nameless(Listing):
 async def exchanges(monkeypatch, paper):
     await paper.set_limits(Limits.lifted())
     kinds = {kind.__name__.lower(): kind for kind in (Listing, Asking, Paging, Nameless)}
-    monkeypatch.setattr(ccxt, "exchanges", [*ccxt.exchanges, *kinds])
+    for name in (*kinds, "bybitid"):
+        monkeypatch.setitem(LISTED, name, Generic)
     for name, kind in kinds.items():
         monkeypatch.setattr(ccxt, name, kind, raising=False)
 
@@ -204,12 +204,3 @@ async def test_an_account_in_hedge_mode_gets_no_order(start, paper):
     services = await start("listing", max_signal_age_s=2)
     await services.result(services.send(), "expired")
     assert not (await services.ledger()).requests_for("entry")
-
-
-@pytest.mark.parametrize(
-    ("venue", "cause"),
-    [("poloniex", "reduce-only stop"), ("bybiteu", "no linear derivatives"), ("hyperliquid", "signs"), ("x", "ccxt")],
-)
-def test_an_exchange_that_cannot_keep_the_promises_is_refused(venue, cause):
-    with pytest.raises(Refusal, match=cause):
-        adapter_of(Account(name="ann", venue=venue))

@@ -63,7 +63,7 @@ class Bitget(NamesMarginMode):
         client_id = order.intent.client_id
         query = {"planType": OUR_PLANS, "clientOrderId": tag(client_id)}
         for method in ("fetchOpenOrders", "fetchCanceledAndClosedOrders"):
-            for plan in await self._ccxt.orders(method, order.terms.market.symbol, None, PAGE, query):
+            for plan in await self._ccxt.orders(method, order.terms.market.symbol, None, PAGE, query, by_name=True):
                 if bears(plan, client_id):
                     return await self._follow(order, plan, plan["info"].get("executeOrderId"))
         return None

@@ -80,8 +80,8 @@ class Gate(Listed):
 
     async def _is_hedged(self) -> bool:
         account = await self._account()
-        if "position_mode" in account:  # It supersedes `in_dual_mode`, and has a third mode, "split".
-            return bool(field("account", account, "position_mode") != "single")
+        if mode := account.get("position_mode"):  # It supersedes `in_dual_mode`, and has a third mode, "split".
+            return bool(mode != "single")
         return bool(choice("account", account, "in_dual_mode", {True: True, False: False}))
 
     async def equity(self, market: Market | None) -> Decimal:

@@ -112,8 +112,10 @@ class Unified:
         """The reply of one of the venue's own endpoints, by ccxt's name for it."""
         return await self._ask(endpoint, (dict(params),), _Call())
 
-    async def orders(self, method: str, *arguments: Any) -> list[Row]:
-        rows = await self.read(method, *arguments)
+    async def orders(self, method: str, *arguments: Any, by_name: bool = False) -> list[Row]:
+        """A list that is asked for `by_name` may be answered with "no such order"."""
+        self._require(method)
+        rows = await self._ask(method, arguments, _Call(may_miss=by_name)) or []
         if rows and not any(row["id"] for row in rows):
             raise BadField("order", "id", None)
         return [*map(self._mended, rows)]
