@@ -245,8 +245,10 @@ async def test_junk_is_never_an_empty_list(start, exchange):
 async def test_the_venues_words_reach_the_user_without_secrets(start, exchange):
     services = await start()
     exchange.canned = {"place": exchange.no_margin}
-    detail = (await services.result(services.send(), "unknown")).detail
-    assert all(words in detail for words in exchange.no_margin[1].values() if isinstance(words, str))
+    entry = order_of(services, Leg.ENTRY)
+    outcome = await services.venue.place(entry.intent, entry.terms)
+    assert outcome.kind == "unknown"
+    assert all(words in outcome.detail for words in exchange.no_margin[1].values() if isinstance(words, str))
     exchange.canned = {"positions": exchange.error("Closed in your region\n" + ",".join(KEYS.values()))}
     with pytest.raises(ReadFailed, match="Closed in your region") as failure:
         await services.venue.positions([])
