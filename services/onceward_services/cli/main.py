@@ -16,6 +16,7 @@ COMMANDS = {
     "drill": "Kill, freeze and mislead real services under load, and judge them from the paper venue's ledger.",
     "init": "Write a commented config with a paper account.",
     "check": "Test each account's key, mode, clock and positions, and show which guarantees it gets.",
+    "certify": "Try what onceward believes of a venue on one account, with the smallest legal orders.",
     "up": "Run every service, with the local broker and the paper venue if they are needed.",
     "run": "Run one service in this process.",
     "send": "Publish a signal from options, or signals from a file.",
