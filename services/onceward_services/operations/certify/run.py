@@ -5,7 +5,6 @@ import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from decimal import Decimal
 from random import Random
 from typing import Any, TypeVar
 
@@ -74,7 +73,7 @@ class Certification:
             cost=cost,
             findings=tuple(findings),
             left=tuple(left),
-            dust=trader.held if trader.traits.spot and not left else Decimal(0),
+            dust=trader.dust,
         )
 
     async def _prepare(self, tasks: Tasks) -> Trader:

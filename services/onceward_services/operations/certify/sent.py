@@ -1,15 +1,18 @@
 """One order of the run's, and what is known of it."""
 
 import asyncio
+import re
 from dataclasses import dataclass
 from decimal import Decimal
 
-from onceward_schemas.event import Ack, Intent, Leg, Reject, Terms
+from onceward_schemas.event import Ack, Intent, Leg, Reject, Terms, Unknown
 from onceward_schemas.message import Millis, plain
 from onceward_schemas.venue import OrderReport
 from onceward_services.venues.adapter import Outcome, buys
 
 OVER = ("filled", "ended")
+DUPLICATE = re.compile(r"duplicat|already exist|repeat", re.IGNORECASE)
+"""The adapters call this reply unknown, like a server's error. Only the venue's words tell the two apart."""
 
 
 @dataclass(slots=True, eq=False)
@@ -50,6 +53,12 @@ class Sent:
         return self.intent.again and self.report is None
 
     @property
+    def is_duplicate(self) -> bool:
+        """A second try that the venue has turned away for its id."""
+        outcome = self.outcome
+        return self.intent.again and isinstance(outcome, Reject | Unknown) and bool(DUPLICATE.search(outcome.detail))
+
+    @property
     def rests(self) -> bool:
         return self.intent.price is not None
 
@@ -69,7 +78,7 @@ class Sent:
             return True
         if self.carrier and not self.report and self.carrier.came_to_nothing:
             return True
-        return self.is_absent or isinstance(self.outcome, Reject)
+        return self.is_absent or self.is_duplicate or isinstance(self.outcome, Reject)
 
     @property
     def came_to_nothing(self) -> bool:

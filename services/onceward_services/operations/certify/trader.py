@@ -18,7 +18,7 @@ from onceward_services.book.model.priority import Priority
 from onceward_services.operations.certify.certificate import Failed, Inconclusive
 from onceward_services.operations.certify.recording import Recording
 from onceward_services.operations.certify.sent import Sent
-from onceward_services.operations.certify.sizing import LOWER_STOP_AT, STOP_AT, level, smallest
+from onceward_services.operations.certify.sizing import LOWER_STOP_AT, STOP_AT, is_sellable, level, smallest
 from onceward_services.venues.adapter import Adapter, OrderRef, ReadFailed
 from onceward_services.venues.streams import Streams
 from onceward_services.venues.transport.session import VenueSession
@@ -33,7 +33,13 @@ CLOCK_ERROR_MS = 1_000
 
 class Trader:
     def __init__(
-        self, session: VenueSession, market: Market, streams: Streams, tasks: Tasks, recording: Recording, random: Random
+        self,
+        session: VenueSession,
+        market: Market,
+        streams: Streams,
+        tasks: Tasks,
+        recording: Recording,
+        random: Random,
     ) -> None:
         self.session, self.market, self.traits = session, market, session.endpoint.kind.traits
         self.policy, self.streams = session.account.policy, streams
@@ -56,6 +62,12 @@ class Trader:
     def held(self) -> Decimal:
         """What the run's own orders are known to have left. Negative for a short."""
         return sum((order.bought for order in self.sent), -self.written_off)
+
+    @property
+    def dust(self) -> Decimal:
+        """On spot: all that is held, if that is too little to sell."""
+        is_dust = self.traits.spot and not is_sellable(self.market, self.held, self.price)
+        return self.held if is_dust else Decimal(0)
 
     @property
     def lot_size(self) -> Decimal:

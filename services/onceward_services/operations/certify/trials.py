@@ -4,7 +4,6 @@ Each starts flat, and returns what it saw or raises `Failed` or `Inconclusive`. 
 """
 
 import asyncio
-import re
 from collections.abc import Awaitable, Callable
 from decimal import Decimal
 
@@ -22,8 +21,6 @@ SETTLE_S = 2
 """Time for a venue to end an order that it took, before it is read again."""
 PASSING = (Reason.BANNED, Reason.CLOCK, Reason.OVERLOADED, Reason.BAD_KEY, Reason.MARKET_CLOSED)
 """Refusals that any order would have got."""
-DUPLICATE = re.compile(r"duplicat|already exist|repeat", re.IGNORECASE)
-"""The adapters call this reply unknown, like a server's error. Only the venue's words tell the two apart."""
 
 
 def refusal_of(order: Sent) -> Reject | None:
@@ -160,10 +157,9 @@ async def _refused_again(trader: Trader, entry: Sent, first: Sent, when: str) ->
         if again.venue_id != first.venue_id:
             raise Failed(f"A second stop was taken under the same id, {when}.")
         return "The venue answered with the first stop."
-    if not DUPLICATE.search(words := words_on(again)):
-        raise Inconclusive(f"The reply to the second stop does not say that its id is in use. {words}")
-    again.answer(Reject(client_id=again.id, reason=Reason.VENUE_REFUSED, detail=words))
-    return words
+    if not again.is_duplicate:
+        raise Inconclusive(f"The reply to the second stop does not say that its id is in use. {words_on(again)}")
+    return words_on(again)
 
 
 async def reduce_only(trader: Trader) -> str:

@@ -29,6 +29,7 @@ GRACE_S = 120
 LONGEST_BAN_MS = 15 * 60_000
 """A ban that ends within this is waited out."""
 TELL_AFTER_MS = 5_000
+NO_DEADLINE_FOR_STOPS = ("okx",)
 
 
 async def undo(trader: Trader, tell: Callable[[str], None]) -> list[str]:
@@ -139,7 +140,9 @@ class _Undoing:
     async def _close(self) -> None:
         trader = self.trader
         # Whatever may still sell has to be over first, or the two together could sell more than is ours.
-        selling = (o for o in self._unfinished() if o.intent.leg is Leg.CLOSE or (trader.traits.spot and o.is_conditional))
+        selling = (
+            o for o in self._unfinished() if o.intent.leg is Leg.CLOSE or (trader.traits.spot and o.is_conditional)
+        )
         if not self._excess() or any(selling) or self._is_backing_off():
             return
         entry, quantity = self._next_lot()
@@ -162,9 +165,7 @@ class _Undoing:
         return bool(failed) and self.trader.now() < failed[-1].at + 500 * 2 ** len(failed)
 
     def _excess(self) -> Decimal:
-        trader = self.trader
-        is_dust = trader.traits.spot and not is_sellable(trader.market, trader.held, trader.price)
-        return Decimal(0) if is_dust else trader.market.round_down(abs(trader.held))
+        return self.trader.market.round_down(abs(self.trader.held - self.trader.dust))
 
     def _next_lot(self) -> tuple[Sent, Decimal]:
         """Where each lot is a trade of its own, the oldest goes first, which the FIFO rule allows."""
@@ -203,20 +204,16 @@ class _Undoing:
         return position != Position()
 
     def _doubts(self) -> list[str]:
-        """Without a deadline, an order that no read has shown can still come. Not every venue's covers stops."""
+        unseen = (order for order in self.trader.sent if order.is_absent and not order.report and not order.carrier)
+        return [f"It never showed, and may still arrive: {order}." for order in unseen if self._may_come(order)]
+
+    def _may_come(self, order: Sent) -> bool:
         trader = self.trader
-        unseen = (order for order in trader.sent if order.is_absent and not order.report and not order.carrier)
-        return [
-            f"It never showed, and may still arrive: {order}."
-            for order in unseen
-            if order.is_conditional or not (trader.trusts_deadline or _is_harmless(order, trader))
-        ]
+        if trader.traits.own_trade and order.intent.leg is not Leg.ENTRY:
+            return False  # It can only address its own trade, which is closed.
+        is_uncovered = order.is_conditional and trader.session.endpoint.kind.exchange_id in NO_DEADLINE_FOR_STOPS
+        return is_uncovered or not trader.trusts_deadline
 
 
 def _found_nothing(order: Sent) -> bool:
     return isinstance(order.outcome, Reject) and order.outcome.reason is Reason.NOTHING_TO_REDUCE
-
-
-def _is_harmless(order: Sent, trader: Trader) -> bool:
-    """A late close can only address its own trade, which is closed."""
-    return trader.traits.own_trade and order.intent.leg is Leg.CLOSE

@@ -58,8 +58,12 @@ class Bench:
         self.at_trial, self.before_request, self.after_request = {}, lambda request: None, lambda _, reply: reply
 
     async def serve(self, request):
-        self.before_request(request)
-        return self.after_request(request, await self.paper.serve(request))
+        try:
+            self.before_request(request)
+            return self.after_request(request, await self.paper.serve(request))
+        except Exception as error:  # Or a broken bend would pass for a timeout.
+            self.scheduler.errors.append(repr(error))
+            raise
 
     async def _is_idle(self, market):
         pass
@@ -98,13 +102,15 @@ class Bench:
 
     def assert_flat(self):
         ledger = self.ledger
-        assert ledger.open_orders() == []
+        assert ledger.open_orders() == [], self.certificate.left
         if self.is_spot:
-            assert 0 <= ledger.position(self.symbol) == self.certificate.dust < self.engine.markets[self.symbol].step
+            assert 0 <= ledger.position(self.symbol) == self.certificate.dust < self.engine.markets[self.symbol].step, (
+                self.certificate
+            )
             assert all(fill.position.quantity >= 0 for fill in ledger.fills), "The owner's coins were sold."
         else:
-            assert [held for held in ledger.positions if held.quantity] == []
+            assert [held for held in ledger.positions if held.quantity] == [], self.certificate.left
 
     def assert_clean(self):
         self.assert_flat()
-        assert self.certificate.left == ()
+        assert self.certificate.left == (), self.certificate.left

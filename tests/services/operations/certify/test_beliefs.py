@@ -9,12 +9,14 @@ import pytest
 
 from onceward_services.operations.certify.beliefs import BELIEFS, beliefs_about
 from onceward_services.paper import checks
+from onceward_services.paper.account import Account
 from onceward_services.paper.binance import protocol as binance
 from onceward_services.paper.bybit.protocol import BybitWire
 from onceward_services.paper.faults import DropStream, Lag, NotFound, SilentStream
 from onceward_services.paper.houses import HOUSES
 from onceward_services.paper.messages import Response
 from onceward_services.paper.oanda import writes as oanda
+from onceward_services.paper.okx import writes as okx
 from onceward_services.paper.okx.protocol import OkxWire
 from onceward_services.paper.records import OrderRequest
 from onceward_services.venues.registry import ADAPTERS
@@ -61,7 +63,7 @@ def test_reads_that_lag_within_the_policy_are_measured_and_fail_nothing(venue, r
 def no_deadline(bench, patch):
     patch.setattr(binance, "_is_overdue", lambda *_: False)
     patch.setattr(BybitWire, "check_deadline", lambda *_: None)
-    patch.setattr(OkxWire, "_is_expired", lambda *_: False)
+    patch.setattr(OkxWire, "_has_expired", lambda *_: False)
 
 
 def blind_look_ups(bench, patch):
@@ -92,7 +94,12 @@ def a_fill_ends_early_stops(bench, patch):
     def end_stops(request, reply):
         account = bench.engine.accounts["ann"]
         for stop in account.open_orders():
-            if stop.kind == "stop" and account.fills and account.fills[-1].time_ms > stop.created_ms:
+            if (
+                stop.conditional
+                and not stop.parent_id
+                and account.fills
+                and account.fills[-1].time_ms > stop.created_ms
+            ):
                 bench.engine.end(stop)
         return reply
 
@@ -100,7 +107,11 @@ def a_fill_ends_early_stops(bench, patch):
 
 
 def takes_an_id_twice(bench, patch):
+    """Such a venue has to cancel, of two with one id, the one that is open."""
+    named = Account.orders_named
     patch.setattr(checks, "_is_duplicate", lambda *_: False)
+    patch.setattr(okx, "_is_taken", lambda *_: False)
+    patch.setattr(Account, "orders_named", lambda *a, **k: sorted(named(*a, **k), key=lambda order: not order.is_open))
 
 
 def frees_an_id_once_cancelled(bench, patch):
@@ -141,7 +152,7 @@ def dropped_stream(bench, patch):
 def fills_without_fees(bench, patch):
     def strip(request, reply):
         if isinstance(reply, Response) and re.search("Trades|execution|fills", request.path):
-            reply.body = re.sub(r'"(commission|execFee|fee)":', '"renamed":', reply.body)
+            return replace(reply, body=re.sub(r'"(commission|execFee|fee)":', '"renamed":', reply.body))
         return reply
 
     bench.after_request = strip
@@ -149,8 +160,7 @@ def fills_without_fees(bench, patch):
 
 def unreadable_commission(bench, patch):
     def spoil(request, reply):
-        reply.body = re.sub(r'"commission": ?"[^"]*"', '"commission":"n/a"', reply.body)
-        return reply
+        return replace(reply, body=re.sub(r'"commission": ?"[^"]*"', '"commission":"n/a"', reply.body))
 
     bench.after_request = spoil
 

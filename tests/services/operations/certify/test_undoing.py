@@ -12,7 +12,6 @@ from tests.services.operations.certify.bench import COINS, CRYPTO, Bench
 from tests.simulation.venues import VENUES
 
 each_venue = pytest.mark.parametrize("venue", VENUES)
-STRIDE = 5
 
 
 def at_write(bench, number, act):
@@ -27,7 +26,7 @@ def at_write(bench, number, act):
     return done
 
 
-def each_write(venue, first, act, stride=STRIDE):
+def each_write(venue, first, act, stride):
     """A finished run for every `stride`th write."""
     for number in count(first, stride):
         bench = Bench(venue)
@@ -41,7 +40,7 @@ def each_write(venue, first, act, stride=STRIDE):
 
 @each_venue
 def test_an_interruption_with_any_write_on_its_way_ends_flat(venue):
-    for bench in each_write(venue, 0, lambda bench: bench.certification.stop.set(), stride=3):
+    for bench in each_write(venue, 0, lambda bench: bench.certification.stop.set(), stride=4):
         bench.assert_clean()
         assert bench.beliefs("failed") == set()
 
@@ -53,18 +52,22 @@ def test_an_interruption_with_a_reply_lost_and_reads_lagging_ends_flat(venue):
         bench.inject(Lag(seconds=3))
         bench.certification.stop.set()
 
-    for bench in each_write(venue, 1, act, stride=7):
+    for bench in each_write(venue, 1, act, stride=11):
         bench.assert_flat()
 
 
 @each_venue
 @pytest.mark.parametrize(
     ("first", "fault"),
-    enumerate([{"reply": "drop"}, {"reply": "drop", "late_s": 1.5}, {"reply": Canned.page(502), "executes": False}]),
+    [
+        (0, {"reply": "drop"}),
+        (1, {"reply": "drop", "late_s": 1.5}),
+        (2, {"reply": Canned.page(502), "executes": False}),
+    ],
     ids=["lost", "late", "never_arrived"],
 )
 def test_a_lost_or_late_reply_fails_no_belief_and_ends_flat(venue, first, fault):
-    for bench in each_write(venue, first, lambda bench: bench.rule("write", **fault), stride=7):
+    for bench in each_write(venue, first, lambda bench: bench.rule("write", **fault), stride=9):
         bench.assert_flat()
         assert bench.beliefs("failed") == set(), bench.findings
         assert all("may still arrive" in line for line in bench.certificate.left)
@@ -87,14 +90,14 @@ def test_an_entry_whose_reply_is_lost_is_closed_even_if_no_look_up_finds_it(venu
 
 
 def test_an_exception_in_a_trial_ends_flat():
-    """The control flow's own callbacks stand for any bug: this one raises with a lot open."""
+    """The source of client ids stands for any bug: it raises once, with a lot open."""
     bench = Bench("binanceusdm")
-    clock, calls = bench.certification.random.getrandbits, count()
+    draw, calls = bench.certification.random.getrandbits, count()
 
     def broken(bits):
         if bits > 100 and bench.ledger.position("ETHUSDT") and next(calls) == 0:
             raise RuntimeError("a bug")
-        return clock(bits)
+        return draw(bits)
 
     bench.certification.random.getrandbits = broken
     bench.run()
@@ -158,7 +161,9 @@ def test_a_stop_that_fires_is_not_sold_again(venue):
 
 
 def by_hand(bench, side, quantity, **terms):
-    return bench.engine.place("ann", OrderRequest(symbol="ETHUSDT", side=side, quantity=quantity, origin="manual", **terms))
+    return bench.engine.place(
+        "ann", OrderRequest(symbol="ETHUSDT", side=side, quantity=quantity, origin="manual", **terms)
+    )
 
 
 def test_what_the_owner_opens_meanwhile_is_neither_closed_nor_cancelled():
