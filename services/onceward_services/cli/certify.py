@@ -89,7 +89,8 @@ async def _certify(
 
 async def _join_the_services(certification: Certification, exits: AsyncExitStack) -> None:
     """Reads their journal, obeys their bans, and tells them of ours."""
-    settings, publishing = certification.settings, []
+    settings = certification.settings
+    publishing: list[asyncio.Task[None]] = []
     await ensure_topics(settings)
     log = await exits.enter_async_context(KafkaLog(settings))
     tasks, control = await exits.enter_async_context(Tasks()), ControlFeed(log)

@@ -33,7 +33,7 @@ def is_real_money(account: Account, settings: Settings) -> bool:
 
 
 async def has_no_kafka(settings: Settings, local_broker: str = LOCAL_BROKER) -> bool:
-    """Then no service can send an order. A cluster that the config names may be up for others while it is not for us."""
+    """Then no service can send an order. A cluster that the config names may be up for them, if not for us."""
     if settings.kafka.bootstrap_servers:
         return False
     host, _, port = local_broker.rpartition(":")

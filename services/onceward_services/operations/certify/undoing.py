@@ -74,7 +74,9 @@ class _Undoing:
                 self.tell(f"Still undoing. {left[0]}")
             await asyncio.sleep(wait_s)
             wait_s = min(1.5 * wait_s, SLOWEST_POLL_S)
-        return [*left, *filter(None, [left and self.trouble])] + self._doubts()
+        if left and self.trouble:
+            left.append(self.trouble)
+        return left + self._doubts()
 
     async def _pass(self) -> None:
         """No step depends on another's success: a list that cannot be read must not keep a position open."""
@@ -129,7 +131,7 @@ class _Undoing:
             order.is_absent = not isinstance(order.outcome, Ack) or order.listed_at is not None
 
     def _to_cancel(self) -> list[tuple[Sent, str | None]]:
-        """Whether or not a read shows them. A stop stays for as long as it protects something, unless it locks coins."""
+        """Whether or not a read shows them. A stop stays while it protects something, unless it locks coins."""
         trader = self.trader
         listed = [(order, report.venue_id) for order, report in self.listed or ()]
         unlisted = [order for order in self._unfinished() if order.rests and all(order is not o for o, _ in listed)]

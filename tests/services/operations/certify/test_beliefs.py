@@ -108,10 +108,14 @@ def a_fill_ends_early_stops(bench, patch):
 
 def takes_an_id_twice(bench, patch):
     """Such a venue has to cancel, of two with one id, the one that is open."""
-    named = Account.orders_named
     patch.setattr(checks, "_is_duplicate", lambda *_: False)
     patch.setattr(okx, "_is_taken", lambda *_: False)
-    patch.setattr(Account, "orders_named", lambda *a, **k: sorted(named(*a, **k), key=lambda order: not order.is_open))
+    for name in ("orders_named", "namesakes"):
+        patch.setattr(Account, name, open_first(getattr(Account, name)))
+
+
+def open_first(find):
+    return lambda *arguments, **options: sorted(find(*arguments, **options), key=lambda order: not order.is_open)
 
 
 def frees_an_id_once_cancelled(bench, patch):

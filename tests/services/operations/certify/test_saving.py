@@ -84,9 +84,19 @@ KEYS = {
 PASSPHRASE = "Tr0ub&d/r9!"
 ACCOUNT_ID, ADDRESS, GATEWAY = "101-004-7654321-001", "203.0.113.77", "/through/s3cr3t-path"
 IDS = {
-    "uid": 354937868, "userID": 7654321, "createdByUserID": 7654321, "parentUid": "100406395",
-    "mainUid": "44705892343619584", "accountAlias": "SgsRuXoCfW", "alias": "Anns-savings", "label": "anns-laptop",
-    "ip": ADDRESS, "ips": [ADDRESS], "inviterID": 9911223, "mt4AccountID": 5566778, "subAcct": "annsub01",
+    "uid": 354937868,
+    "userID": 7654321,
+    "createdByUserID": 7654321,
+    "parentUid": "100406395",
+    "mainUid": "44705892343619584",
+    "accountAlias": "SgsRuXoCfW",
+    "alias": "Anns-savings",
+    "label": "anns-laptop",
+    "ip": ADDRESS,
+    "ips": [ADDRESS],
+    "inviterID": 9911223,
+    "mt4AccountID": 5566778,
+    "subAcct": "annsub01",
 }
 """The fields in which the venues' replies name an account, whether or not the paper venue's do."""
 

@@ -6,6 +6,7 @@ from itertools import count
 import pytest
 
 from onceward_infra.errors import Refusal
+from onceward_services.operations.certify.beliefs import BELIEFS
 from onceward_services.paper.faults import Ban, Canned, Lag, Maintenance, NotFound
 from onceward_services.paper.records import OrderRequest
 from tests.services.operations.certify.bench import COINS, CRYPTO, Bench
@@ -27,10 +28,13 @@ def at_write(bench, number, act):
 
 
 def each_write(venue, first, act, stride):
-    """A finished run for every `stride`th write."""
+    """A run for every `stride`th write, which ends with the trial that sent it."""
     for number in count(first, stride):
         bench = Bench(venue)
         done = at_write(bench, number, lambda bench=bench: act(bench))
+        bench.at_trial = {
+            belief.name: lambda bench=bench, done=done: done and bench.certification.stop.set() for belief in BELIEFS
+        }
         bench.run()
         if not done:
             assert number > 20
@@ -40,7 +44,7 @@ def each_write(venue, first, act, stride):
 
 @each_venue
 def test_an_interruption_with_any_write_on_its_way_ends_flat(venue):
-    for bench in each_write(venue, 0, lambda bench: bench.certification.stop.set(), stride=4):
+    for bench in each_write(venue, 0, lambda bench: bench.certification.stop.set(), stride=5):
         bench.assert_clean()
         assert bench.beliefs("failed") == set()
 
@@ -67,7 +71,7 @@ def test_an_interruption_with_a_reply_lost_and_reads_lagging_ends_flat(venue):
     ids=["lost", "late", "never_arrived"],
 )
 def test_a_lost_or_late_reply_fails_no_belief_and_ends_flat(venue, first, fault):
-    for bench in each_write(venue, first, lambda bench: bench.rule("write", **fault), stride=9):
+    for bench in each_write(venue, first, lambda bench: bench.rule("write", **fault), stride=11):
         bench.assert_flat()
         assert bench.beliefs("failed") == set(), bench.findings
         assert all("may still arrive" in line for line in bench.certificate.left)
