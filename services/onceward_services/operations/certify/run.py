@@ -21,9 +21,9 @@ from onceward_services.operations.certify import readiness
 from onceward_services.operations.certify.beliefs import Belief, beliefs_about, cost_of
 from onceward_services.operations.certify.certificate import Certificate, Cost, Failed, Finding, Inconclusive, Verdict
 from onceward_services.operations.certify.recording import Recording
-from onceward_services.operations.certify.trader import Trader
+from onceward_services.operations.certify.trader import NeverRead, Trader
 from onceward_services.operations.certify.undoing import undo
-from onceward_services.venues.adapter import KeyRefused, ReadFailed, Unlisted
+from onceward_services.venues.adapter import ReadFailed, Unlisted
 from onceward_services.venues.registry import Venues
 from onceward_services.venues.streams import Streams
 
@@ -141,7 +141,7 @@ class Certification:
         except Inconclusive as cause:
             return _finding(belief, "not_tried", str(cause))
         except (ReadFailed, Unlisted) as failure:
-            if not isinstance(failure, KeyRefused) and await _answers(trader):
+            if isinstance(failure, NeverRead) and await _answers(trader):
                 return _finding(belief, "failed", f"The venue is up, and a read that this needs fails. {failure}")
             return _finding(belief, "not_tried", f"The venue could not be read. {failure}")
         except Exception as error:

@@ -1,6 +1,7 @@
 """Takes out of a saved exchange whatever could open an account, or name it."""
 
 import re
+from functools import cache
 from typing import Any
 from urllib.parse import quote, quote_plus
 
@@ -37,7 +38,7 @@ class Scrubber:
         """A number stays a number, so that the reply still parses."""
         if isinstance(value, dict):
             return {
-                name: self.without_fields(each, is_private=is_private or bool(_PRIVATE_FIELD.fullmatch(name)))
+                name: self.without_fields(each, is_private=is_private or _is_private(name))
                 for name, each in value.items()
             }
         if isinstance(value, list):
@@ -61,6 +62,11 @@ class Scrubber:
         if self._pattern is None:
             self._pattern = re.compile("|".join(map(_pattern_of, sorted(self._values, key=len, reverse=True))) or "$^x")
         return self._pattern
+
+
+@cache
+def _is_private(name: str) -> bool:
+    return bool(_PRIVATE_FIELD.fullmatch(name))
 
 
 def _pattern_of(value: str) -> str:

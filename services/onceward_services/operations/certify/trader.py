@@ -19,7 +19,7 @@ from onceward_services.operations.certify.certificate import Failed, Inconclusiv
 from onceward_services.operations.certify.recording import Recording
 from onceward_services.operations.certify.sent import Sent
 from onceward_services.operations.certify.sizing import LOWER_STOP_AT, STOP_AT, is_sellable, level, smallest
-from onceward_services.venues.adapter import Adapter, OrderRef, ReadFailed
+from onceward_services.venues.adapter import Adapter, KeyRefused, OrderRef, ReadFailed
 from onceward_services.venues.streams import Streams
 from onceward_services.venues.transport.session import VenueSession
 
@@ -29,6 +29,10 @@ FIRST_POLL_S, SLOWEST_POLL_S = 0.25, 2.0
 PATIENCE = 4
 """How many times `absent_after_s` a read is waited for, so that one that is slow can be told from one that is blind."""
 CLOCK_ERROR_MS = 1_000
+
+
+class NeverRead(ReadFailed):
+    """A read failed every time that it was tried, so not by chance."""
 
 
 class Trader:
@@ -263,17 +267,19 @@ class Trader:
 
     async def until(self, read: Callable[[], Awaitable[T]], within_s: float | None = None) -> T | None:
         """The first true answer, or None once one that was asked for after the time is false."""
-        end, wait_s = self.session.endpoint.clock.ticks() + ms(within_s or self.patience_s), FIRST_POLL_S
+        ticks, wait_s, has_answered = self.session.endpoint.clock.ticks, FIRST_POLL_S, False
+        end = ticks() + ms(within_s or self.patience_s)
         while True:
-            is_last = self.session.endpoint.clock.ticks() >= end
+            is_last = ticks() >= end
             try:
-                if answer := await read():
-                    return answer
-            except ReadFailed:
-                if is_last:
+                if (answer := await read()) or is_last:
+                    return answer or None
+                has_answered = True
+            except ReadFailed as failure:
+                if is_last and (has_answered or isinstance(failure, KeyRefused)):
                     raise
-            if is_last:
-                return None
+                if is_last:
+                    raise NeverRead(str(failure)) from None
             await asyncio.sleep(wait_s)
             wait_s = min(1.5 * wait_s, SLOWEST_POLL_S)
 

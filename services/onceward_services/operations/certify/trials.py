@@ -69,6 +69,7 @@ async def look_up(trader: Trader) -> str:
 
 
 async def read_lag(trader: Trader) -> str:
+    before = trader.owners.long + trader.held
     entry = await trader.place(trader.entry())
     resting = await trader.place(trader.entry(limit=trader.level(RESTING_AT)))
     if unknown := next((order for order in (entry, resting) if isinstance(order.outcome, Unknown)), None):
@@ -78,7 +79,7 @@ async def read_lag(trader: Trader) -> str:
         return any(order is resting for order, _ in await trader.open_orders())
 
     async def is_held() -> bool:
-        return (await trader.position()).long - trader.owners.long >= entry.intent.quantity / 2
+        return (await trader.position()).long > before
 
     reads: dict[str, Callable[[], Awaitable[object]]] = {
         "look-up": lambda: trader.look_up(entry, by_client_id=True),

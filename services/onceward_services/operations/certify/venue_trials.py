@@ -8,7 +8,7 @@ from onceward_schemas.venue import Market
 from onceward_services.operations.certify.certificate import Failed, Inconclusive
 from onceward_services.operations.certify.sent import Sent
 from onceward_services.operations.certify.sizing import TARGET_AT, smallest
-from onceward_services.operations.certify.trader import Trader
+from onceward_services.operations.certify.trader import Trader, words_on
 from onceward_services.operations.certify.trials import refusal_of, stop_for, taken
 
 MOST_SLOTS = 10
@@ -74,13 +74,17 @@ async def _refused(trader: Trader, order: Sent, rule: str, what: str) -> str:
 
 async def any_lot_closes(trader: Trader) -> str:
     await trader.buy()
-    newer = await trader.ended(await taken(trader, trader.entry(), "A second lot"))
-    if not newer.filled:
-        raise Failed("A second lot did not fill.")
-    close = await taken(trader, trader.exit(newer, Leg.CLOSE, newer.filled), "The close of the newer lot")
-    if (await trader.ended(close)).filled != newer.filled:
-        raise Failed("The close of the newer lot did not fill.")
+    newer = await _filled_despite_fifo(trader, trader.entry(), "A second lot")
+    await _filled_despite_fifo(trader, trader.exit(newer, Leg.CLOSE, newer.filled), "The close of the newer lot")
     return "The newer of two lots was closed first."
+
+
+async def _filled_despite_fifo(trader: Trader, order: Sent, what: str) -> Sent:
+    if (refusal := refusal_of(await trader.send(order))) and "FIFO" in f"{refusal.code} {refusal.detail}":
+        raise Failed(f"{what} was refused. {refusal.detail}")
+    if (await trader.ended(order)).filled != order.intent.quantity:
+        raise Inconclusive(f"{what} did not fill. {words_on(order)}".strip())
+    return order
 
 
 async def closed_trade(trader: Trader) -> str:

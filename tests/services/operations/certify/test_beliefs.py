@@ -208,7 +208,10 @@ def forgets_closed_trades(bench, patch):
 
 BENDS = {
     no_deadline: ("deadline", CRYPTO),
-    **{lagging(read): ("read_lag", ALL) for read in ("open_orders", "fills", "positions")},
+    lagging("look_up"): ("read_lag", ["binanceusdm"]),
+    lagging("open_orders"): ("read_lag", ["bybit"]),
+    lagging("fills"): ("read_lag", ["okx"]),
+    lagging("positions"): ("read_lag", ["binance", "oanda"]),
     all_reads_lag: ("read_lag", ALL),
     blind_look_ups: ("look_up", CRYPTO),
     refuses_stops: ("stop", ALL),

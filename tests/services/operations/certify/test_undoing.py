@@ -211,6 +211,19 @@ def test_a_resume_during_the_run_ends_the_trials():
     bench.assert_clean()
 
 
+def test_reads_that_fail_by_chance_fail_no_belief():
+    bench = Bench("bybit")
+
+    def spoil():
+        bench.rule("entry", executes=False, reply="drop")
+        bench.process.call_later(15, lambda: bench.rule("look_up", reply="drop", times=8))
+
+    bench.at_trial["fees"] = spoil
+    bench.run()
+    assert bench.findings["fees"].inconclusive and "could not be read" in bench.findings["fees"].detail
+    bench.assert_clean()
+
+
 def test_a_closed_market_holds_nothing_and_fails_nothing():
     bench = Bench("oanda")
     bench.engine.change_market("EURUSD", halted=True)
