@@ -34,8 +34,8 @@ def _on(exchange_id: str) -> Callable[[type[Adapter]], bool]:
     return lambda kind: kind.exchange_id == exchange_id
 
 
-def _untried(name: str, claim: str, exchange_id: str, why: str, dagger: str) -> Belief:
-    return Belief(name, claim, applies=_on(exchange_id), why_not=lambda _: why, daggers=(dagger,))
+def _untried(name: str, claim: str, exchange_id: str, why: str, *daggers: str) -> Belief:
+    return Belief(name, claim, applies=_on(exchange_id), why_not=lambda _: why, daggers=daggers)
 
 
 def _two(_: Trader) -> int:
@@ -54,7 +54,13 @@ BELIEFS = (
     ),
     Belief("read_lag", "Every read shows an order within absent_after_s.", trials.read_lag, lots=_two),
     Belief("look_up", "A look-up by client id finds an order.", trials.look_up, lots=_two),
-    Belief("stop", "A stop is taken, found by its client id, and cancelled.", trials.stop, more_orders=1),
+    Belief(
+        "stop",
+        "A stop is taken, found by its client id, and cancelled.",
+        trials.stop,
+        more_orders=1,
+        daggers=("| By client id",),
+    ),
     Belief(
         "stop_first",
         "A stop is taken before the fill, and stays.",
@@ -150,10 +156,46 @@ BELIEFS = (
     ),
     _untried(
         "one_stop_for_many_fills",
-        "A market entry gets one attached stop, however many fills it has.",
+        "An entry with several fills leaves no stop behind.",
         "bybit",
         "An order of the smallest size has one fill.",
         "however many fills it has",
+        "one for each of its fills",
+    ),
+    _untried(
+        "portfolio_margin",
+        "The keys of a Portfolio Margin account are refused like bad ones.",
+        "binanceusdm",
+        "It needs such an account, on which no run can start.",
+        "like a bad key",
+    ),
+    _untried(
+        "blocked_country",
+        "A request from a blocked country is told so, with HTTP 403.",
+        "bybit",
+        "It needs an address in such a country, from which no run can start.",
+        "the country is blocked",
+    ),
+    _untried(
+        "collateral",
+        "The margin balance leaves out coins that are not collateral.",
+        "bybit",
+        "No order shows it. Compare the equity in `onceward check` with the venue's.",
+        "not collateral do not count",
+    ),
+    _untried(
+        "last_page",
+        "A page that is not full is a list's last.",
+        "bybit",
+        "It needs more open orders than a page holds.",
+        "first page that is not full",
+    ),
+    _untried(
+        "demo_permissions",
+        "Demo trading does not show a key's permissions.",
+        "bybit",
+        "No order shows it. `onceward check` says whether they can be read.",
+        "as on demo trading",
     ),
     _untried(
         "rate_limit_reply",

@@ -10,7 +10,7 @@ from decimal import Decimal
 from onceward_schemas.event import Ack, Leg, Reject, Unknown
 from onceward_schemas.message import ms, plain
 from onceward_schemas.result import Reason
-from onceward_schemas.venue import Fill, Position
+from onceward_schemas.venue import Fill, OrderReport, Position
 from onceward_services.operations.certify.certificate import Failed, Inconclusive
 from onceward_services.operations.certify.sent import Sent
 from onceward_services.operations.certify.sizing import LOWER_STOP_AT, RESTING_AT, STOP_AT
@@ -61,11 +61,11 @@ async def look_up(trader: Trader) -> str:
         return report is not None and report.state == state
 
     resting = await trader.place(trader.entry(limit=trader.level(RESTING_AT)))
-    await trader.standing(resting)
+    report = await trader.standing(resting)
     entry = await trader.buy()
     if not await trader.until(lambda: shows(entry, "filled")):
         raise Failed(f"A look-up did not show a filled entry within {trader.patience_s:g} s.")
-    return "A resting entry and a filled one were both found."
+    return f"A resting entry and a filled one were both found.{_how_found(report)}"
 
 
 async def read_lag(trader: Trader) -> str:
@@ -121,9 +121,9 @@ async def _lag_s(trader: Trader, read: Callable[[], Awaitable[object]]) -> float
 
 async def stop(trader: Trader) -> str:
     order = await taken(trader, stop_for(trader, await trader.buy()), "The stop")
-    await _check_stop(trader, order)
+    report = await _check_stop(trader, order)
     await _cancelled(trader, order)
-    return "It stood as it was sent, and was cancelled."
+    return f"It stood as it was sent, and was cancelled.{_how_found(report)}"
 
 
 async def stop_first(trader: Trader) -> str:
@@ -210,11 +210,16 @@ async def fees(trader: Trader) -> str:
     return f"The entry paid {plain(paid)} {fills[0].fee_asset or await trader.venue.settle_of(trader.market)}."
 
 
-async def _check_stop(trader: Trader, order: Sent) -> None:
+def _how_found(report: OrderReport) -> str:
+    return " The venue shows no client id, so it was known by its size and price." if report.inferred else ""
+
+
+async def _check_stop(trader: Trader, order: Sent) -> OrderReport:
     report, intent = await trader.standing(order), order.intent
     if (report.quantity, report.trigger_price) != (intent.quantity, intent.price):
         seen, sent = f"{report.quantity} at {report.trigger_price}", f"{intent.quantity} at {intent.price}"
         raise Failed(f"A stop for {sent} stands for {seen}.")
+    return report
 
 
 async def _cancelled(trader: Trader, order: Sent) -> None:

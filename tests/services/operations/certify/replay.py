@@ -2,7 +2,7 @@
 
 Each call that the file holds is made again, at its own time. A request gets the call's unused reply with its method
 and path whose parameters are most alike, or else the nearest such reply of another call. So an adapter may add or drop
-a parameter, reorder its requests or repeat one, and the file still serves.
+a parameter, reorder its requests or repeat one, and the file still serves. A call that asks for something new is left out.
 """
 
 import asyncio
@@ -37,13 +37,15 @@ class Replayed(NamedTuple):
     call: dict
     result: Any
     failure: str | None
+    is_exact: bool
+    """Every reply was the call's own. One that is borrowed from another call shows another moment."""
 
 
 class Replies:
     """What ccxt takes for an aiohttp session."""
 
     def __init__(self, calls, call):
-        self.unused = list(call["exchanges"])
+        self.unused, self.is_exact, self.is_whole = list(call["exchanges"]), True, True
         nearest_first = sorted(calls, key=lambda other: (other is not call, abs(other["at"] - call["at"])))
         self.others = [exchange for other in nearest_first for exchange in other["exchanges"]]
 
@@ -57,7 +59,11 @@ class Replies:
 
         if exchange := best(self.unused):
             self.unused.remove(exchange)
-        exchange = exchange or best(self.others) or {"status": 501, "text": "The file has no such request."}
+        else:
+            exchange, self.is_exact = best(self.others), False
+        if exchange is None:
+            self.is_whole = False
+            raise aiohttp.ClientError
         if exchange.get("error") == "CancelledError":
             await asyncio.Event().wait()
         if "status" not in exchange:
@@ -92,13 +98,16 @@ def replay(content):
             method = getattr(venues.sessions[account.name].at(Priority.PROTECT), call["call"])
             arguments = (r.validate_python(a) for r, a in zip(_readers(call["call"]), call["arguments"], strict=False))
             try:
-                return Replayed(line, call, to_jsonable_python(await method(*arguments), exclude_none=True), None)
-            except (ReadFailed, Unlisted) as failure:
-                return Replayed(line, call, None, repr(failure))
+                result, failure = to_jsonable_python(await method(*arguments), exclude_none=True), None
+            except (ReadFailed, Unlisted) as error:
+                result, failure = None, repr(error)
+            return Replayed(line, call, result, failure, http.is_exact) if http.is_whole else None
 
     async def all_again():
         made = ((line, call) for line, call in enumerate(calls, 2) if call["call"] != "stream" and call["exchanges"])
-        return [await again(line, call) for line, call in made if "CancelledError" not in call.get("failure", "")]
+        done = [await again(line, call) for line, call in made if "CancelledError" not in call.get("failure", "")]
+        assert done.count(None) <= len(done) / 4, "The adapter now asks for too much that the file does not have."
+        return [*filter(None, done)]
 
     scheduler = Scheduler()
     return to_the_end(scheduler, Process(scheduler, "replay"), all_again())
@@ -114,6 +123,8 @@ def _fault(replayed):
     is_answered = all(exchange.get("status", 0) in (200, 201) and "body" in exchange for exchange in call["exchanges"])
     if replayed.failure:
         return replayed.failure if is_answered or "failure" not in call else None
+    if not replayed.is_exact:
+        return None
     if isinstance(call.get("result"), dict) and call["result"].get("kind") == "unknown":
         # The adapter may have learnt since what that reply means. A stop's second try is unknown by design.
         is_unread = is_answered and result["kind"] == "unknown" and not call["arguments"][0]["again"]
