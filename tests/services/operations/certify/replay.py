@@ -2,7 +2,8 @@
 
 Each call that the file holds is made again, at its own time. A request gets the call's unused reply with its method
 and path whose parameters are most alike, or else the nearest such reply of another call. So an adapter may add or drop
-a parameter, reorder its requests or repeat one, and the file still serves. A call that asks for something new is left out.
+a parameter, reorder its requests or repeat one, and the file still serves.
+A call that asks for something new is left out.
 """
 
 import asyncio
