@@ -1,5 +1,6 @@
 """A saved run holds no secret, and replays through the real adapters. Every file in saved/ is a fixture."""
 
+import asyncio
 import base64
 import hashlib
 import json
@@ -10,12 +11,13 @@ from urllib.parse import parse_qsl, quote
 from zlib import crc32
 
 import pytest
+from yarl import URL
 
 from onceward_infra.errors import Refusal
 from onceward_services.paper.faults import Canned
 from onceward_services.paper.messages import Response
 from tests.services.operations.certify.bench import NOWHERE, Bench
-from tests.services.operations.certify.replay import faults_in, replay
+from tests.services.operations.certify.replay import Replies, faults_in, replay
 from tests.simulation.venues import VENUES
 
 SAVED = sorted((Path(__file__).parent / "saved").glob("*.jsonl"))
@@ -144,6 +146,16 @@ def test_no_key_signature_or_id_is_saved(venue, monkeypatch):
     text = content.decode()
     assert [each for each in hidden if each and (each in text or quote(each, safe="") in text)] == []
     assert faults_in(content) == []
+
+
+async def test_a_signature_of_any_shape_is_removed_where_an_error_quotes_its_header():
+    bench, signature = Bench("bybit"), base64.b64encode(hashlib.shake_128(b"RSA").digest(256)).decode()
+    await asyncio.to_thread(bench.run)
+    exchange = {"method": "GET", "path": "/v5/x", "params": {}, "status": 401, "body": {"retMsg": f"Bad {signature}"}}
+    call, recording = {"at": 0, "exchanges": [exchange]}, bench.certification.recording
+    async with recording.tap(Replies([call], call)).get(URL(f"{NOWHERE}/v5/x"), headers={"X-BAPI-SIGN": signature}):
+        pass
+    assert b'"retMsg":"Bad [redacted]"' in recording.encode(None)
 
 
 def test_a_run_that_is_refused_for_a_reply_is_saved_too():

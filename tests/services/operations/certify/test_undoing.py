@@ -77,6 +77,13 @@ def test_a_lost_or_late_reply_fails_no_belief_and_ends_flat(venue, first, fault)
         assert all("may still arrive" in line for line in bench.certificate.left)
 
 
+def test_on_spot_a_late_sale_is_not_sent_again():
+    bench = Bench("binance")
+    bench.rule("close", reply="drop", late_s=1.9)
+    bench.run()
+    bench.assert_clean()
+
+
 def test_an_interrupted_run_lists_the_rest_as_not_tried():
     bench = Bench("okx")
     bench.at_trial["stop"] = bench.certification.stop.set
