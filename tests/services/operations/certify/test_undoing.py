@@ -124,8 +124,11 @@ def test_a_ban_with_a_lot_open_is_waited_out_and_passed_on(venue):
     bench.run()
     bench.assert_clean()
     assert announced
+    requests = bench.paper.ledger().requests
     for ban in announced:
-        assert not [r for r in bench.paper.ledger().requests if ban.since + 100 < r.arrived_ms < ban.until]
+        during = {request.path for request in requests if ban.since + 100 < request.arrived_ms < ban.until}
+        earned_by = [request for request in requests if request.arrived_ms <= ban.since][-1]
+        assert earned_by.path not in during if venue == "okx" else not during  # OKX limits each endpoint by itself.
     assert bench.beliefs("failed") == set()
 
 
