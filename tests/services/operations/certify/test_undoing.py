@@ -127,8 +127,9 @@ def test_a_ban_with_a_lot_open_is_waited_out_and_passed_on(venue):
     requests = bench.paper.ledger().requests
     for ban in announced:
         during = {request.path for request in requests if ban.since + 100 < request.arrived_ms < ban.until}
-        earned_by = [request for request in requests if request.arrived_ms <= ban.since][-1]
-        assert earned_by.path not in during if venue == "okx" else not during  # OKX limits each endpoint by itself.
+        # OKX limits each endpoint by itself. A ban is stamped by our reading of the venue's clock, which is behind.
+        suspects = {request.path for request in requests if request.fault and abs(request.answered_ms - ban.since) < 60}
+        assert suspects - during if venue == "okx" else not during
     assert bench.beliefs("failed") == set()
 
 
