@@ -83,7 +83,7 @@ def _review(batch: Batch, context: AccountContext, snapshot: AccountSnapshot) ->
         return []
     readings.snapshot_at = snapshot.asked_at
     context.session.failures.clear(as_of=snapshot.asked_at)
-    return batch.record(context.account, review(batch.book(context.account), snapshot, context.policy))
+    return batch.record(context.account, review(batch.book(context.account), snapshot, context.policy, context.home))
 
 
 def _trace(batch: Batch, context: AccountContext, signal_id: str, raw: Record) -> None:

@@ -65,7 +65,7 @@ class Table:
     def is_price_ageing(self, symbol):
         return False
 
-    def affords(self, priority):
+    def affords(self, priority, planned):
         return self.has_budget
 
     def price(self, symbol):

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from onceward_infra.errors import Refusal
 from onceward_infra.log import LogError
+from onceward_infra.ports import stream_url_of
 from onceward_infra.settings import Settings
 from onceward_infra.tasks import Tasks
 from onceward_schemas.control import Ban
@@ -64,6 +65,8 @@ class Certification:
             except Inconclusive as interruption:
                 raise Refusal(f"{interruption} No order was sent.") from None
             beliefs = beliefs_about(trader.session.endpoint.kind)
+            if stream_url_of(account, self.settings) is None:  # It is only polled.
+                beliefs = [belief for belief in beliefs if belief.name != "stream"]
             cost = cost_of(beliefs, trader, live=readiness.is_real_money(account, self.settings))
             await self.agree(cost)
             findings, left = await self._try_all(beliefs, trader)

@@ -55,19 +55,9 @@ TRIGGERS = {Leg.STOP: "stopLossPrice", Leg.TARGET: "takeProfitPrice"}
 HEDGE_MODE = "The account is in hedge mode. On this venue it must be in one-way mode."
 
 
-class _Objecting(Permissions):
-    reason: str
-
-    @property
-    def objection(self) -> str:
-        return self.reason
-
-
 def objecting(reason: str) -> Permissions:
     """For an account that must take no entries, whatever its key may do."""
-    permissions = _Objecting(trades=False, withdraws=False)
-    permissions.reason = reason
-    return permissions
+    return Permissions(trades=False, withdraws=False, unfit=reason)
 
 
 class Generic(Adapter):

@@ -4,6 +4,7 @@ import orjson
 
 from onceward_schemas.values import printable
 from onceward_services.venues.generic.wire import MESSAGES, template
+from onceward_services.venues.transport.unreadable import quote
 from onceward_services.venues.transport.wire import Reply
 
 CODES = ("label", "code", "retCode", "returnCode")
@@ -30,8 +31,9 @@ def explain(exchange_id: str, reply: Reply) -> str:
     message = _first(reply, MESSAGES).partition("origin_string")[0][:LONGEST_MESSAGE]
     if message or code_of(reply):
         return printable(f"The venue answered {code_of(reply) or f'HTTP {reply.status}'}: {message}".removesuffix(": "))
-    reading = f", which ccxt reads as {type(error).__name__}" if error else " with nothing usable"
-    return f"The venue answered HTTP {reply.status}{reading}."
+    if error:
+        return f"The venue answered HTTP {reply.status}, which ccxt reads as {type(error).__name__}."
+    return quote(reply)
 
 
 def _first(reply: Reply, names: tuple[str, ...]) -> str:

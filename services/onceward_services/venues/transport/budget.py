@@ -29,9 +29,10 @@ JITTER_MS = 50
 
 HANDOVER_RESERVE = 0.1
 """The part of a strict limit that is kept for whoever takes partitions over."""
-INHERITED = 1 / 3
+INHERITED = 1 / 6
 """For one window, a process spends only so much of a share that it has gained: the last owner may have spent it all.
-A whole service's share is a half, so this fits in the reserve and in what the ceilings leave."""
+Even if both services are handed over with their shares spent, this fits in the reserve and what the ceilings leave.
+"""
 
 
 class Limit(NamedTuple):
