@@ -42,6 +42,8 @@ class AccountSnapshot(Part):
     symbols: dict[str, SymbolSnapshot]
     positions: dict[str, Position]
     liquidation_prices: dict[str, dict[Side, Decimal]] = Field(default_factory=dict)
+    unreadable_positions: tuple[str, ...] = ()
+    """Symbols with no lot, on which the venue lists a position that could not be read. They are not flat."""
     only_asked: bool = False
     """`positions` speaks only of `symbols`, as on spot. Otherwise a symbol that it leaves out is flat."""
     hedged: bool | None = None

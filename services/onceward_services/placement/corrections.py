@@ -81,7 +81,7 @@ def _review(batch: Batch, context: AccountContext, snapshot: AccountSnapshot) ->
     if not readings.snapshot_at - STEP_MS <= snapshot.asked_at <= now + STEP_MS:
         readings.start(ReadRequest.CLOCK, "")  # It is older than the last, or from the future: has the clock stepped?
         return []
-    readings.snapshot_at = snapshot.asked_at
+    readings.snapshot_at, readings.unreadable_positions = snapshot.asked_at, snapshot.unreadable_positions
     context.session.failures.clear(as_of=snapshot.asked_at)
     return batch.record(context.account, review(batch.book(context.account), snapshot, context.policy, context.home))
 

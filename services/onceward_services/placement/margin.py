@@ -51,8 +51,9 @@ async def _obstacle(session: VenueSession, book: Book, market: Market, *, is_for
     if lot := next((lot for lot in book.lots(None if is_for_all else market.key) if lot.committed), None):
         return f"Signal {lot.id} has one on {lot.market.symbol}."
     venue = _venue(session)
-    held = (await venue.positions([market])).held
-    if symbol := next((key for key in held if (is_for_all or key == market.key) and held[key] != FLAT), None):
+    positions = await venue.positions([market])
+    held = [*(key for key, position in positions.held.items() if position != FLAT), *positions.unreadable]
+    if symbol := next((key for key in held if is_for_all or key == market.key), None):
         obstacle = f"The account has a position on {symbol}."
     elif await venue.has_any_order(market) if is_for_all else await venue.open_orders(market):
         obstacle = "The account has an open order."

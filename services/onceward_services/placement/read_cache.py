@@ -54,6 +54,8 @@ class ReadCache:
     ) -> None:
         self.snapshot_at: Millis = 0
         """When the reconciler last read the whole account."""
+        self.unreadable_positions: tuple[str, ...] = ()
+        """The symbols whose position it could not make out then."""
         self._session, self._host, self._account = session, host, session.account.name
         self._now, self._trace_of = now, trace_of
         self._under_way: set[tuple[ReadRequest, str]] = set()
@@ -166,7 +168,10 @@ class ReadCache:
         return self._host.book(self._account)
 
     def _market(self, symbol: str) -> Market | None:
-        return markets.get(symbol) if (markets := self._session.endpoint.markets) else None
+        """A lot has its market's terms even when the venue's list of them cannot be read."""
+        if (markets := self._session.endpoint.markets) is None:
+            return None
+        return markets.get(symbol) or next((markets.latest(lot.market) for lot in self._book.lots(symbol)), None)
 
     def _first_waiting(self) -> SignalState | None:
         return next((each for each in self._book.active_signals() if each.waiting), None)
@@ -203,6 +208,8 @@ class ReadCache:
                     held, prices = positions.held.get(symbol, FLAT), positions.liquidation_prices.get(symbol, {})
                     isolated = frozenset(side for key, side in positions.isolated if key == symbol)
                     check = PositionCheck(held, asked_at, basis, prices, isolated)
+        if check.position is None and symbol in self.unreadable_positions:
+            raise ReadFailed("There is a position, and no read has shown what it is.")
         if session.endpoint.clock.stepped_ms == stepped_ms:  # Otherwise its time is by the old clock.
             self._position_checks[symbol] = check, session.now() + FRESH_MS
 

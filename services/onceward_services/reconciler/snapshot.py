@@ -90,6 +90,7 @@ class SnapshotReader:
             symbols={key: _seen(symbol) for key, symbol in self._symbols.items()},
             positions=positions.held,
             liquidation_prices=positions.liquidation_prices,
+            unreadable_positions=tuple(sorted(positions.unreadable)),
             only_asked=venue.traits.spot,
             hedged=self._hedged if self._resync else None,
             vetted=vetted,

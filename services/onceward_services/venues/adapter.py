@@ -1,7 +1,7 @@
 """What a venue's module provides. Every read either gives the whole truth or raises `ReadFailed`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from decimal import Decimal
 from typing import ClassVar, Literal, NamedTuple, Protocol, TypeVar
 
@@ -71,6 +71,8 @@ class Positions(NamedTuple):
     """For the sides that are held, where the venue names one."""
     isolated: frozenset[tuple[str, Side]] = frozenset()
     """The sides that are held on isolated margin, where an exit has to say so."""
+    unreadable: frozenset[str] = frozenset()
+    """Those that were not asked about, and have a row that could not be read."""
 
 
 class PositionRow(NamedTuple):
@@ -81,11 +83,17 @@ class PositionRow(NamedTuple):
     """Negative for a short."""
     liquidation_price: Decimal | None
     isolated: bool = False
+    is_unreadable: bool = False
+
+    @classmethod
+    def unreadable(cls, key: str) -> "PositionRow":
+        return cls(key, Decimal(0), None, is_unreadable=True)
 
 
 class Permissions(NamedTuple):
     trades: bool
-    withdraws: bool
+    withdraws: bool | None
+    """None where the venue tells only the type of the account."""
     unfit: str | None = None
     """Why a promise would not hold on this type of account."""
 
@@ -310,17 +318,18 @@ def positions_of(sizes: Iterable[tuple[str, Decimal]]) -> dict[str, Position]:
     return held
 
 
-def positions_from(rows: Iterable[PositionRow]) -> Positions:
+def positions_from(rows: Collection[PositionRow]) -> Positions:
     """OKX can hold one side twice, on cross and on isolated margin. The price that would be met first is kept."""
     held = [row for row in rows if row.size]
     prices: dict[str, dict[Side, Decimal]] = {}
-    for key, size, price, _ in held:
+    for key, size, price, *_ in held:
         if price is not None and price > 0:
             side, nearest = (Side.LONG, max) if size > 0 else (Side.SHORT, min)
             sides = prices.setdefault(key, {})
             sides[side] = nearest(price, sides.get(side, price))
     isolated = frozenset((row.key, Side.LONG if row.size > 0 else Side.SHORT) for row in held if row.isolated)
-    return Positions(positions_of((row.key, row.size) for row in held), prices, isolated)
+    unreadable = frozenset(row.key for row in rows if row.is_unreadable)
+    return Positions(positions_of((row.key, row.size) for row in held), prices, isolated, unreadable)
 
 
 async def every_page(page: Callable[[str], Awaitable[tuple[list[T], str]]]) -> list[T]:

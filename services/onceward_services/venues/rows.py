@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
+from onceward_schemas.symbols import symbol_key
 from onceward_schemas.venue import Market, OrderReport
 from onceward_services.venues.adapter import Catalogue, PositionRow, T, nameless
 from onceward_services.venues.transport.budget import Limit
@@ -53,15 +54,17 @@ def read_order(row: Row, read: Callable[[Row], OrderReport], id_field: str, *nam
 def read_positions(
     rows: Iterable[Row], read: Callable[[Row], PositionRow], id_field: str, asked: Sequence[Market]
 ) -> list[PositionRow]:
-    """One that cannot be read is left out, unless it is on a symbol that was asked about, where it would look flat."""
+    """One that cannot be read is marked so. It fails the list if it may be on a symbol that was asked about."""
     positions = []
     for row in rows:
         try:
             positions.append(read(row))
         except UNREADABLE:
-            if id_field not in row or dict(row)[id_field] in (market.id for market in asked):
+            market_id = dict(row).get(id_field)
+            if not (market_id and isinstance(market_id, str)) or market_id in (market.id for market in asked):
                 raise
             _note("position", row, id_field, read)
+            positions.append(PositionRow.unreadable(symbol_key(market_id)))
     return positions
 
 

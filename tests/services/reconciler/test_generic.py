@@ -8,7 +8,7 @@ import pytest
 from onceward_services.book.model.priority import Priority
 from onceward_services.paper.faults import Ban, Canned, Rule
 from onceward_services.paper.limits import Limits
-from onceward_services.venues.adapter import ReadFailed
+from onceward_services.venues.adapter import Positions, ReadFailed
 from onceward_services.venues.generic.adapter import Generic
 from onceward_services.venues.generic.vetted import LISTED
 
@@ -169,7 +169,7 @@ async def test_junk_is_never_an_empty_list(start, paper):
         "positions": lambda: adapter.positions([market]),
     }
     for operation, read in reads.items():
-        assert await read() in ([], ({}, {}, frozenset()))
+        assert await read() in ([], Positions({}, {}))
         for junk in JUNK:
             await lose_reply(paper, operation, reply=junk, times=None)
             with pytest.raises(ReadFailed) as failure:

@@ -196,7 +196,7 @@ async def test_an_account_in_hedge_mode_is_refused(start, exchange):
     assert ("hedge mode" in refused["position mode"], exchange.orders) == (True, [])
 
 
-async def test_a_later_switch_to_hedge_mode_denies_entries(start, exchange, monkeypatch):
+async def test_a_later_switch_to_hedge_mode_denies_entries_until_it_is_undone(start, exchange, monkeypatch):
     monkeypatch.setattr(reconciling, "VET_EVERY_MS", 0)
     services = await start()
     assert not (await vet(services.session)).refused
@@ -205,6 +205,9 @@ async def test_a_later_switch_to_hedge_mode_denies_entries(start, exchange, monk
     await services.until(lambda: [event for event in services.events("vetted") if event.objection])
     assert "hedge mode" in (await services.result(services.send(symbol="ETHUSDT"), "denied")).detail
     assert len(exchange.entries()) == 1
+    exchange.hedged = False
+    await services.until(lambda: services.events("vetted")[-1].objection is None)
+    await services.result(services.send(allow_repeat=True), "protected")
 
 
 async def test_rows_that_are_not_ours_never_fail_a_list(start, exchange):
@@ -218,6 +221,19 @@ async def test_rows_that_are_not_ours_never_fail_a_list(start, exchange):
     assert {"t-theirs", "t-worse"} <= {report.client_id for report in await services.venue.open_orders(services.market)}
     exchange.standing()[-1].state = "cancelled"
     await services.until(lambda: [stop for stop in exchange.standing() if stop.trigger == 95])
+
+
+async def test_a_position_that_cannot_be_read_is_not_called_flat(start, exchange):
+    services = await start()
+    exchange.odd_positions = [exchange.odd_position]
+    assert (await services.venue.positions([services.market])).unreadable == {"ETHUSDT"}
+
+
+@only(Gate)
+async def test_a_market_whose_terms_cannot_be_read_is_not_called_delisted(start, exchange):
+    services = await start()
+    exchange.odd_markets = [exchange.odd_market | {"name": "ODD_USDT", "order_price_round": "0"}]
+    assert (await services.venue.catalogue()).unreadable == {"ODD_USDT"}
 
 
 async def test_what_is_ours_and_cannot_be_read_fails_by_its_field(start, exchange):

@@ -9,6 +9,7 @@ from onceward_infra.ports import free_port
 from onceward_infra.secrets import Credentials
 from onceward_schemas.event import Leg, Reject
 from onceward_schemas.message import DAY_MS
+from onceward_schemas.redaction import MARK
 from onceward_services.paper.faults import Canned
 from onceward_services.venues.adapter import ReadFailed
 from onceward_services.venues.transport.wire import new_http_client
@@ -91,6 +92,15 @@ async def test_a_position_that_cannot_be_read_fails_the_list_only_on_a_symbol_th
         await counter.adapter.positions([counter.market])
 
 
+@on(*POSITION_FIELD)
+async def test_a_position_that_names_no_symbol_may_be_ours(counter):
+    await counter.placed(counter.entry())
+    for name in ("symbol", "instId"):
+        bend(counter, replacing(name, None))
+    with pytest.raises(ReadFailed):
+        await counter.adapter.positions([counter.market])
+
+
 async def test_a_fill_that_cannot_be_read_fails_the_list(counter):
     field, since = FILL_FIELD[counter.venue.name], counter.session.now() - 5_000
     await counter.placed(counter.entry())
@@ -145,6 +155,23 @@ async def test_the_venues_words_are_shown_without_a_code_of_its_own_and_with_no_
         await counter.fault("entry", executes=False, reply=Canned(status=400, body=body))
         outcome = await counter.place(counter.entry())
         assert (outcome.kind, "for an upgrade" in outcome.detail, "fff" in outcome.detail) == ("unknown", True, False)
+
+
+@on("okx")
+@pytest.mark.parametrize(
+    "echo",
+    [
+        "OK-ACCESS-PASSPHRASE: paper-ann",
+        json.dumps({"error": "passphrase=paper-ann"}),
+        json.dumps({"code": "1", "msg": "", "data": [{"sCode": "59999", "sMsg": "Bad header paper-ann"}]}),
+        "Bad signature " + "Zm9vYmFy+/" * 34 + "AB==",
+        "Bad signature " + "Zm9vYmFy%2B%2F" * 9 + "AB%3D%3D",
+    ],
+)
+async def test_a_reply_that_echoes_the_request_shows_no_passphrase_and_no_part_of_a_signature(counter, echo):
+    await counter.fault("entry", executes=False, reply=Canned(status=400, body=echo))
+    detail = (await counter.place(counter.entry())).detail
+    assert (MARK in detail, "paper-ann" in detail, "Zm9v" in detail) == (True, False, False)
 
 
 async def test_an_order_for_which_no_connection_was_made_is_not_unknown(counter):
@@ -266,5 +293,5 @@ async def test_an_isolated_short_is_not_netted_against_our_cross_long(counter):
             rows.append(rows[0] | {"mgnMode": "isolated", "pos": str(-Decimal(rows[0]["pos"]))})
 
     bend(counter, add_a_short)
-    with pytest.raises(ReadFailed, match="both long and short"):
-        await counter.adapter.positions([counter.market])
+    position = (await counter.adapter.positions([counter.market])).held[counter.market.key]
+    assert position.long == position.short > 0

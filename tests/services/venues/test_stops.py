@@ -7,7 +7,7 @@ import pytest
 from onceward_schemas.event import Ack, Leg, Reject, Unknown
 from onceward_schemas.signal import Side
 from onceward_services.paper.faults import Canned, Skew
-from onceward_services.venues.adapter import ReadFailed
+from onceward_services.venues.adapter import Positions, ReadFailed
 from tests.simulation.venues import VENUES
 
 PERPETUALS = ("binanceusdm", "bybit", "okx")
@@ -125,7 +125,7 @@ async def test_an_isolated_position_has_a_liquidation_price(counter, order, side
     positions = await counter.adapter.positions([counter.market])
     assert positions.liquidation_prices == {counter.symbol: {side: Decimal(price)}}
     await counter.paper.set_price(counter.symbol, price)
-    assert await counter.adapter.positions([counter.market]) == ({}, {}, frozenset())
+    assert await counter.adapter.positions([counter.market]) == Positions({}, {})
 
 
 async def test_the_leverage_is_told_on_isolated_margin_only(counter):

@@ -66,6 +66,7 @@ def test_ten_symbols_with_three_targets_each_are_opened_swept_and_closed_within_
     scene.wait_until(lambda: len(scene.ledger().closes()) == 10, 3)
     scene.wait(SWEEP_S)
     assert (refused(scene), scene.open_orders(), scene.alerts_ever()) == ([], [], set())
+    assert [symbol for symbol in symbols if scene.result(symbol).pnl is None] == []  # The bookkeeping fits too.
 
 
 @pytest.mark.parametrize("lots", [1, 2])
@@ -75,10 +76,18 @@ def test_a_lone_429_on_a_read_delays_no_close_by_over_a_second(new_scene, venue,
     scene = new_scene(venue)
     [symbol] = list_markets(scene, 1)
     scene.start()
-    for number in range(lots):
-        scene.hold(f"s{number}", symbol=symbol, allow_repeat=True)
-    scene.faults.add(Rule(operation="read", executes=False, reply=reply))
-    assert seconds_to_close(scene, symbol, lot="s0") < 1.2  # With no fault it takes up to 0.2 s.
+
+    def seconds_to_close_one(name, *faults):
+        for number in range(lots):
+            scene.hold(f"{name}{number}", symbol=symbol, allow_repeat=True)
+        for fault in faults:
+            scene.faults.add(fault)
+        return seconds_to_close(scene, symbol, signal_id=f"close {name}", lot=f"{name}0")
+
+    usual_s = seconds_to_close_one("calm")
+    scene.close("close the rest", symbol=symbol)
+    scene.wait(SWEEP_S)
+    assert seconds_to_close_one("s", Rule(operation="read", executes=False, reply=reply)) - usual_s <= 1
     scene.wait(SWEEP_S)
     assert (len(refused(scene)), scene.outcome("s0")) == (1, ("closed", "signal"))
 

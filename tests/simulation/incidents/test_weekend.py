@@ -6,7 +6,7 @@ from decimal import Decimal
 import pytest
 
 from onceward_services.book.model.weekend import shut_ms
-from onceward_services.paper.faults import Maintenance
+from onceward_services.paper.faults import Canned, Maintenance, Rule
 from tests.simulation.incidents.scene import BYBIT, OANDA, SWEEP_S
 from tests.simulation.scheduler import EPOCH_MS
 
@@ -77,6 +77,24 @@ def test_a_partial_close_asked_for_while_the_api_is_down_is_made_once_at_the_ope
     go_down(scene, 600)
     scene.wait(60)
     scene.close(symbol=PAIR, percent="50")
+    wait_for(scene, OPENS)
+    shut(scene, halted=False)
+    scene.wait(SWEEP_S)
+    assert (scene.position(symbol=PAIR), scene.alerts().keys() - {"clock_skew"}) == (500, set())
+
+
+@pytest.mark.parametrize("outage", ["begins with the close", "hits only writes"])
+def test_a_partial_close_is_not_lost_in_an_outage_that_nobody_has_noticed(holding, outage):
+    scene = holding(OPENS, before_s=900)
+    shut(scene)
+    scene.close(symbol=PAIR, percent="50")
+    if outage == "begins with the close":
+        scene.faults.add(Rule(times=None, executes=False, reply="never"))
+    else:
+        scene.wait(5)
+        scene.faults.add(Rule(operation="write", times=None, executes=False, reply=Canned.page(503)))
+    scene.wait(700)
+    scene.faults.clear()
     wait_for(scene, OPENS)
     shut(scene, halted=False)
     scene.wait(SWEEP_S)

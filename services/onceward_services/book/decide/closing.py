@@ -133,9 +133,15 @@ def _exits_still_stand(plan: Plan, book: Book, lot: Lot, since: Millis) -> bool:
     """If the stop has just fired, a close would sell something else, so look first. The stop stands meanwhile."""
     answers = [plan.read_back(order, since) for order in lot.exits.values() if order.standing]
     checked = all(answers)
-    if not (checked or _nothing_else_to_sell(book, lot)):
+    if not (checked or _may_close_unchecked(book, lot)):
         return False
     return (checked and book.synced) or plan.due(since + (STOP_CHECK_MS if book.synced else RESYNC_MS))
+
+
+def _may_close_unchecked(book: Book, lot: Lot) -> bool:
+    """With no deadline, a partial close that is lost needs a person. So it leaves only once the venue has answered."""
+    may_be_left_unknown = not lot.ending and not lot.terms.traits.enforces_deadline
+    return _nothing_else_to_sell(book, lot) and not may_be_left_unknown
 
 
 def stop_is_back(plan: Plan, book: Book, lot: Lot) -> bool:

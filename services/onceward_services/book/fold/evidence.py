@@ -403,6 +403,8 @@ def _reject_stop(book: Book, lot: Lot, order: Order, event: Reject) -> None:
         lot.pair_passed = order.intent.partner is not None
     elif event.reason is Reason.UNSUPPORTED and not book.restriction:
         book.restriction = Restricted(reason=Reason.HALTED, detail=f"The venue takes no stops. {event.detail}")
+    elif event.reason is Reason.VENUE_UNREACHABLE:
+        return  # The venue has not seen it, so a move goes on until it can.
     elif lot.moves and lot.tries_at(Leg.STOP).failures >= MOVE_REFUSALS:
         signal_state = book.signals[lot.moves[-1].signal_id]
         if not signal_state.done:

@@ -13,8 +13,11 @@ LISTING_MS = 10_000
 
 
 class Markets:
-    def __init__(self, markets: Iterable[Market], read_at: Millis = 0) -> None:
-        self.read_at = read_at
+    def __init__(
+        self, markets: Iterable[Market], read_at: Millis = 0, unreadable: frozenset[str] = frozenset()
+    ) -> None:
+        """`unreadable` has the venue's ids of those that it lists with terms that could not be read."""
+        self.read_at, self._unreadable = read_at, unreadable
         self._by_key: dict[str, list[Market]] = {}
         for market in markets:
             self._by_key.setdefault(market.key, []).append(market)
@@ -35,8 +38,9 @@ class Markets:
         return found[0] if (found := self._by_key.get(key)) else None
 
     def latest(self, market: Market) -> Market | None:
-        """The same market, with the filters that it has now."""
-        return next((other for other in self._by_key.get(market.key, []) if other.id == market.id), None)
+        """The same market, with the filters that it has now, or as it is if those cannot be read. None: delisted."""
+        same = (other for other in self._by_key.get(market.key, []) if other.id == market.id)
+        return next(same, market if market.id in self._unreadable else None)
 
     def dollar_rate(self, asset: str) -> tuple[Market, bool] | None:
         """A market that prices an asset in dollars, and whether its price is the other way up."""

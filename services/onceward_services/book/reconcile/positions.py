@@ -211,7 +211,7 @@ def _shrink(
                 )
     for side in Side:
         excess = book.ours(symbol).of(side) - held.of(side)
-        if explained and not any(lot.terms.traits.own_trade for lot in book.lots(symbol)):
+        if explained and _fills_are_of_one_position(book, symbol, held):
             excess = _deepest_cut(book, symbol, side, held, fills)
         sales = [fill for fill in fills if fill.quantity * side.sign < 0]
         price = sales[-1].price if sales else None
@@ -222,6 +222,13 @@ def _shrink(
                 excess -= quantity
                 taken = takings.take(quantity)
                 yield Shrunk(lot=lot.id, quantity=quantity, price=price, detail=_cause(sales), fills=taken)
+
+
+def _fills_are_of_one_position(book: Book, symbol: str, held: Position) -> bool:
+    """Not where each lot is a trade. Nor if a one-way account holds both sides, on cross and on isolated margin."""
+    if any(lot.terms.traits.own_trade for lot in book.lots(symbol)):
+        return False
+    return bool(book.hedged) or not any(each.long > 0 and each.short > 0 for each in (held, book.expected(symbol)))
 
 
 def _deepest_cut(book: Book, symbol: str, side: Side, held: Position, fills: list[Fill]) -> Decimal:

@@ -73,7 +73,7 @@ def review(book: Book, snapshot: AccountSnapshot, policy: Policy, home: Home | N
             yield Listed(symbol=symbol, listed=looked.listed)
         if looked and not looked.listed and book.lots(symbol):
             yield from _written_off(book, symbol)
-        elif symbol in moving:
+        elif symbol in moving or symbol in snapshot.unreadable_positions:
             continue
         elif looked or not (book.lots(symbol) or snapshot.only_asked):
             yield from square(book, symbol, snapshot, policy)

@@ -133,6 +133,14 @@ BELIEFS = (
         _on("oanda"),
         daggers=("can be read by its client id",),
     ),
+    Belief(
+        "overlapping_stops",
+        "A moved stop can stand beside the one that it replaces.",
+        venue_trials.overlapping_stops,
+        lambda kind: not (kind.traits.spot or kind.traits.own_trade),
+        more_orders=1,
+        daggers=("takes two for one position",),
+    ),
     _untried(
         "oversized_stop",
         "A stop above the market's maximum is rejected when it triggers.",

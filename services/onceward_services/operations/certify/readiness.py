@@ -8,6 +8,7 @@ from onceward_infra.errors import Refusal
 from onceward_infra.kafka.clients import LOCAL_BROKER
 from onceward_infra.log import Log
 from onceward_infra.ports import base_url_of, is_loopback
+from onceward_infra.secrets import Credentials
 from onceward_infra.settings import Account, Settings
 from onceward_schemas.message import Millis, plain
 from onceward_schemas.result import Reason
@@ -24,12 +25,16 @@ from onceward_services.operations.views.status import is_live
 
 USUAL_SYMBOLS = ("ETHUSDT", "BTCUSDT", "ETHUSD", "EURUSD")
 """Liquid even on test networks, and cheap at their smallest."""
+SHORTEST_REAL_TOKEN = 32
+"""On OANDA, which has no secret. On paper the token is the account's name."""
 ANOTHER = "Choose another with --symbol."
 
 
-def is_real_money(account: Account, settings: Settings) -> bool:
+def is_real_money(account: Account, settings: Settings, keys: Credentials) -> bool:
+    """What answers on loopback may be a tunnel to the real venue, so the key must be the paper venue's too."""
     host = urlsplit(base_url_of(account, settings) or "").hostname
-    return not (account.testnet or is_loopback(host or ""))
+    has_paper_keys = keys.secret.startswith("paper-") if keys.secret else len(keys.key) < SHORTEST_REAL_TOKEN
+    return not (account.testnet or (is_loopback(host or "") and has_paper_keys))
 
 
 async def has_no_kafka(settings: Settings, local_broker: str = LOCAL_BROKER) -> bool:
@@ -71,6 +76,12 @@ def choose_market(markets: Markets, account: Account, spelling: str | None) -> M
     if not (found[0].active and found[0].takes_stops):
         raise Refusal(f"{found[0].symbol} is not trading, or takes no stops. {ANOTHER}")
     return found[0]
+
+
+async def check_fit(trader: Trader) -> None:
+    """Where the services would take no entry, a run could not count on undoing its own."""
+    if (permissions := await trader.venue.permissions()) and permissions.unfit:
+        raise Refusal(permissions.unfit)
 
 
 async def check_flat(trader: Trader) -> Position:

@@ -59,7 +59,7 @@ class Certification:
         account = self.settings.accounts[self.account]
         async with Tasks() as tasks:
             try:
-                trader = await self._unless_stopped(self._prepare(tasks))
+                trader, is_live = await self._unless_stopped(self._prepare(tasks))
             except (ReadFailed, Unlisted) as failure:
                 raise Refusal(f"The account {self.account!r} could not be read. {failure}") from None
             except Inconclusive as interruption:
@@ -67,7 +67,7 @@ class Certification:
             beliefs = beliefs_about(trader.session.endpoint.kind)
             if stream_url_of(account, self.settings) is None:  # It is only polled.
                 beliefs = [belief for belief in beliefs if belief.name != "stream"]
-            cost = cost_of(beliefs, trader, live=readiness.is_real_money(account, self.settings))
+            cost = cost_of(beliefs, trader, live=is_live)
             await self.agree(cost)
             findings, left = await self._try_all(beliefs, trader)
         return Certificate(
@@ -79,7 +79,8 @@ class Certification:
             dust=trader.dust,
         )
 
-    async def _prepare(self, tasks: Tasks) -> Trader:
+    async def _prepare(self, tasks: Tasks) -> tuple[Trader, bool]:
+        """With the trader, whether the account has real money."""
         account = self.settings.accounts[self.account]
         alone = self.settings.model_copy(update={"accounts": {self.account: account}})
         http = self.recording.tap(self.http)
@@ -94,11 +95,12 @@ class Certification:
         streams = Streams(alone, venues, http, tasks, enabled=True)
         trader = Trader(session, market, streams, tasks, self.recording, self.random)
         await self.check_idle(market)
+        await readiness.check_fit(trader)
         trader.owners = await readiness.check_flat(trader)
         trader.price = await trader.venue.price(market)
         trader.hedged = await trader.venue.hedged()
         readiness.check_size(trader)
-        return trader
+        return trader, readiness.is_real_money(account, self.settings, venues.keys[self.account])
 
     async def _try_all(self, beliefs: list[Belief], trader: Trader) -> tuple[list[Finding], list[str]]:
         findings: list[Finding] = []

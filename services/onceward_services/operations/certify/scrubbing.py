@@ -6,6 +6,7 @@ from typing import Any
 from urllib.parse import quote, quote_plus
 
 from onceward_schemas.redaction import MARK
+from onceward_services.venues.transport.redaction import SIGNATURE
 
 _PRIVATE_FIELD = re.compile(
     r"""
@@ -16,7 +17,7 @@ _PRIVATE_FIELD = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 _ACCOUNT_IN_PATH = re.compile(r"(?<=/v3/accounts/)[^/?\s]+")
-_SHAPED = re.compile(r"[0-9a-fA-F]{64,}|[A-Za-z0-9+/]{43}=|\b\d{1,3}(?:\.\d{1,3}){3}\b|\b(?:[0-9a-f]{1,4}::?){3,7}\w+")
+_SHAPED = re.compile(SIGNATURE.pattern + r"|\b\d{1,3}(?:\.\d{1,3}){3}\b|\b(?:[0-9a-f]{1,4}::?){3,7}\w+")
 """A signature or an IP address, in a sentence."""
 SHORTEST_VALUE, SHORTEST_INSIDE_A_WORD = 3, 8
 

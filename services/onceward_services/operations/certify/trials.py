@@ -121,7 +121,7 @@ async def _lag_s(trader: Trader, read: Callable[[], Awaitable[object]]) -> float
 
 async def stop(trader: Trader) -> str:
     order = await taken(trader, stop_for(trader, await trader.buy()), "The stop")
-    report = await _check_stop(trader, order)
+    report = await check_stop(trader, order)
     await _cancelled(trader, order)
     return f"It stood as it was sent, and was cancelled.{_how_found(report)}"
 
@@ -134,7 +134,7 @@ async def stop_first(trader: Trader) -> str:
     await trader.standing(early)
     await trader.buy(entry)
     await asyncio.sleep(SETTLE_S)
-    await _check_stop(trader, early)
+    await check_stop(trader, early)
     return "It stood while the symbol was flat, and still did after the fill."
 
 
@@ -187,11 +187,11 @@ async def attached_stops(trader: Trader) -> str:
     entries = [await trader.buy(trader.entry(stop_at=multiple)) for multiple in (STOP_AT, LOWER_STOP_AT)]
     older, newer = map(trader.carried_by, entries)
     for order in (older, newer):
-        await _check_stop(trader, order)
+        await check_stop(trader, order)
     if (listed := len(await trader.open_orders())) > len(entries):
         raise Failed(f"Two entries got {listed} stops.")
     await _cancelled(trader, newer)
-    await _check_stop(trader, older)
+    await check_stop(trader, older)
     return "Each had its own size and price, and one outlived the other's cancel."
 
 
@@ -214,7 +214,7 @@ def _how_found(report: OrderReport) -> str:
     return " The venue shows no client id, so it was known by its size and price." if report.inferred else ""
 
 
-async def _check_stop(trader: Trader, order: Sent) -> OrderReport:
+async def check_stop(trader: Trader, order: Sent) -> OrderReport:
     report, intent = await trader.standing(order), order.intent
     if (report.quantity, report.trigger_price) != (intent.quantity, intent.price):
         seen, sent = f"{report.quantity} at {report.trigger_price}", f"{intent.quantity} at {intent.price}"

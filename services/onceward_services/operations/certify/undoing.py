@@ -126,9 +126,13 @@ class _Undoing:
         if is_shown:
             # Only its fills show it: a market order that was capped, or filled in part.
             order.is_absent = not order.rests and 0 < filled == order.filled
-        else:
+        elif not self._could_sell_the_owners(order):
             # An order that the venue took, and no read has shown yet, proves only that reads lag further than we knew.
             order.is_absent = not isinstance(order.outcome, Ack) or order.listed_at is not None
+
+    def _could_sell_the_owners(self, order: Sent) -> bool:
+        """With no deadline a lost sale may still arrive, and on spot a second one would find the owner's coins."""
+        return order.intent.leg is Leg.CLOSE and not self.trader.trusts_deadline and self.trader.owners.long > 0
 
     def _to_cancel(self) -> list[tuple[Sent, str | None]]:
         """Whether or not a read shows them. A stop stays while it protects something, unless it locks coins."""

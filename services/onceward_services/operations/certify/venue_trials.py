@@ -7,9 +7,9 @@ from onceward_schemas.message import plain
 from onceward_schemas.venue import Market
 from onceward_services.operations.certify.certificate import Failed, Inconclusive
 from onceward_services.operations.certify.sent import Sent
-from onceward_services.operations.certify.sizing import TARGET_AT, smallest
+from onceward_services.operations.certify.sizing import STOP_AT, TARGET_AT, smallest
 from onceward_services.operations.certify.trader import Trader, words_on
-from onceward_services.operations.certify.trials import refusal_of, stop_for, taken
+from onceward_services.operations.certify.trials import check_stop, refusal_of, stop_for, taken
 
 MOST_SLOTS = 10
 LOWEST_BAND = Decimal("0.1")
@@ -97,3 +97,13 @@ async def closed_trade(trader: Trader) -> str:
     if not await trader.until(lambda: trader.look_up(never_sent)):
         raise Failed("The closed trade was not found, so a close that is lost on its way would stay unknown.")
     return "It was read back as closed."
+
+
+async def overlapping_stops(trader: Trader) -> str:
+    entry = await trader.buy()
+    old = await trader.place(stop_for(trader, entry))
+    await trader.standing(old)
+    new = await taken(trader, trader.exit(entry, Leg.STOP, old.intent.quantity, trader.level(STOP_AT)), "A second stop")
+    for stop in (new, old):
+        await check_stop(trader, stop)
+    return "Two stops for the whole lot stood together."

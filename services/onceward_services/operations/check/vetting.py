@@ -68,10 +68,11 @@ async def _key(_: VenueSession, venue: Adapter) -> tuple[Verdict, str]:
 
 
 async def _permissions(_: VenueSession, venue: Adapter) -> tuple[Verdict, str]:
-    if (permissions := await venue.permissions()) is None:
-        return "note", "They cannot be read on this venue. See for yourself that the key cannot withdraw."
-    if permissions.objection:
+    permissions = await venue.permissions()
+    if permissions and permissions.objection:
         return "refused", permissions.objection
+    if permissions is None or permissions.withdraws is None:
+        return "note", "They cannot be read on this venue. See for yourself that the key cannot withdraw."
     if not permissions.trades:
         return "refused", "The API key may not trade this kind of market."
     return "ok", "The key can trade, and cannot withdraw."

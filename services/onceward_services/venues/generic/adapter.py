@@ -12,6 +12,7 @@ import ccxt.async_support as ccxt
 
 from onceward_schemas.event import Ack, Intent, Leg, Terms
 from onceward_schemas.message import Millis
+from onceward_schemas.symbols import symbol_key
 from onceward_schemas.venue import Fill, Market, OrderReport, Traits
 from onceward_services.venues.adapter import (
     Adapter,
@@ -57,7 +58,7 @@ HEDGE_MODE = "The account is in hedge mode. On this venue it must be in one-way 
 
 def objecting(reason: str) -> Permissions:
     """For an account that must take no entries, whatever its key may do."""
-    return Permissions(trades=False, withdraws=False, unfit=reason)
+    return Permissions(trades=False, withdraws=None, unfit=reason)
 
 
 class Generic(Adapter):
@@ -112,14 +113,15 @@ class Generic(Adapter):
             for row in await self._market_rows():
                 try:
                     if self._is_traded(row):
+                        rows.append(row)  # Even if its terms cannot be read, ccxt needs it to follow a lot there.
                         markets.append(market_of(row))
-                        rows.append(row)
                 except UNREADABLE as error:
                     flaw = f" {error}" if isinstance(error, BadField) else flaw
             if not markets:
                 raise ReadFailed(f"The venue listed no linear market.{flaw}")
             self._ccxt.share_markets(rows)
-        return Catalogue(markets, self.address_limits, ())
+        unreadable = frozenset(row["id"] for row in rows) - {market.id for market in markets}
+        return Catalogue(markets, self.address_limits, (), unreadable)
 
     async def _market_rows(self) -> list[Row]:
         return list(await self._ccxt.read("fetchMarkets"))
@@ -220,6 +222,7 @@ class Generic(Adapter):
         """A row that cannot be read fails the list only if it is for one of `markets`."""
         wanted = {market.symbol for market in markets}
         held: dict[tuple[str, bool], PositionRow] = {}
+        unreadable: list[PositionRow] = []
         with understood():
             for row in await self._position_rows(markets):
                 try:
@@ -228,7 +231,8 @@ class Generic(Adapter):
                 except UNREADABLE:
                     if row["symbol"] in wanted:
                         raise
-        return positions_from(held.values())
+                    unreadable += [PositionRow.unreadable(symbol_key(row["symbol"]))] if row["symbol"] else []
+        return positions_from([*held.values(), *unreadable])
 
     async def _position_rows(self, markets: Sequence[Market]) -> list[Row]:
         """Asked for all, an exchange may answer for those margined in USDT only."""

@@ -48,7 +48,7 @@ class KucoinFutures(NamesMarginMode):
             return None
         return (fired if row["info"].get("stopTriggered") else report_of)(row, order.intent.client_id)
 
-    async def permissions(self) -> Permissions | None:
+    async def permissions(self) -> Permissions:
         with understood():
             account = (await self._ccxt.call("utaPrivateGetAccountMode", {}))["data"]
             if field("account", account, "selfAccountMode") == "UNIFIED":

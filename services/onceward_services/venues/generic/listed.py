@@ -21,10 +21,10 @@ class Listed(Generic):
     def _is_traded(market: Row) -> bool:
         return bool(market["linear"] and market["swap"] and market["settle"] == "USDT")
 
-    async def permissions(self) -> Permissions | None:
-        """The book asks for the position mode only once. This is asked again, so it finds a later switch."""
+    async def permissions(self) -> Permissions:
+        """The book asks for the position mode only once. This is asked again, so it finds a switch either way."""
         with understood():
-            return objecting(f"{HEDGE_MODE} Switch it, and restart onceward.") if await self._is_hedged() else None
+            return objecting(HEDGE_MODE) if await self._is_hedged() else Permissions(trades=True, withdraws=None)
 
     async def look_up(self, order: OrderRef) -> OrderReport | None:
         with understood():

@@ -3,7 +3,8 @@
 import orjson
 
 from onceward_schemas.values import printable
-from onceward_services.venues.generic.wire import MESSAGES, template
+from onceward_services.venues.generic.wire import template
+from onceward_services.venues.transport.redaction import MESSAGE_FIELDS
 from onceward_services.venues.transport.unreadable import quote
 from onceward_services.venues.transport.wire import Reply
 
@@ -28,7 +29,7 @@ def code_of(reply: Reply) -> str:
 def explain(exchange_id: str, reply: Reply) -> str:
     error = verdict(exchange_id, reply)
     # Bybit's text for a bad signature goes on to quote what was signed.
-    message = _first(reply, MESSAGES).partition("origin_string")[0][:LONGEST_MESSAGE]
+    message = _first(reply, MESSAGE_FIELDS).partition("origin_string")[0][:LONGEST_MESSAGE]
     if message or code_of(reply):
         return printable(f"The venue answered {code_of(reply) or f'HTTP {reply.status}'}: {message}".removesuffix(": "))
     if error:

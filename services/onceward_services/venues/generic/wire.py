@@ -10,10 +10,9 @@ import ccxt.async_support as ccxt
 
 from onceward_infra.secrets import Credentials
 from onceward_schemas.message import Millis
-from onceward_schemas.redaction import MARK
 from onceward_services.venues.transport.budget import Limit
 from onceward_services.venues.transport.hosts import new_client
-from onceward_services.venues.transport.wire import NoResponse, RawReplies, Reply, Request, Wire
+from onceward_services.venues.transport.wire import RawReplies, Request, Wire
 
 WINDOW_MS = 10_000
 UNPARSED = "beyond what ccxt can parse"
@@ -36,9 +35,6 @@ BROKER_HEADERS = frozenset(
     }
 )
 """With these ccxt claims a share of the account's fees. They are not sent."""
-MESSAGES = ("message", "msg", "retMsg", "error", "detail")
-"""Where a reply has the venue's own words."""
-SHORTEST_PASSPHRASE = 7
 
 DIVERTED: ContextVar[Callable[[Request, float], Awaitable[Any]] | None] = ContextVar("diverted", default=None)
 """Takes each request of the unified call that is under way, and its cost."""
@@ -135,16 +131,6 @@ class UnifiedWire(Wire):
             urls = urls.get(name, urls) if isinstance(urls, dict) else urls
         origin = self._client.implode_hostname(urls) if isinstance(urls, str) else f"https://{self.exchange_id}"
         return f"{origin}/{request.path}"
-
-    async def send(self, request: Request, timeout_s: float) -> Reply | NoResponse:
-        """The venue's words are shown, so they lose a secret even if it is short or stands alone."""
-        reply = await super().send(request, timeout_s)
-        if isinstance(reply, Reply) and isinstance(body := reply.body, dict):
-            for name in MESSAGES:
-                for secret in self._secrets:
-                    if isinstance(body.get(name), str) and len(secret) >= SHORTEST_PASSPHRASE:
-                        body[name] = body[name].replace(secret, MARK)
-        return reply
 
     async def _transmit(self, request: Request) -> None:
         signed = self._client.sign(request.path, request.api.split(), request.method, copy.copy(request.params))

@@ -6,7 +6,6 @@ from typing import Any
 
 from onceward_schemas.event import Ack, Intent, Leg, Terms
 from onceward_schemas.message import Millis, plain
-from onceward_schemas.symbols import symbol_key
 from onceward_schemas.venue import Fill, Funding, Margin, Market, OrderReport, Traits
 from onceward_services.book.decide.context import PriceRange
 from onceward_services.venues.adapter import (
@@ -14,7 +13,6 @@ from onceward_services.venues.adapter import (
     OrderRef,
     Outcome,
     Permissions,
-    PositionRow,
     Positions,
     ReadFailed,
     SetsMargin,
@@ -178,21 +176,12 @@ class Okx(SetsMargin):
         return report.client_id if report else None
 
     async def positions(self, markets: Sequence[Market]) -> Positions:
-        def parse(reply: Reply) -> tuple[list[PositionRow], set[str]]:
-            netted = {symbol_key(row["instId"]) for row in rows(reply) if row.get("posSide") == "net"}
-            return read_positions(rows(reply), replies.position, "instId", markets), netted
+        """Cross and isolated positions are separate, so even in one-way mode both sides may be held."""
 
-        held, netted = await self._get("account/positions", SWAP, parse)
-        positions = positions_from(held)
-        for market in markets:
-            position = positions.held.get(market.key)
-            if market.key in netted and position and position.long and position.short:
-                # Taken as one position, they would make our lot look sold, and its stop would be cancelled.
-                raise ReadFailed(
-                    f"{market.symbol} is held both long and short, on cross and on isolated margin. "
-                    "Close the position that onceward did not open."
-                )
-        return positions
+        def parse(reply: Reply) -> Positions:
+            return positions_from(read_positions(rows(reply), replies.position, "instId", markets))
+
+        return await self._get("account/positions", SWAP, parse)
 
     async def margin(self, market: Market, wish: Margin) -> Margin:
         """Each mode has a leverage of its own."""

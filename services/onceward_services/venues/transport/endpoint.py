@@ -119,9 +119,8 @@ class Endpoint:
     async def read_markets(self, adapter: Adapter) -> None:
         async def read() -> None:
             catalogue = await adapter.catalogue()
-            # Left out, such a market would look delisted, and its lots would no longer be looked after.
             kept = [market for market in self.markets or () if market.id in catalogue.unreadable]
-            self.markets = Markets([*catalogue.markets, *kept], self.clock.now())
+            self.markets = Markets([*catalogue.markets, *kept], self.clock.now(), catalogue.unreadable)
             self.key_limits = catalogue.key_limits
             self.budget.adopt(catalogue.address_limits)
 

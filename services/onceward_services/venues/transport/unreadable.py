@@ -6,13 +6,13 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from onceward_services.venues.transport.redaction import MESSAGE_FIELDS
 from onceward_services.venues.transport.wire import Reply
 
 UNREADABLE = (KeyError, IndexError, TypeError, ValueError, AttributeError, ArithmeticError)
 """What reading a reply of the wrong shape can raise."""
 
 MOST_CHARS = 300
-MESSAGE_FIELDS = ("msg", "retMsg", "errorMessage", "message", "error")
 _BLOCKED_COUNTRY = re.compile(r"from your (country|region)|restricted location", re.IGNORECASE)
 _TAG = re.compile(r"<[^<>]*>")
 

@@ -28,9 +28,9 @@ ALL, FUTURES = [*VENUES], ["binanceusdm", "bybit", "okx"]
 EVERYWHERE = {"read_lag", "look_up", "stop", "fees"}
 ON_CRYPTO = EVERYWHERE | {"deadline", "stop_id", "stream"}
 HELD = {
-    "binanceusdm": ON_CRYPTO | {"stop_first", "reduce_only"},
-    "bybit": ON_CRYPTO | {"stop_first", "reduce_only", "attached_stops"},
-    "okx": ON_CRYPTO | {"reduce_only", "attached_stops"},
+    "binanceusdm": ON_CRYPTO | {"stop_first", "reduce_only", "overlapping_stops"},
+    "bybit": ON_CRYPTO | {"stop_first", "reduce_only", "attached_stops", "overlapping_stops"},
+    "okx": ON_CRYPTO | {"reduce_only", "attached_stops", "overlapping_stops"},
     "binance": ON_CRYPTO | {"stop_slots", "price_band"},
     "oanda": EVERYWHERE | {"reduce_only", "attached_stops", "any_lot_closes", "closed_trade"},
 }
@@ -145,6 +145,16 @@ def a_new_attached_stop_replaces_the_last(bench, patch):
     bench.after_request = replace_stop
 
 
+def a_new_stop_replaces_the_last(bench, patch):
+    def replace_stop(request, reply):
+        stops = [order for order in bench.engine.accounts["ann"].open_orders() if order.conditional]
+        for stop in [stop for stop in stops if not stop.parent_id][:-1]:
+            bench.engine.end(stop)
+        return reply
+
+    bench.after_request = replace_stop
+
+
 def silent_stream(bench, patch):
     bench.inject(SilentStream())
 
@@ -223,6 +233,7 @@ BENDS = {
     a_close_spills_into_other_trades: ("reduce_only", ["oanda"]),
     loses_attached_stops: ("attached_stops", ["bybit", "okx", "oanda"]),
     a_new_attached_stop_replaces_the_last: ("attached_stops", ["bybit", "okx", "oanda"]),
+    a_new_stop_replaces_the_last: ("overlapping_stops", FUTURES),
     silent_stream: ("stream", CRYPTO),
     dropped_stream: ("stream", ["binanceusdm"]),
     fills_without_fees: ("fees", CRYPTO),

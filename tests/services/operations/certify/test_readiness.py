@@ -7,6 +7,7 @@ import pytest
 
 from onceward_infra.errors import Refusal
 from onceward_infra.ports import LOOPBACK, free_port
+from onceward_infra.secrets import Credentials
 from onceward_infra.settings import Account, Kafka, Settings
 from onceward_schemas.event import Heartbeat, Restricted
 from onceward_schemas.result import Reason
@@ -61,7 +62,7 @@ def test_the_cost_is_stated_before_any_order_and_may_be_declined():
         raise Refusal(f"{cost.live} {cost.orders} {cost.notional:.0f} {cost.fees}")
 
     bench.certification.agree = decline
-    assert_refused(bench, "True 43 624 0.62")
+    assert_refused(bench, "True 41 576 0.58")
 
 
 @pytest.mark.parametrize(
@@ -78,7 +79,38 @@ def test_the_cost_is_stated_before_any_order_and_may_be_declined():
     ],
 )
 def test_what_counts_as_real_money(fields, is_live, tmp_path):
-    assert is_real_money(Account(name="ann", **fields), Settings(data_dir=tmp_path)) is is_live
+    keys = Credentials("ann", "paper-ann")
+    assert is_real_money(Account(name="ann", **fields), Settings(data_dir=tmp_path), keys) is is_live
+
+
+def test_a_relay_on_this_machine_with_a_real_key_is_real_money(monkeypatch):
+    bench = Bench("bybit")
+    monkeypatch.setenv("PAPER_secret_ann", secret := "0123456789abcdef" * 2)
+    bench.engine.set_account("ann", secret=secret)
+
+    async def decline(cost):
+        raise Refusal(f"live: {cost.live}")
+
+    bench.certification.agree = decline
+    assert_refused(bench, "live: True")
+
+
+@pytest.mark.parametrize(("token", "is_live"), [("ann", False), ("a" * 32 + "-" + "b" * 32, True)])
+def test_on_oanda_the_token_tells_a_relay_from_the_paper_venue(token, is_live):
+    account = Account(name="ann", venue="oanda", base_url="http://localhost:9000")
+    assert is_real_money(account, Settings(), Credentials(token, "")) is is_live
+
+
+def test_an_account_on_which_the_services_would_take_no_entry_is_refused():
+    bench = Bench("okx")
+    bench.engine.set_account("ann", portfolio_margin=True)
+    assert_refused(bench, "reduce-only does not hold")
+
+
+def test_an_account_that_is_only_polled_has_no_stream_to_fail():
+    bench = Bench("bybit", url="https://relay.invalid")  # The network is in this process.
+    bench.run()
+    assert ("stream" in bench.findings, bench.beliefs("failed")) == (False, set())
 
 
 def test_an_account_in_service_must_be_halted():

@@ -7,6 +7,7 @@ import pytest
 
 from onceward_infra.errors import Refusal
 from onceward_services.operations.certify.beliefs import BELIEFS
+from onceward_services.paper.binance import protocol as binance
 from onceward_services.paper.faults import Ban, Canned, Lag, Maintenance, NotFound
 from onceward_services.paper.records import OrderRequest
 from tests.services.operations.certify.bench import COINS, CRYPTO, Bench
@@ -82,6 +83,15 @@ def test_on_spot_a_late_sale_is_not_sent_again():
     bench.rule("close", reply="drop", late_s=1.9)
     bench.run()
     bench.assert_clean()
+
+
+def test_on_spot_a_sale_that_no_deadline_stops_is_never_sent_again(monkeypatch):
+    """Were both to arrive, the second would take the owner's coins."""
+    bench = Bench("binance")
+    monkeypatch.setattr(binance, "_is_overdue", lambda *_: False)
+    bench.rule("close", reply="drop", late_s=30)
+    bench.run()
+    bench.assert_flat()
 
 
 def test_an_interrupted_run_lists_the_rest_as_not_tried():
