@@ -30,8 +30,8 @@ async def test_it_needs_a_halt_passes_and_ends_flat_after_repeated_signals(rig, 
     await finish(await start(rig, "halt", account))
 
     status, out, err = await finish(await start(rig, "certify", account, "--save", tmp_path / "run.jsonl"))
-    assert (status, "9 held, 0 failed, 0 not tried." in out) == (0, True), out + err
-    assert "It sends up to 46 orders on ETH/USDT:USDT" in err
+    assert (status, "10 held, 0 failed, 0 not tried." in out) == (0, True), out + err
+    assert "It sends up to 50 orders on ETH/USDT:USDT" in err
     assert await asyncio.to_thread(faults_in, (tmp_path / "run.jsonl").read_bytes()) == []
 
     # The reply to a close is held back, so that each signal finds the run with work to do.
