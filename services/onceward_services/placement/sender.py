@@ -88,7 +88,12 @@ async def _place(context: AccountContext, intent: Intent, terms: Terms) -> Outco
         else:
             spans.leaving(context.host.book(context.account), intent, context.session.account.venue)
             timeout_s = try_timeout_ms(context.policy) / 1000 if intent.leg in (Leg.STOP, Leg.TARGET) else None
-            outcome = await context.reply_to(context.session.at(PRIORITY[intent.leg], timeout_s).place(intent, terms))
+            venue = context.session.at(PRIORITY[intent.leg], timeout_s)
+            context.orders_in_flight.add(intent.client_id)
+            try:
+                outcome = await context.reply_to(venue.place(intent, terms))
+            finally:
+                context.orders_in_flight.discard(intent.client_id)
         current.set_attribute(tracing.OUTCOME, outcome.kind)
         if not isinstance(outcome, Ack):
             current.set_attribute(tracing.REASON, outcome.reason.value)
@@ -108,4 +113,7 @@ async def send_cancel(context: AccountContext, cancel: Cancel, order: OrderRef) 
         if report := await context.reply_to(adapter.cancel(order, cancel.deadline)):
             context.host.post(context.account, Found(report=report, asked_at=asked_at))
         else:
-            context.host.post(context.account, await session.look_up(order, Priority.CLOSE))
+            # Tidying up after a lot that has been sold must leave the last of the budget to the closes of others.
+            found = context.host.book(context.account).find(intent.client_id)
+            priority = Priority.CLOSE if found and found[0].open else Priority.RESOLVE
+            context.host.post(context.account, await session.look_up(order, priority))

@@ -1,7 +1,7 @@
 """What a venue's module provides. Every read either gives the whole truth or raises `ReadFailed`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from decimal import Decimal
 from typing import ClassVar, Literal, NamedTuple, Protocol, TypeVar
 
@@ -15,6 +15,7 @@ from onceward_services.book.model.lot import Lot
 from onceward_services.book.model.order import Order
 from onceward_services.book.model.state import Book
 from onceward_services.venues.transport.budget import Limit
+from onceward_services.venues.transport.routes import Route
 from onceward_services.venues.transport.wire import Reply, Request, Wire
 
 T = TypeVar("T")
@@ -35,6 +36,10 @@ class KeyRefused(ReadFailed):
     """The venue has answered that it does not accept the account's key."""
 
 
+class OtherHostBanned(ReadFailed):
+    """A host that orders do not go to has told us to stop sending."""
+
+
 class Unlisted(Exception):
     """The venue does not know the symbol."""
 
@@ -46,12 +51,16 @@ class Pushback(NamedTuple):
     until: Millis | None
     """None when the venue does not say."""
     cause: str
+    of_one_route: bool = False
+    """It covers only the request's `route`, if that has one."""
 
 
 class Catalogue(NamedTuple):
     markets: list[Market]
     address_limits: Sequence[Limit]
     key_limits: Sequence[Limit]
+    unreadable: frozenset[str] = frozenset()
+    """The venue's ids of the markets that it lists, in rows that could not be read."""
 
 
 class Positions(NamedTuple):
@@ -62,6 +71,8 @@ class Positions(NamedTuple):
     """For the sides that are held, where the venue names one."""
     isolated: frozenset[tuple[str, Side]] = frozenset()
     """The sides that are held on isolated margin, where an exit has to say so."""
+    unreadable: frozenset[str] = frozenset()
+    """Those that were not asked about, and have a row that could not be read."""
 
 
 class PositionRow(NamedTuple):
@@ -72,15 +83,25 @@ class PositionRow(NamedTuple):
     """Negative for a short."""
     liquidation_price: Decimal | None
     isolated: bool = False
+    is_unreadable: bool = False
+
+    @classmethod
+    def unreadable(cls, key: str) -> "PositionRow":
+        return cls(key, Decimal(0), None, is_unreadable=True)
 
 
 class Permissions(NamedTuple):
     trades: bool
-    withdraws: bool
+    withdraws: bool | None
+    """None where the venue tells only the type of the account."""
+    unfit: str | None = None
+    """Why a promise would not hold on this type of account."""
 
     @property
     def objection(self) -> str | None:
-        return "The API key can withdraw. Turn that off at the venue, or use another key." if self.withdraws else None
+        if self.withdraws:
+            return "The API key can withdraw. Turn that off at the venue, or use another key."
+        return self.unfit
 
 
 class OrderRef(NamedTuple):
@@ -93,6 +114,8 @@ class OrderRef(NamedTuple):
     venue_id: str | None
     others: frozenset[str]
     """The venue's ids of our other orders on the symbol."""
+    is_unlisted: bool = False
+    """The caller has just read the symbol's open orders, and it was not among them."""
 
     @classmethod
     def of(cls, book: Book, lot: Lot, order: Order) -> "OrderRef":
@@ -115,6 +138,12 @@ class Caller(Protocol):
 
     def read(self, request: Callable[[], Request], parse: Callable[[Reply], T]) -> Awaitable[T]:
         """`request` is called for each try. `parse` raises on any reply that is not a whole answer."""
+
+    def has_room(self, route: Route) -> bool:
+        """Whether a read on it would leave at once."""
+
+    def read_shared(self, name: str, read: Callable[[], Awaitable[T]]) -> Awaitable[T | None]:
+        """One `read` serves all who asked under this name before it began. None if it failed."""
 
     def write(self, request: Request, client_id: str, judge: Callable[[Reply], Outcome]) -> Awaitable[Outcome]:
         """Sends once. `judge` may raise on a reply that it cannot read, which makes the outcome unknown."""
@@ -289,17 +318,18 @@ def positions_of(sizes: Iterable[tuple[str, Decimal]]) -> dict[str, Position]:
     return held
 
 
-def positions_from(rows: Iterable[PositionRow]) -> Positions:
+def positions_from(rows: Collection[PositionRow]) -> Positions:
     """OKX can hold one side twice, on cross and on isolated margin. The price that would be met first is kept."""
     held = [row for row in rows if row.size]
     prices: dict[str, dict[Side, Decimal]] = {}
-    for key, size, price, _ in held:
+    for key, size, price, *_ in held:
         if price is not None and price > 0:
             side, nearest = (Side.LONG, max) if size > 0 else (Side.SHORT, min)
             sides = prices.setdefault(key, {})
             sides[side] = nearest(price, sides.get(side, price))
     isolated = frozenset((row.key, Side.LONG if row.size > 0 else Side.SHORT) for row in held if row.isolated)
-    return Positions(positions_of((row.key, row.size) for row in held), prices, isolated)
+    unreadable = frozenset(row.key for row in rows if row.is_unreadable)
+    return Positions(positions_of((row.key, row.size) for row in held), prices, isolated, unreadable)
 
 
 async def every_page(page: Callable[[str], Awaitable[tuple[list[T], str]]]) -> list[T]:

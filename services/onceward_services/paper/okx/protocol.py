@@ -12,7 +12,8 @@ from onceward_services.paper.okx import errors, holdings, lists, public, writes
 from onceward_services.paper.okx.contracts import symbol_of
 from onceward_services.paper.params import BadParam, Params, json_params
 from onceward_services.paper.refusals import ApiError, Refused
-from onceward_services.paper.wire import Endpoint, Wire, is_signed, json_object, json_response
+from onceward_services.paper.signatures import is_signed
+from onceward_services.paper.wire import Endpoint, Wire, json_object, json_response
 
 ENDPOINTS = {
     ("GET", "/api/v5/public/time"): Endpoint(public.time, "time", 10, signed=False),
@@ -46,7 +47,14 @@ ENDPOINTS = {
     ("GET", "/api/v5/asset/currencies"): Endpoint(lambda _: [], "markets", 12),
 }
 MAX_SIGNATURE_AGE_S = 30
-_COUNTED_PER_INSTRUMENT = (writes.place, writes.cancel, lists.order)
+_COUNTED_PER_INSTRUMENT = (
+    writes.place,
+    writes.place_algo,
+    writes.cancel,
+    writes.cancel_algo,
+    lists.order,
+    public.mark_prices,
+)
 _ORDERS_PER_ACCOUNT = 1000
 _MAX_BATCH = 20
 
