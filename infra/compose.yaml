@@ -91,7 +91,10 @@ services:
     restart: unless-stopped
     command: [--config.file=/etc/prometheus/prometheus.yaml, --storage.tsdb.path=/prometheus]
     ports: ["127.0.0.1:9090:9090"]
-    volumes: ["./prometheus:/etc/prometheus:ro", "prometheus:/prometheus"]
+    volumes:
+      - ./prometheus:/etc/prometheus:ro
+      - ./onceward_infra/prometheus:/etc/onceward_infra/prometheus:ro
+      - prometheus:/prometheus
 
   grafana:
     image: grafana/grafana:12.1.0
@@ -99,7 +102,7 @@ services:
     ports: ["127.0.0.1:3000:3000"]
     volumes:
       - ./grafana/provisioning:/etc/grafana/provisioning:ro
-      - ./grafana/dashboards:/etc/grafana/dashboards:ro
+      - ./onceward_infra/grafana:/etc/grafana/dashboards:ro
     environment:
       GF_AUTH_ANONYMOUS_ENABLED: "true"
       GF_SECURITY_DISABLE_INITIAL_ADMIN_CREATION: "true"

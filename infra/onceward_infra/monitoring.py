@@ -2,14 +2,15 @@
 
 import errno
 import logging
+import os
 import socket
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
 from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
-from typing import Any
+from typing import Any, NamedTuple
 
 from opentelemetry.exporter.prometheus import PrometheusMetricReader
 from opentelemetry.metrics import CallbackOptions, Observation, set_meter_provider
@@ -29,6 +30,15 @@ logger = logging.getLogger(__name__)
 PORTS_TRIED = 64
 MAX_CONNECTIONS = 32
 PROBES = {"/healthz": HEALTH.why_unhealthy, "/readyz": HEALTH.why_unready}
+TELL_PORT = "ONCEWARD_TELL_METRICS_PORT"
+"""While this variable is set, a service prints `PORT_LINE` and its port, for its parent to read."""
+PORT_LINE = "Metrics are on port "
+
+
+class Pages(NamedTuple):
+    metrics: Callable[[], bytes]
+    probes: Mapping[str, Callable[[], str | None]]
+    """By path: why it fails, if it does."""
 
 
 @contextmanager
@@ -37,13 +47,30 @@ def monitoring(service: str, http: Http) -> Iterator[None]:
     provider = MeterProvider(_readers(), resource(service), AlwaysOffExemplarFilter(), shutdown_on_exit=False)
     set_meter_provider(provider)
     _declare(service)
-    server = _listen(http)
-    threading.Thread(target=server.serve_forever, daemon=True).start()
-    logger.info("Serving metrics and health", extra={"host": http.host, "port": server.server_address[1]})
+    port = _serve(http, Pages(generate_latest, PROBES)).server_address[1]
+    logger.info("Serving metrics and health", extra={"host": http.host, "port": port})
+    if TELL_PORT in os.environ:
+        print(f"{PORT_LINE}{port}", flush=True)
     try:
         yield
     finally:
         briefly(provider.shutdown)
+
+
+@contextmanager
+def serving(http: Http, pages: Pages) -> Iterator[int]:
+    """Yields the port."""
+    with _serve(http, pages) as server:
+        try:
+            yield server.server_address[1]
+        finally:
+            server.shutdown()
+
+
+def _serve(http: Http, pages: Pages) -> "_Server":
+    server = _listen(http, pages)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    return server
 
 
 def _readers() -> list[MetricReader]:
@@ -76,13 +103,13 @@ def _declare(service: str) -> None:
         metrics.PAGES.add(0, {"outcome": outcome})
 
 
-def _listen(http: Http) -> "_Server":
+def _listen(http: Http, pages: Pages) -> "_Server":
     """Services on one machine share a config, so each takes the first free port from `metrics_port` up."""
     first, cause = http.metrics_port, None
     for port in range(first, min(first + PORTS_TRIED, 65_536)) if first else [0]:
         try:
             if port == 0 or port != http.port:
-                return _Server(http.host, port)
+                return _Server(http.host, port, pages)
         except OSError as error:
             cause = error.strerror
             if error.errno != errno.EADDRINUSE:
@@ -93,7 +120,8 @@ def _listen(http: Http) -> "_Server":
 class _Server(ThreadingTCPServer):
     allow_reuse_address = daemon_threads = True
 
-    def __init__(self, host: str, port: int) -> None:
+    def __init__(self, host: str, port: int, pages: Pages) -> None:
+        self.pages = pages
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         super().__init__((host, port), _Handler)
         self._connections: list[Any] = []
@@ -111,17 +139,19 @@ class _Server(ThreadingTCPServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
+    server: _Server
     timeout = 5
     _collecting = threading.Lock()  # Two scrapes at once would take each other's samples.
 
     def do_GET(self) -> None:
         path = self.path.partition("?")[0]
+        pages = self.server.pages
         if path == "/metrics":
             with self._collecting:
-                body = generate_latest()
+                body = pages.metrics()
             self._reply(200, body, CONTENT_TYPE_PLAIN_0_0_4)
-        elif path in PROBES:
-            objection = PROBES[path]()
+        elif path in pages.probes:
+            objection = pages.probes[path]()
             self._reply(503 if objection else 200, f"{objection or 'ok'}\n".encode())
         else:
             self._reply(404, b"There are /metrics, /healthz and /readyz.\n")

@@ -1,6 +1,6 @@
 # For compose.yaml.
 global: {scrape_interval: 5s, evaluation_interval: 5s}
-rule_files: [rules.yaml]
+rule_files: [../onceward_infra/prometheus/rules.yaml]
 scrape_configs:
   - job_name: onceward
     static_configs:

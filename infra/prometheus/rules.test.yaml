@@ -1,5 +1,5 @@
 # promtool test rules infra/prometheus/rules.test.yaml. Each alert is first quiet, and then fires once.
-rule_files: [rules.yaml]
+rule_files: [../onceward_infra/prometheus/rules.yaml]
 evaluation_interval: 1m
 tests:
   - interval: 1m

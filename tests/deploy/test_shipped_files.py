@@ -1,8 +1,12 @@
 """What can be checked of infra/ without a container engine. `make lint-deploy` runs the formats' own linters."""
 
+import json
+import os
 import re
 import shutil
 import subprocess
+import sys
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -20,7 +24,7 @@ def read(path):
     return yaml.safe_load((INFRA / path).read_text())
 
 
-RULES = read("prometheus/rules.yaml")["groups"][0]["rules"]
+RULES = read("onceward_infra/prometheus/rules.yaml")["groups"][0]["rules"]
 
 
 @pytest.mark.skipif(not shutil.which("promtool"), reason="promtool, from Debian's prometheus, is not installed")
@@ -28,6 +32,51 @@ RULES = read("prometheus/rules.yaml")["groups"][0]["rules"]
 def test_promtool_passes(command):
     done = subprocess.run(["promtool", *command.split()], cwd=INFRA / "prometheus", capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.skipif(not shutil.which("promtool"), reason="promtool, from Debian's prometheus, is not installed")
+def test_the_dashboard_counts_the_first_result_of_a_new_venue_or_reason(tmp_path):
+    panels = json.loads((INFRA / "onceward_infra/grafana/onceward.json").read_text())["panels"]
+    queries = (target["expr"] for panel in panels for target in panel.get("targets", ()))
+    [query] = (each for each in queries if "onceward_results_total" in each)
+    query = query.replace("$__rate_interval_ms", "120000").replace("$__rate_interval", "2m")
+    series = {'status="denied"': "0 0 0 0 0 0 0", 'status="denied",venue="okx",reason="halted"': "_ _ _ 1 1 1 1"}
+    test = {
+        "interval": "1m",
+        "input_series": [{"series": f"onceward_results_total{{{key}}}", "values": series[key]} for key in series],
+        "promql_expr_test": [
+            {"expr": query, "eval_time": "3m", "exp_samples": [{"labels": '{status="denied"}', "value": 0.5}]},
+            {"expr": query, "eval_time": "6m", "exp_samples": []},
+        ],
+    }
+    (tmp_path / "test.yaml").write_text(yaml.safe_dump({"tests": [test]}))
+    done = subprocess.run(["promtool", "test", "rules", tmp_path / "test.yaml"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_a_built_wheel_exports_the_rules_and_the_dashboard(tmp_path):
+    build = [sys.executable, "-m", "hatchling", "build", "--target", "wheel", "--directory", tmp_path]
+    subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
+    site = tmp_path / "site"
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(site)
+    for what, path in (("rules", "prometheus/rules.yaml"), ("dashboard", "grafana/onceward.json")):
+        with (site / "onceward_infra" / path).open("ab") as file:
+            file.write(b"\n")  # Tells the wheel's copy from the repository's.
+        export = [sys.executable, "-m", "onceward_services.cli", "export", what]
+        env = os.environ | {"PYTHONPATH": str(site)}
+        printed = subprocess.check_output(export, cwd=tmp_path, env=env)
+        subprocess.run([*export, "--output", what], cwd=tmp_path, env=env, check=True)
+        assert printed == (tmp_path / what).read_bytes() == (INFRA / "onceward_infra" / path).read_bytes() + b"\n"
+
+
+def test_compose_mounts_the_packages_rules_and_dashboard_where_they_are_looked_for():
+    services = read("compose.yaml")["services"]
+    [rules] = read("prometheus/prometheus.yaml")["rule_files"]
+    home = services["grafana"]["environment"]["GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH"]
+    for name, path in (("prometheus", Path(os.path.normpath(f"/etc/prometheus/{rules}"))), ("grafana", Path(home))):
+        sources = {mount.split(":")[1]: mount.split(":")[0] for mount in services[name]["volumes"]}
+        assert (INFRA / sources[str(path.parent)] / path.name).is_file()
 
 
 def test_every_rule_is_seen_to_fire():

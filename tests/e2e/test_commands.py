@@ -7,11 +7,14 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import closing
 from decimal import Decimal
+from http.client import HTTPConnection
 
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
-from onceward_infra.ports import is_free
+from onceward_infra.ports import free_port, is_free
 from onceward_schemas.message import to_json
 from onceward_services.cli.broker import LOCAL_PORT
 from onceward_services.cli.main import SERVICES
@@ -149,6 +152,41 @@ def test_up_restarts_what_crashes_and_takes_its_children_along_when_killed(up, b
     running.process.kill()
     until(lambda: not processes().keys() & children)
     assert running.out.read_text().count("ready") == 1
+
+
+def test_up_serves_every_services_metrics_at_one_port_and_tells_which_is_frozen(up, broker, tmp_path):
+    config, port = write_config(tmp_path, broker.address), free_port()
+    config.write_text(config.read_text().replace("[http]\n", f"[http]\nmetrics_port = {port}\n"))
+    running = up(config).ready()
+    until(lambda: f"metrics are at http://127.0.0.1:{port}/metrics" in running.out.read_text())
+
+    def get(path):
+        with closing(HTTPConnection("127.0.0.1", port, timeout=30)) as connection:
+            connection.request("GET", path)
+            response = connection.getresponse()
+            return response.status, response.read().decode()
+
+    def series():
+        return [sample for family in text_string_to_metric_families(get("/metrics")[1]) for sample in family.samples]
+
+    assert send(config, "--account", "main", *ENTRY, "--wait")[0] == 0
+    until(lambda: get("/readyz")[0] == 200)
+    scraped = series()
+    assert {each.labels["service"] for each in scraped} == SERVICES.keys()
+    # To Prometheus an empty label is no label, and it drops a series that comes twice.
+    names = [(each.name, *sorted(pair for pair in each.labels.items() if pair[1])) for each in scraped]
+    assert len(names) == len(set(names))
+    assert ("onceward_results_total", ("service", "placement"), ("status", "protected"), ("venue", "paper")) in names
+    assert ("onceward_fill_to_stop_seconds_count", ("service", "placement"), ("venue", "paper")) in names
+
+    dedup = running.children()["dedup"]
+    os.kill(dedup, signal.SIGSTOP)
+    try:
+        scraped, probe = series(), get("/readyz")
+    finally:
+        os.kill(dedup, signal.SIGCONT)
+    assert [(each.name, each.value) for each in scraped if each.labels["service"] == "dedup"] == [("onceward_ready", 0)]
+    assert probe == (503, "Not ready: dedup.\n")
 
 
 def test_up_ends_with_the_message_of_a_child_that_refuses(up, broker, tmp_path):

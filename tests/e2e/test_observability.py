@@ -210,8 +210,8 @@ def test_no_secret_and_no_signature_is_given_out(played):
 
 def test_every_metric_that_the_rules_the_dashboard_and_the_docs_name_is_in_a_scrape(played):
     scraped = {sample.name for service in SERVICES for sample in samples(played[0], service)}
-    rules = yaml.safe_load((INFRA / "prometheus/rules.yaml").read_text())["groups"][0]["rules"]
-    panels = json.loads((INFRA / "grafana/dashboards/onceward.json").read_text())["panels"]
+    rules = yaml.safe_load((INFRA / "onceward_infra/prometheus/rules.yaml").read_text())["groups"][0]["rules"]
+    panels = json.loads((INFRA / "onceward_infra/grafana/onceward.json").read_text())["panels"]
     queries = [each["expr"] for each in rules + [target for panel in panels for target in panel.get("targets", ())]]
     named = {name for query in queries for name in re.findall(r"onceward_\w+", query)}
     assert len(named) > 15

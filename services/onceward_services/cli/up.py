@@ -14,6 +14,7 @@ from onceward_services.cli.broker import LOCAL_PORT
 from onceward_services.cli.main import SERVICES
 from onceward_services.cli.notices import announce_restrictions
 from onceward_services.cli.terminal import DEFAULT_CONFIG, Config, announce, exit_on_signal
+from onceward_services.tools.local.metrics import serving_metrics
 from onceward_services.tools.local.supervisor import Gateway, Job, Server, Supervisor
 
 
@@ -25,19 +26,20 @@ def command(config: Config = DEFAULT_CONFIG) -> None:
     check_credentials(settings)
     option = ["--config", str(config.absolute())]
     servers = [*_broker(settings), *_paper(settings, option)]
+    gateway = Gateway(settings, ["run", "gateway", *option])
+    services = [*(Job(name, ["run", name, *option]) for name in SERVICES if name != gateway.name), gateway]
     exit_on_signal()
     # Scripts wait for the word "ready". No earlier line holds it, or any text of the user's, which might.
-    with Supervisor(announce) as supervisor:
+    with serving_metrics(settings.http, services) as metrics_address, Supervisor(announce) as supervisor:
         supervisor.start_servers(servers)
         asyncio.run(ensure_topics(settings))
-        gateway = Gateway(settings, ["run", "gateway", *option])
-        pipeline = [Job(name, ["run", name, *option]) for name in SERVICES if name != gateway.name]
-        supervisor.start_services([*pipeline, gateway])
+        supervisor.start_services(services)
         topic, address = f"{settings.kafka.topic_prefix}.signals", connection(settings)["bootstrap_servers"]
         announce(
             f"onceward is ready: publish to {topic} at {address}, or use `onceward send`. "
             f"The dashboard is at {gateway.address}. Ctrl-C stops it."
         )
+        announce(f"All services' metrics are at {metrics_address}")
         announce_restrictions(settings)
         supervisor.watch_for_ever()
 

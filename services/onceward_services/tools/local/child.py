@@ -1,6 +1,7 @@
 """An `onceward` command as a child process that never outlives its parent."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from tempfile import TemporaryFile
 
+from onceward_infra.monitoring import PORT_LINE, TELL_PORT
 from onceward_services.tools.local import tether
 
 
@@ -41,7 +43,7 @@ class Child:
                 stdin=lifeline,
                 stdout=self._stdout,
                 stderr=files.enter_context(log.open("ab")) if log else None,
-                env={**env, tether.VARIABLE: "1"},
+                env={**env, tether.VARIABLE: "1", TELL_PORT: "1"},
                 pass_fds=holds,
                 process_group=0,  # Ctrl-C reaches only the parent, which knows the order to stop in
             )
@@ -62,6 +64,11 @@ class Child:
     @property
     def ready(self) -> bool:
         return self.running and " is ready" in self._output()
+
+    @property
+    def metrics_port(self) -> int | None:
+        told = re.search(rf"^{PORT_LINE}(\d+)\n", self._output(), re.MULTILINE)
+        return int(told[1]) if told else None
 
     @property
     def refusal(self) -> str | None:
@@ -97,7 +104,7 @@ class Child:
             self._process.stdin.close()
 
     def _output(self) -> str:
-        if not self._stdout.closed:
+        with suppress(ValueError, OSError):  # It has been closed, perhaps by another thread.
             self._said = os.pread(self._stdout.fileno(), 65_536, 0).decode(errors="replace")
         return self._said
 

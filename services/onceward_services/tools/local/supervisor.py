@@ -40,6 +40,11 @@ class Job:
     def ready(self) -> bool:
         return self.child is not None and self.child.ready
 
+    @property
+    def is_ours(self) -> bool:
+        """It is this `up` that should be running it."""
+        return True
+
     def tend(self, say: Say) -> None:
         if self.child and not self.child.running:
             self._bury(self.child, say)
@@ -98,6 +103,11 @@ class Gateway(Job):
         self.address: str | None = None
         self._settings = settings
         self._turn: IO[bytes] | None = None
+        self._is_wanted = False
+
+    @property
+    def is_ours(self) -> bool:
+        return self._is_wanted
 
     @property
     def ready(self) -> bool:
@@ -110,9 +120,9 @@ class Gateway(Job):
         if self._turn is None:
             home_of(self._settings).mkdir(parents=True, exist_ok=True)
             self._turn = (home_of(self._settings) / "up.lock").open("ab")
-        wanted = locks.lock(self._turn) and find_gateway(self._settings) is None
+        self._is_wanted = locks.lock(self._turn) and find_gateway(self._settings) is None
         self._not_before = time.monotonic() + LOOK_AGAIN_S
-        return wanted
+        return self._is_wanted
 
     def _bury(self, child: Child, say: Say) -> None:
         try:
