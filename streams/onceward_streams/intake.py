@@ -1,5 +1,6 @@
 """Intake's decision: where one record of `signals` goes. It is pure, so a replay gives the same records."""
 
+from collections.abc import Container
 from datetime import UTC, datetime
 from functools import partial
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from onceward_schemas.signal import Action, Signal
 from onceward_schemas.symbols import symbol_key
 from onceward_schemas.topics import Topic
 from onceward_schemas.values import shown, signed
+from onceward_streams.names import public_names, quoted
 from onceward_streams.output import Output
 
 
@@ -35,7 +37,7 @@ def route(settings: Settings, arrival: Arrival, trace_id: str | None = None) -> 
         routed = routed_for(settings, arrival, signal)
     except Invalid as invalid:
         result = _invalid_result(settings, arrival, invalid, signal, trace_id)
-        return [dead_letter(arrival, invalid), *result]
+        return [dead_letter(arrival, invalid, public_names(settings, invalid, signal)), *result]
     keyed = partial(Keyed, v=routed[0].format)
     return [Output(Topic.KEYED, settings.partition_of(each.account), each.account, keyed(item=each)) for each in routed]
 
@@ -90,22 +92,23 @@ def accounts_of(settings: Settings, signal: Signal) -> list[str]:
     if signal.account is not None:
         if account := _account_named(settings, signal.account):
             return [account]
-        detail = f"No account in the config is named {shown(signal.account)}."
+        detail = f"No account in the config is named {quoted(settings, signal.account)}."
         raise Invalid(Reason.UNKNOWN_ACCOUNT, detail, signal.id, signal.account)
     wanted = _folded(signal.group or "")
     members = [name for group, names in settings.groups.items() if _folded(group) == wanted for name in names]
     if not members:
-        raise Invalid(Reason.UNKNOWN_GROUP, f"No account in the config is in group {shown(signal.group)}.", signal.id)
+        detail = f"No account in the config is in group {quoted(settings, signal.group or '')}."
+        raise Invalid(Reason.UNKNOWN_GROUP, detail, signal.id)
     return list(dict.fromkeys(members))
 
 
-def dead_letter(arrival: Arrival, invalid: Invalid) -> Output:
+def dead_letter(arrival: Arrival, invalid: Invalid, public: Container[str] = ()) -> Output:
     letter = DeadLetter(
         reason=invalid.reason,
         detail=invalid.detail,
         partition=arrival.partition,
         offset=arrival.offset,
-        payload=redact(arrival.value),
+        payload=redact(arrival.value, public),
         signal_id=invalid.signal_id,
         at=_time(arrival),
     )

@@ -216,6 +216,11 @@ def test_any_bytes_can_be_split_refused_and_redacted(data):
         "{'password': 'hunter2'}",
         '{"secret" "hunter2"}',
         '{"auth": {"user": "u", "p": "hunter2"}}',
+        '{"keys": ["a]", {"b": "\\"]"}, "hunter2"], "side": "long"}',
+        '{"keys": ["a"], "hunter2"]}',
+        '{"note": "keys=[1] hunter2"}',
+        '{"keys": [1], "token": "hunter2"}',
+        '{"keys": [' + '"a", ' * 400 + '"hunter2", ' * 9 + "1]}",
         '"{\\"token\\": \\"hunter2\\"}"',
         "symbol=BTC&signature=hunter2&x=1",
         "Authorization: Bearer hunter2",
@@ -231,6 +236,11 @@ def test_secrets_are_taken_out(payload, encoding):
     shown = redact(payload.encode(encoding))
     assert "hunter2" not in shown
     assert SECRET[:8] not in shown
+
+
+def test_what_follows_a_secret_list_or_object_is_kept():
+    payload = '{"meta":{"keys":["a",["b"]],"auth" : {"p":"}"},"tags":[1]},"side":"long"}'
+    assert redact(payload) == '{"meta":{"keys":"[redacted]","auth" : "[redacted]","tags":[1]},"side":"long"}'
 
 
 def test_an_ordinary_payload_is_left_readable():

@@ -109,12 +109,14 @@ def _answer_repost(batch: Batch, book: Book, routed: Routed) -> None:
 
 def _dead_letter(batch: Batch, routed: Routed, reason: Reason, detail: str, *, release: bool) -> None:
     """With `release`, dedup took it for a new signal, and must not hold the window for it."""
+    signal = routed.signal
+    public = (signal.id, signal.account or "", signal.group or "")  # Intake has found these names in the config.
     letter = DeadLetter(
         reason=reason,
         detail=detail,
         partition=routed.partition,
         offset=routed.offset,
-        payload=redact(to_json(routed.signal.model_dump(exclude_defaults=True))),
+        payload=redact(to_json(signal.model_dump(exclude_defaults=True)), public),
         signal_id=routed.signal.id,
         at=datetime.fromtimestamp(batch.wall_ms / 1000, UTC),
     )
