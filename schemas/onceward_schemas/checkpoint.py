@@ -14,15 +14,15 @@ from pydantic import ConfigDict
 from onceward_schemas import event as e
 from onceward_schemas.booking import Booked
 from onceward_schemas.chain import Chain
+from onceward_schemas.event import OrderState
 from onceward_schemas.message import Message, Millis
 from onceward_schemas.precedence import Watermark
 from onceward_schemas.result import Reason, TargetStatus
 from onceward_schemas.routing import Routed
 from onceward_schemas.signal import Side
+from onceward_schemas.units import Unit
 from onceward_schemas.venue import Position
 from onceward_schemas.window import Claims
-
-OrderState = Literal["held", "sent", "unknown", "acked", "open", "triggered", "filled", "ended", "rejected", "absent"]
 
 
 class CheckpointChunk(Message):
@@ -192,6 +192,7 @@ class SavedOutage(Saved):
     orders: list[e.Intent]
     cancels: list[str]
     manage_only: bool
+    repairs: list[e.Repair]
 
 
 @dataclass(slots=True)
@@ -242,6 +243,8 @@ class SavedAccount(Saved):
     funding_read_at: Millis
     funding_counted: dict[str, Millis]
     """The time of each recent payment that has been booked, by its id."""
+    units: dict[str, Unit]
+    """By symbol, for those that have had a foreign position."""
 
 
 @dataclass(slots=True)

@@ -13,6 +13,7 @@ from onceward_schemas.message import Message, Millis, Part
 from onceward_schemas.result import Reason, Status
 from onceward_schemas.routing import Routed
 from onceward_schemas.signal import Level, Side, Signal, Target
+from onceward_schemas.units import Unit
 from onceward_schemas.venue import Market, OrderReport, Position, Traits
 
 
@@ -37,6 +38,8 @@ class Received(Part):
     """A close that was taken straight from `signals`, because its way through dedup was slow."""
     is_idle: bool = False
     """An alert that leaves nothing to do, so it claims no window and supersedes nothing."""
+    unit: Unit | None = None
+    """Of what the account holds on its symbol, so that its story can be told from this event on."""
 
 
 class Chained(Part):
@@ -350,6 +353,14 @@ class Squared(Part):
     """How many of those are conditional, and so take a slot."""
 
 
+class Measured(Part):
+    """What a contract is on a symbol where the account holds something that is not ours. It decides nothing."""
+
+    kind: Literal["measured"] = "measured"
+    symbol: str
+    unit: Unit
+
+
 class Margined(Part):
     """The prices at which the venue would liquidate the sides that we hold, where they are near enough to matter."""
 
@@ -437,6 +448,24 @@ class Vetted(Part):
     objection: str | None = None
 
 
+OrderState = Literal["held", "sent", "unknown", "acked", "open", "triggered", "filled", "ended", "rejected", "absent"]
+
+
+class Repair(Part):
+    """An order that was sent about an outage, or the cancel of one."""
+
+    at: Millis
+    is_cancel: bool
+    order: Intent
+    """As the venue has it, if that is known. Without `terms` and `partner`."""
+    unit: Unit
+    state: OrderState
+    """The order's, as last known before the report, or before the same request was sent again."""
+    filled: Decimal = Decimal(0)
+    detail: str | None = None
+    """Why the order was refused, or is unknown."""
+
+
 class OutageReport(Part):
     kind: Literal["outage_report"] = "outage_report"
     cause: Reason
@@ -447,6 +476,8 @@ class OutageReport(Part):
     orders: tuple[Intent, ...] = ()
     cancels: tuple[str, ...] = ()
     manage_only: bool = False
+    repairs: tuple[Repair, ...] = ()
+    """The orders and cancels in the order in which they left, with what came of each. Absent before format 3."""
 
 
 class Restricted(Part):
@@ -548,6 +579,7 @@ Event = (
     | Absent
     | Doubted
     | Squared
+    | Measured
     | Margined
     | Oversold
     | Presumed

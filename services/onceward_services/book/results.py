@@ -10,6 +10,7 @@ from onceward_schemas.message import plain
 from onceward_schemas.result import Reason, Result, Status
 from onceward_schemas.signal import MOVES, Action, Signal
 from onceward_schemas.traces import trace_id_of
+from onceward_schemas.units import Unit
 from onceward_services.book.decide.resting import why_cancelled
 from onceward_services.book.fold.evidence import MOVE_REFUSALS
 from onceward_services.book.model.lot import Lot
@@ -105,7 +106,8 @@ def _of_entry(lot: Lot) -> Fields | None:
     """Nothing is known to have filled."""
     entry = lot.entry
     if lot.presumed:
-        detail = f"The order cannot be found, but the position grew by {plain(lot.presumed)}, which is treated as ours."
+        growth = Unit.of(lot.market).size(lot.presumed)
+        detail = f"The order cannot be found, but the position grew by {growth}, which is treated as ours."
         return _status(Status.UNKNOWN, entry.reason, detail)
     match entry.state:
         case State.HELD | State.SENT:

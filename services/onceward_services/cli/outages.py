@@ -18,7 +18,7 @@ from onceward_services.cli.operating import (
 from onceward_services.cli.terminal import DEFAULT_CONFIG, AsJson, Config, say
 from onceward_services.operations.views.outages import AccountOutage, OutageView
 from onceward_services.operations.views.reading import read_outages
-from onceward_services.operations.views.sentences import describe_order
+from onceward_services.operations.views.repairs import RepairView
 
 
 def command(
@@ -54,8 +54,9 @@ def _print_outage(outage: OutageView) -> None:
 
 
 def _lines(outage: AccountOutage) -> list[str]:
-    return [
-        *outage.differences,
-        *(f"Sent {describe_order(order)} (signal {order.lot}), as {order.client_id}." for order in outage.orders),
-        *(f"Sent a cancel for {client_id}." for client_id in outage.cancels),
-    ]
+    return [*outage.differences, *map(_line, outage.repairs)]
+
+
+def _line(repair: RepairView) -> str:
+    when = f"{repair.at.time().isoformat('milliseconds')}  " if repair.at else ""
+    return f"{when}{repair.text}" + (f" (For signal {repair.lot}, as {repair.client_id}.)" if repair.lot else "")

@@ -62,3 +62,13 @@ def test_a_command_must_say_exactly_one_thing(tmp_path, arguments):
     command = [sys.executable, "-m", "onceward_services.cli", *arguments]
     ran = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
     assert (ran.returncode, "exactly one of" in ran.stderr) == (2, True)
+
+
+def test_a_refusal_names_a_tradingview_id_and_never_what_may_be_a_pasted_secret(script):
+    derived = "5d41402abc4b2a76b9719d911017c592"
+    script.filled("a", derived)
+    for outcome in ("not_placed", "gone"):
+        with pytest.raises(Refusal, match=derived):
+            check(script, derived, outcome)
+    with pytest.raises(Refusal, match=r"remembers a signal with that id\.$"):
+        check(script, derived[::-1], "gone")

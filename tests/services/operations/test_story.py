@@ -1,13 +1,19 @@
 import secrets
 
+import pytest
+
 from onceward_infra.kafka.log import KafkaLog
 from onceward_infra.kafka.topics import ensure_topics
 from onceward_infra.log import Outgoing
 from onceward_infra.settings import Kafka
 from onceward_schemas import event as e
+from onceward_schemas.result import Result
+from onceward_schemas.signal import Level, Target
 from onceward_schemas.topics import Topic
+from onceward_schemas.venue import OrderReport
 from onceward_services.book.results import result_of
 from onceward_services.journal.scan import readable
+from onceward_services.operations.views.account import moment
 from onceward_services.operations.views.reading import read_outages, read_stories
 from onceward_services.operations.views.story import Teller
 
@@ -55,3 +61,35 @@ async def test_what_a_former_owner_wrote_is_not_shown(script, broker):
         [told] = await read_stories(log, settings, "mine")
         assert [step.kind for step in told.steps] == ["received", "intent", "unknown"]
         assert "banned" not in [outage.cause for outage in await read_outages(log, settings)]
+
+
+def test_a_request_that_times_out_after_its_order_was_found_leaves_nothing_unknown(script):
+    script.filled("a", "mine")
+    script.now += 9_000
+    script.write("a", e.Unknown(client_id="entry-mine", reason="timeout", detail="No reply."))
+    assert [step.kind for step in story(script, "mine").steps] == ["received", "intent", "unknown", "found", "result"]
+
+
+def test_a_market_order_that_was_accepted_and_shows_no_fill_is_still_told_as_unknown(script):
+    script.unknown("a", "mine")
+    accepted = e.Ack(report=OrderReport(client_id="entry-mine", venue_id="1", state="open"))
+    script.write("a", accepted, e.Unknown(client_id="entry-mine", reason="timeout", detail="No fill."))
+    assert [step.kind for step in story(script, "mine").steps][-3:] == ["ack", "unknown", "result"]
+
+
+def test_a_distance_in_pips_is_told_in_pips(script):
+    stop, target = (Level(value=value, relative=True, in_pips=True) for value in (25, 1))
+    script.write("a", script.received("a", "mine", amount=1, stop_loss=stop, take_profit=[Target(level=target)]))
+    script.write("a", e.Refused(signal_id="mine", status="denied", reason="halted", detail=""))
+    assert "stop 25 pips away, target 1 pip away" in story(script, "mine").steps[0].text
+
+
+@pytest.mark.parametrize(("has_result", "size"), [(True, "0.02 BTC"), (False, "2 contracts")])
+def test_a_close_from_before_format_3_takes_its_unit_from_its_result(script, has_result, size):
+    teller = Teller("close")
+    events = [script.received("a", "close", action="close"), e.Cut(lot="old", signal_id="close", quantity=2)]
+    teller.take(e.JournalRecord(v=2, at=script.now, account="a", events=events))
+    fill = {"symbol": "BTC/USDT:USDT", "filled": "0.02", "contracts": 2}
+    result = Result(signal_id="close", account="a", version=1, status="closed", at=moment(script.now), **fill)
+    [told] = teller.stories([result] if has_result else [], [])
+    assert f"closes {size} of the lot" in told.steps[1].text

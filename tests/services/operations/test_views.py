@@ -87,3 +87,11 @@ def test_many_restricted_accounts_are_one_notice():
     [line] = notices([Change(f"a{number}", alert) for number in range(1_000)])
     assert line.startswith("1,000 accounts are manage-only")
     assert "onceward resume --all" in line
+
+
+def test_an_outage_report_from_before_format_3_keeps_its_orders_and_says_that_they_are_in_contracts(script):
+    stop = e.Intent(client_id="new", lot="s", leg="stop", side="long", quantity=5, price=95, deadline=0)
+    report = e.OutageReport(cause="banned", detail="", since=1, until=2, orders=[stop], cancels=["old"])
+    [view] = outage_views(script.settings, [OutagePeriod("a", report)], script.now)
+    texts = [repair.text for repair in view.accounts[0].repairs]
+    assert texts == ["Sent a stop for long 5 contracts at 95.", "Sent a cancel for old."]

@@ -5,6 +5,7 @@ from decimal import Decimal
 from onceward_schemas.event import Adopted, Doubted, Event, Intent, Leg, Noted, Terms
 from onceward_schemas.message import plain
 from onceward_schemas.result import Reason
+from onceward_schemas.units import Unit
 from onceward_schemas.venue import Market
 from onceward_services.book.decide import checks
 from onceward_services.book.decide.context import FRESH_MS, Deny, Plan, PositionCheck, Wait
@@ -89,6 +90,6 @@ def _size(book: Book, signal_state: SignalState, market: Market, price: Decimal)
         raise Deny(Reason.NOTHING_TO_ADOPT, f"The account holds no {signal.side} on {market.symbol} that is not ours.")
     quantity = market.round_down(foreign if signal.amount is None else market.quantity_of(signal.amount, price))
     if quantity > foreign:
-        held = plain(market.base_of(foreign, price))
+        held = Unit.of(market).size(foreign)
         raise Deny(Reason.NOTHING_TO_ADOPT, f"Only {held} of the {signal.side} on {market.symbol} is not ours.")
     return quantity

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from onceward_schemas.event import Alert, AlertCode, Leg, TopicFault
 from onceward_schemas.message import ms, plain
 from onceward_schemas.result import Reason
+from onceward_schemas.units import Unit
 from onceward_services.book.decide.context import Plan
-from onceward_services.book.fold.outages import describe
+from onceward_services.book.fold.outages import describe_mismatch
 from onceward_services.book.model.lot import LOOK_FOR_ABSENT_MS, Lot, exit_name, is_past_liquidation
 from onceward_services.book.model.order import State
 from onceward_services.book.model.state import Book
@@ -71,8 +72,8 @@ def _of_account(plan: Plan, book: Book) -> Iterator[Cause]:
         elif symbol_state.mismatch is not None and plan.due(
             symbol_state.mismatch_since + 2 * ms(policy.absent_after_s)
         ):
-            sides = f"{describe(symbol_state.mismatch)} at the venue, and {describe(book.expected(symbol))} in the book"
-            yield AlertCode.UNEXPLAINED_POSITION, symbol, f"{symbol} is {sides}. No fill explains it; the stops stay."
+            mismatch = describe_mismatch(book, symbol, symbol_state.mismatch)
+            yield AlertCode.UNEXPLAINED_POSITION, symbol, f"{mismatch} No fill explains it; the stops stay."
 
 
 def _of_a_topic(fault: TopicFault) -> Cause:
@@ -82,7 +83,8 @@ def _of_a_topic(fault: TopicFault) -> Cause:
 
 
 def causes_of_lot(plan: Plan, lot: Lot) -> Iterator[Cause]:
-    policy, name = plan.context.policy, f"{lot.side} {plain(lot.open)} {lot.market.symbol}"
+    policy, unit = plan.context.policy, Unit.of(lot.market)
+    name = f"{lot.side} {unit.size_on_symbol(lot.open)}"
     within = ms(policy.protect_within_s)
     if lot.bare and plan.due(lot.bare.since + within):
         yield AlertCode.BARE_POSITION, lot.id, f"{name} has no confirmed stop. {lot.tries_at(Leg.STOP).detail}".strip()
@@ -95,9 +97,7 @@ def causes_of_lot(plan: Plan, lot: Lot) -> Iterator[Cause]:
     if lot.found_late_at is not None and not plan.due(lot.found_late_at + LOOK_FOR_ABSENT_MS):
         yield AlertCode.LATE_FIND, lot.id, f"An order on {lot.market.symbol} that was judged absent has shown up."
     if lot.unproven:
-        detail = (
-            f"{lot.market.symbol} grew by {plain(lot.presumed)} while its entry is unknown. It is protected as ours."
-        )
+        detail = f"{unit.symbol} grew by {unit.size(lot.presumed)} while its entry is unknown. It is protected as ours."
         yield AlertCode.UNEXPLAINED_POSITION, lot.id, detail
     for name_of_exit, tries in lot.tries.items():
         if (

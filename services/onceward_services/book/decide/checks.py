@@ -7,6 +7,7 @@ from onceward_schemas.policy import Policy
 from onceward_schemas.result import Reason
 from onceward_schemas.signal import Level, Side, Signal, Target
 from onceward_schemas.symbols import symbol_key
+from onceward_schemas.units import Unit
 from onceward_schemas.venue import Market, Traits
 from onceward_services.book.decide.context import Deny, PlanContext
 from onceward_services.book.fold.watermarks import is_superseded
@@ -59,7 +60,8 @@ def check_foreign(book: Book, signal_state: SignalState) -> None:
     assert signal_state.signal.side is not None
     other = signal_state.signal.side.opposite
     if not book.hedged and (size := book.foreign(signal_state.symbol).of(other)) > 0:
-        raise Deny(Reason.FOREIGN_POSITION, f"The entry would close a {other} of {plain(size)} that is not ours.")
+        held = book.unit(signal_state.symbol).size(size)
+        raise Deny(Reason.FOREIGN_POSITION, f"The entry would close a {other} of {held} that is not ours.")
 
 
 def check_venue(signal: Signal, market: Market, traits: Traits) -> None:
@@ -198,7 +200,8 @@ def check_limits(
     if (limit := policy.max_order_notional) and worth > limit:
         raise Deny(Reason.MAX_ORDER_NOTIONAL, f"The order is worth {worth:.2f}; the limit is {plain(limit)}.")
     if market.max_quantity and quantity > market.max_quantity:
-        raise Deny(Reason.ABOVE_MAXIMUM, f"The venue takes at most {plain(market.max_quantity)} in one order.")
+        largest = Unit.of(market).size(market.max_quantity)
+        raise Deny(Reason.ABOVE_MAXIMUM, f"The venue takes at most {largest} in one order.")
     if limit := policy.max_position_notional:
         held = sum(lot.committed for lot in book.lots(market.key, side)) + book.foreign(market.key).of(side)
         if (total := worth + market.notional_of(held, price) * rate) > limit:
@@ -230,6 +233,7 @@ def is_large_enough(quantity: Decimal, price: Decimal, market: Market) -> bool:
 
 
 def _too_small(quantity: Decimal, price: Decimal, market: Market) -> str:
-    least = plain(max(market.min_quantity, market.step))
+    unit = Unit.of(market)
+    least = f"{unit.size(max(market.min_quantity, market.step))}, worth {plain(market.min_notional)}"
     worth = market.notional_of(quantity, price)
-    return f"{plain(quantity)}, worth {worth:.2f}; the venue's minimum is {least}, worth {plain(market.min_notional)}"
+    return f"{unit.size(quantity)}, worth {worth:.2f}; the venue's minimum is {least}"

@@ -6,6 +6,7 @@ from onceward_schemas.event import Cut, Event, Leg
 from onceward_schemas.message import ms, plain
 from onceward_schemas.result import Reason
 from onceward_schemas.signal import Action, Signal
+from onceward_schemas.units import Unit, coins
 from onceward_services.book.decide import checks
 from onceward_services.book.decide.context import Deny, Plan, Wait
 from onceward_services.book.decide.entry import price_of
@@ -57,10 +58,11 @@ def _size(signal: Signal, oldest: Lot, total: Decimal) -> Decimal:
     """An amount is the sender's, so it is scaled as the lot's own size was."""
     market = oldest.market
     if signal.amount is None:
-        size, asked = total * signal.percent / 100, f"{plain(signal.percent)}% of {plain(total)}"
+        size, asked = total * signal.percent / 100, f"{plain(signal.percent)}% of {Unit.of(market).size(total)}"
     else:
         amount = signal.amount * oldest.terms.multiplier
-        size, asked = min(total, market.quantity_of(amount, oldest.price)), f"An amount of {plain(amount)}"
+        size = min(total, market.quantity_of(amount, oldest.price))
+        asked = f"An amount of {coins(amount, market.symbol)}"
     if (size := market.round_down(size)) < max(market.step, market.min_quantity):
         raise Deny(Reason.BELOW_MINIMUM, f"{asked} is below the venue's minimum.")
     return size

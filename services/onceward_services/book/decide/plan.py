@@ -5,8 +5,9 @@ stop, a retry and a repair after a crash are the same code: each is a stop that 
 """
 
 from onceward_schemas.event import Leg, OutageReport, Oversold, Refiltered, Unknown
-from onceward_schemas.message import ms, plain
+from onceward_schemas.message import ms
 from onceward_schemas.result import Reason
+from onceward_schemas.units import Unit
 from onceward_schemas.venue import Market
 from onceward_services.book.decide.alerts import Cause, causes_of_lot, plan_alerts
 from onceward_services.book.decide.closing import next_sale, plan_closing
@@ -85,7 +86,7 @@ def _plan_account(plan: Plan, book: Book, causes: list[Cause], *, at_home: bool)
 def _plan_lot(plan: Plan, book: Book, lot: Lot) -> Plan:
     _plan_readings(plan, lot)
     if (quantity := lot.sold_too_much) > lot.oversold_told:
-        size = f"{plain(lot.market.base_of(quantity, lot.price))} {lot.market.symbol}"
+        size = Unit.of(lot.market).size_on_symbol(quantity)
         detail = f"The exits of signal {lot.id} closed {size} more than it held, from another lot or your own position."
         plan.events.append(Oversold(lot=lot.id, quantity=quantity, detail=detail))
     if not book.symbols[lot.market.key].listed:
@@ -141,11 +142,11 @@ def _stand_in_for_the_reconciler(plan: Plan, lot: Lot) -> None:
 
 
 def _plan_outage_report(plan: Plan, book: Book) -> None:
-    """The report waits for the orders that close the gap, but not for ever."""
+    """The report waits for the orders that close the gap, and for what comes of them, but not for ever."""
     outage = book.outage
     if outage is None or outage.until is None:
         return
-    repairing = any(lot.bare or (lot.ending and lot.open) for lot in book.lots())
+    repairing = any(map(_is_being_repaired, book.lots()))
     if not repairing or plan.due(outage.until + 2 * ms(plan.context.policy.protect_within_s)):
         plan.events.append(
             OutageReport(
@@ -157,5 +158,17 @@ def _plan_outage_report(plan: Plan, book: Book) -> None:
                 orders=tuple(outage.orders),
                 cancels=tuple(outage.cancels),
                 manage_only=outage.manage_only,
+                repairs=tuple(outage.repairs),
             )
         )
+
+
+def _is_being_repaired(lot: Lot) -> bool:
+    """A stop that is being replaced is cancelled only once the new one stands."""
+    if lot.bare or (lot.ending and lot.open):
+        return True
+    if lot.entry.cancels and not lot.entry.settled:
+        return True
+    exits = [order for order in lot.exits.values() if not order.settled]
+    places = {(order.leg, order.intent.target, order.intent.part) for order in exits}
+    return len(places) < len(exits) or not all(order.standing for order in exits)

@@ -53,6 +53,7 @@ def receive(
         traceparent=traceparent,
         overtook=overtook,
         is_idle=refusal is not None,
+        unit=book.known_unit(routed.symbol_key),
     )
     return [received, *chained, *([refusal] if refusal else _at_once(book, routed, received.duplicate_of))]
 

@@ -28,7 +28,7 @@ from onceward_services.operations.commands.issuing import account_named, issue
 from onceward_services.operations.views.account import moment
 from onceward_services.operations.views.outages import OutageView, ongoing, outage_views
 from onceward_services.operations.views.reading import now_ms
-from onceward_services.operations.views.sentences import describe_command, describe_order
+from onceward_services.operations.views.sentences import describe_command
 from onceward_services.operations.views.status import StatusView, status_view
 
 logger = logging.getLogger(__name__)
@@ -145,10 +145,10 @@ def _outage(outage: OutageView) -> Row:
     for each in outage.accounts:
         findings += [{"account": each.account, "text": text} for text in each.differences]
         findings += [
-            {"account": each.account, "text": f"Sent {describe_order(order)}.", "signal_id": order.lot}
-            for order in each.orders
+            {"account": each.account, "signal_id": repair.lot}
+            | repair.model_dump(include={"text", "at", "symbol", "outcome", "client_id"})
+            for repair in each.repairs
         ]
-        findings += [{"account": each.account, "text": f"Sent a cancel for {order}."} for order in each.cancels]
     return outage.model_dump(exclude={"accounts"}) | {
         **overview.names([each.account for each in outage.accounts]),
         "manage_only": sum(each.manage_only for each in outage.accounts),

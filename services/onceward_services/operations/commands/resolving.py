@@ -6,6 +6,8 @@ from onceward_infra.errors import Refusal
 from onceward_schemas.control import Command
 from onceward_schemas.event import AlertCode
 from onceward_schemas.message import plain
+from onceward_schemas.redaction import MARK, redact
+from onceward_schemas.units import coins
 from onceward_schemas.values import shown
 from onceward_services.book.model.lot import Lot
 from onceward_services.book.model.order import Order
@@ -16,10 +18,13 @@ from onceward_services.book.status import doubted_orders
 
 def check_resolve(books: Iterable[Book], command: Command) -> str:
     """Returns the one account that it is for."""
-    signal = f"signal {shown(command.signal_id)}"
-    knowing = [book for book in books if command.signal_id in book.signals]
+    signal_id = command.signal_id or ""
+    knowing = [book for book in books if book.remembers(signal_id)]
     if not knowing:
+        # What is no signal's id may be a secret, pasted by mistake.
+        signal = "a signal with that id" if MARK in redact(signal_id) else f"signal {shown(signal_id)}"
         raise Refusal(f"There is nothing to settle: no such account remembers {signal}.")
+    signal = f"signal {signal_id!r}"
     unsettled = [(book, lots) for book in knowing if (lots := _unsettled(book, command))]
     if not unsettled:
         lacking = "open lot" if command.outcome == "gone" else "unknown order"
@@ -41,7 +46,9 @@ def check_resolve(books: Iterable[Book], command: Command) -> str:
 
 
 def _unsettled(book: Book, command: Command) -> list[Lot]:
-    signal_state = book.signals[command.signal_id or ""]
+    signal_state = book.signals.get(command.signal_id or "")
+    if signal_state is None:
+        return []
     lots = [signal_state.lot] if signal_state.lot else lots_of(book, signal_state)
     if command.outcome == "gone":
         return [lot for lot in lots if lot.open or (lot.committed and _is_out_of_reach(book, lot))]
@@ -70,9 +77,9 @@ def _check_fill(lot: Lot, order: Order, command: Command) -> None:
         raise Refusal(f"The price {plain(command.price)} is over 50% from {plain(lot.price)}, where it was sent.")
     least, most = (lot.market.base_of(size, command.price) for size in (order.filled, order.intent.quantity))
     if command.filled is not None and not least <= command.filled <= most:
+        sent, known, said = (coins(amount, lot.market.symbol) for amount in (most, least, command.filled))
         raise Refusal(
-            f"The {order.leg} was for {plain(most)}, of which {plain(least)} is known to have filled. "
-            f"It cannot have filled {plain(command.filled)}."
+            f"The {order.leg} was for {sent}, of which {known} is known to have filled. It cannot have filled {said}."
         )
 
 
@@ -81,6 +88,6 @@ def _check_gone(book: Book, lot: Lot) -> None:
     symbol_state = book.symbols[lot.market.key]
     if book.synced and symbol_state.listed and not symbol_state.doubted and not lot.is_dust:
         raise Refusal(
-            f"The venue still showed the lot of signal {shown(lot.id)} when it was last read, and writing it off would "
+            f"The venue still showed the lot of signal {lot.id!r} when it was last read, and writing it off would "
             "cancel its stop. Send a close, or wait for the next sweep if you have closed it by hand."
         )

@@ -5,12 +5,13 @@ from datetime import datetime
 from typing import NamedTuple
 
 from onceward_infra.settings import Settings
-from onceward_schemas.event import Intent, OutageReport
+from onceward_schemas.event import OutageReport
 from onceward_schemas.message import Millis, Part
 from onceward_schemas.result import Reason
 from onceward_services.book.model.state import Outage
 from onceward_services.journal.fold import Fold
 from onceward_services.operations.views.account import moment, seconds
+from onceward_services.operations.views.repairs import RepairView, repair_views
 from onceward_services.operations.views.status import is_live
 
 OURS = (Reason.OWNER_CHANGED, Reason.NO_RECONCILER)
@@ -22,8 +23,12 @@ class AccountOutage(Part):
     since: datetime
     until: datetime | None
     differences: tuple[str, ...]
-    orders: tuple[Intent, ...]
+    repairs: tuple[RepairView, ...]
+    """Every order and cancel, the oldest first."""
+    orders: tuple[RepairView, ...]
+    """The same, without the cancels."""
     cancels: tuple[str, ...]
+    """The client ids alone."""
     manage_only: bool
 
 
@@ -85,16 +90,19 @@ def _view(endpoint: str | None, spells: list[OutagePeriod], now: Millis) -> Outa
         since=moment(first.since),
         until=moment(until) if all(ends) else None,
         length_s=seconds(first.since, until),
-        accounts=tuple(
-            AccountOutage(
-                account=account,
-                since=moment(outage.since),
-                until=moment(outage.until) if outage.until else None,
-                differences=tuple(outage.differences),
-                orders=tuple(outage.orders),
-                cancels=tuple(outage.cancels),
-                manage_only=outage.manage_only,
-            )
-            for account, outage in sorted(spells, key=lambda spell: spell.account)
-        ),
+        accounts=tuple(_of_account(*spell) for spell in sorted(spells, key=lambda spell: spell.account)),
+    )
+
+
+def _of_account(account: str, outage: OutageReport | Outage) -> AccountOutage:
+    repairs = repair_views(outage)
+    return AccountOutage(
+        account=account,
+        since=moment(outage.since),
+        until=moment(outage.until) if outage.until else None,
+        differences=tuple(outage.differences),
+        repairs=repairs,
+        orders=tuple(repair for repair in repairs if not repair.is_cancel),
+        cancels=tuple(outage.cancels),
+        manage_only=outage.manage_only,
     )

@@ -7,6 +7,7 @@ from decimal import Decimal
 from onceward_schemas.message import plain
 from onceward_schemas.result import DeadLetter, Result
 from onceward_schemas.signal import BREAK_EVEN, Action, Level, Signal
+from onceward_schemas.units import coins_of_symbol
 from onceward_schemas.values import EPOCH
 
 
@@ -24,9 +25,9 @@ def describe_answer(answer: Result | DeadLetter) -> str:
     if isinstance(answer, DeadLetter):
         return f"dead letter ({answer.reason}). {answer.detail}"
     parts = [f"{answer.status} ({answer.reason})" if answer.reason else str(answer.status)]
-    if answer.filled:
+    if answer.filled and answer.symbol:
         price = f" at {plain(answer.average_price)}" if answer.average_price else ""
-        parts.append(f"{answer.side} {plain(answer.filled)} {answer.symbol}{price}")
+        parts.append(f"{answer.side} {coins_of_symbol(answer.filled, answer.symbol)}{price}")
     if answer.exit_price and answer.action is Action.OPEN:
         parts.append(f"exit {plain(answer.exit_price)}")
     if answer.pnl is not None and answer.fees is not None:
@@ -74,5 +75,6 @@ def _terms(signal: Signal) -> Iterator[str]:
 def describe_level(level: Level) -> str:
     if level == BREAK_EVEN:
         return "at break-even"
-    unit = " pips" if level.in_pips else "%"
+    pips = " pip" if level.value == 1 else " pips"
+    unit = pips if level.in_pips else "%"
     return f"{plain(level.value)}{unit} away" if level.relative else f"at {plain(level.value)}"
