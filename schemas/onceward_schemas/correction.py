@@ -9,6 +9,7 @@ from onceward_schemas.booking import Booked, FundingRead
 from onceward_schemas.event import Evidence, Home, Interrupted, Vetted
 from onceward_schemas.message import Message, Millis, Part
 from onceward_schemas.signal import Side
+from onceward_schemas.units import Unit
 from onceward_schemas.venue import Fill, Funding, OrderReport, Position
 
 
@@ -50,6 +51,8 @@ class AccountSnapshot(Part):
     """Set in a resync."""
     vetted: Vetted | None = None
     """Set when the key's permissions were asked for."""
+    units: dict[str, Unit] = Field(default_factory=dict)
+    """Of `positions`, where the venue lists the market."""
 
 
 class Unreachable(Part):

@@ -8,6 +8,7 @@ from onceward_infra.config import load_settings
 from onceward_infra.errors import Refusal
 from onceward_infra.log import Log
 from onceward_schemas.message import plain, to_json
+from onceward_schemas.units import coins_of_symbol
 from onceward_services.cli.operating import NoteOption, new_command, on_kafka, print_receipt
 from onceward_services.cli.terminal import DEFAULT_CONFIG, AsJson, Config, say
 from onceward_services.operations.commands.abandoning import Leftovers, leftovers_of
@@ -45,6 +46,6 @@ def _print_leftovers(left: Leftovers) -> None:
     say("Left at the venue, as last known. Tell the account's owner:", "yellow")
     for lot in left.lots:
         stop = f"its stop at {plain(lot.stop_price)}" if lot.stop_price else "no confirmed stop"
-        say(f"  {lot.side} {plain(lot.quantity)} {lot.symbol} of signal {lot.signal_id}, with {stop}")
+        say(f"  {lot.side} {coins_of_symbol(lot.quantity, lot.symbol)} of signal {lot.signal_id}, with {stop}")
     for order in left.orders:
         say(f"  the {order.leg} {order.client_id} on {order.symbol}")

@@ -32,6 +32,7 @@ COMMANDS = {
     "resolve": "Settle an unknown order, or a lot that no longer exists, by hand.",
     "adopt": "Give a position that onceward did not open a stop, and look after it from now on.",
     "abandon": "Stop looking after an account whose key no longer works, so that it can leave the config.",
+    "export": "Print the Prometheus alert rules, or the Grafana dashboard.",
     "broker": "Run single-node Apache Kafka on loopback.",
     "paper": "Run the paper venue on loopback.",
     "price": "Show or move a price on the paper venue.",

@@ -12,10 +12,11 @@ from typing import Protocol
 from onceward_infra import tracing
 from onceward_infra.tasks import Tasks
 from onceward_infra.tracing import mark_failed, span
-from onceward_schemas.correction import Fact, OrderEvidence, Unreachable
+from onceward_schemas.correction import AccountSnapshot, Fact, OrderEvidence, Unreachable
 from onceward_schemas.event import Found, Home, Interrupted
 from onceward_schemas.message import Millis, ms
 from onceward_schemas.result import Reason
+from onceward_schemas.units import Unit
 from onceward_schemas.venue import Market
 from onceward_services.book.model.lot import Lot
 from onceward_services.book.model.markets import LISTING_MS
@@ -292,6 +293,7 @@ class AccountReconciler:
                 )
                 vet = not book.synced or bool(book.objection) or started_at > self._vetted_at + VET_EVERY_MS
                 snapshot = await reader.snapshot(session.at(priority), self._wanted_at or started_at, vet=vet)
+                snapshot = self._with_units(snapshot)
                 self._failures.clear()
                 self._vetted_at = started_at if snapshot.vetted else self._vetted_at
                 await self._publish(snapshot)
@@ -304,6 +306,12 @@ class AccountReconciler:
                     await self._publish(OrderEvidence(evidence=news))
         self._sweeps.leave(self._account)
         self._is_reading, self._wanted_at = False, None
+
+    def _with_units(self, snapshot: AccountSnapshot) -> AccountSnapshot:
+        markets = self._session.endpoint.markets
+        assert markets is not None
+        units = {key: Unit.of(market) for key in snapshot.positions if (market := markets.get(key))}
+        return snapshot.model_copy(update={"units": units})
 
     def _markets(self, book: Book, doubted: set[str]) -> dict[str, tuple[Market, bool]]:
         """The symbols worth reading one by one: reading all at once costs forty times as much."""

@@ -43,7 +43,13 @@ async def test_a_good_account_is_shown_what_was_found_and_its_guarantees_and_not
     await paper.inject(Skew(ahead_s=30))
     ran = await check({"ann": {}}, "--account", "ann")
     assert ran.status == 0
-    for words in ("ann (binanceusdm): ok", "behind the venue", "Hedge mode", "SOLUSDT long 3", "ends as not_placed"):
+    for words in (
+        "ann (binanceusdm): ok",
+        "behind the venue",
+        "Hedge mode",
+        "SOLUSDT long 3 SOL",
+        "ends as not_placed",
+    ):
         assert words in ran.out
     assert {request.method for request in (await paper.ledger()).requests} == {"GET"}
 

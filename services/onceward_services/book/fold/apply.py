@@ -40,7 +40,7 @@ AccountEvent = (
 def apply(book: Book, event: e.Event, at: Millis) -> list[str]:
     """Returns the ids of the signals whose result may have changed."""
     book.version, book.time = book.version + 1, at
-    outages.note(book, event)
+    outages.note(book, event, at)
     match event:
         case e.Received():
             return _touch(book, _receive(book, event, at), at)
@@ -96,6 +96,8 @@ def apply(book: Book, event: e.Event, at: Millis) -> list[str]:
             lot = book.lot(event.lot)
             lot.terms = lot.terms.model_copy(update={"market": event.market})
             return _lot_changed(book, lot, at, at)
+        case e.Measured():
+            book.units[event.symbol] = event.unit
         case e.Doubted() | e.Squared() | e.Margined() | e.Listed():
             _change_symbol(book, event, at)
         case _:
@@ -211,6 +213,7 @@ def _change_order(book: Book, event: e.Evidence | e.Absent | e.Cleared | e.Cance
             evidence.clear(book, lot, event, at)
         case e.Cancel():
             evidence.cancel(lot, order, event, at)
+    outages.follow(book, order)
     evidence.offer_another_attempt(book, lot)
     # A close's price can come after its signal is done. That one takes the event's own version, since two readers of
     # a journal must count alike, whichever release wrote their checkpoints.

@@ -6,7 +6,7 @@ from decimal import Decimal
 import orjson
 
 from onceward_schemas.chain import Chain
-from onceward_schemas.event import Alert, Intent, Refused, Reject, Restricted, TopicFault
+from onceward_schemas.event import Alert, Intent, Refused, Reject, Repair, Restricted, TopicFault
 from onceward_schemas.message import Millis
 from onceward_schemas.precedence import Watermark
 from onceward_schemas.result import Reason, TargetStatus
@@ -14,6 +14,7 @@ from onceward_schemas.routing import Routed
 from onceward_schemas.scope import UNNAMED, Scope
 from onceward_schemas.signal import Action, Side, Signal
 from onceward_schemas.topics import Topic
+from onceward_schemas.units import Unit
 from onceward_schemas.venue import Position
 from onceward_schemas.window import Claims
 from onceward_services.book.model.lot import Lot
@@ -147,6 +148,7 @@ class Outage:
     orders: list[Intent] = field(default_factory=list)
     cancels: list[str] = field(default_factory=list)
     manage_only: bool = False
+    repairs: list[Repair] = field(default_factory=list)
 
 
 @dataclass(slots=True)
@@ -163,6 +165,7 @@ class Book:
     watermarks: dict[str, list[Watermark]] = field(default_factory=dict)
     chains: dict[str, Chain] = field(default_factory=dict)  # By `chain_key`.
     symbols: dict[str, SymbolState] = field(default_factory=dict)
+    units: dict[str, Unit] = field(default_factory=dict)  # Of the symbols that have had a foreign position.
     hedged: bool | None = None
     synced: bool = False
     resync_from: int = 0  # Only a snapshot begun at this version or later ends the outage.
@@ -265,6 +268,13 @@ class Book:
             return None
         lot = self.lot(signal_id)
         return lot, lot.entry if lot.entry.id == client_id else lot.exits[client_id]
+
+    def known_unit(self, symbol: str) -> Unit | None:
+        lots = self.lots(symbol)
+        return Unit.of(lots[0].market) if lots else self.units.get(symbol)
+
+    def unit(self, symbol: str) -> Unit:
+        return self.known_unit(symbol) or Unit.unknown(symbol)
 
     def ours(self, symbol: str) -> Position:
         long, short = (sum((lot.open for lot in self.lots(symbol, side)), ZERO) for side in Side)

@@ -12,10 +12,11 @@ from operator import sub
 
 from onceward_schemas.correction import AccountSnapshot, SymbolSnapshot
 from onceward_schemas.event import Doubted, Event, Leg, Oversold, Presumed, Shrunk, Squared
-from onceward_schemas.message import ms, plain
+from onceward_schemas.message import ms
 from onceward_schemas.policy import Policy
 from onceward_schemas.result import Reason
 from onceward_schemas.signal import Side
+from onceward_schemas.units import Unit
 from onceward_schemas.venue import Fill, OrderReport, Position
 from onceward_services.book.model.lot import Lot
 from onceward_services.book.model.order import ZERO, State
@@ -194,7 +195,7 @@ def _netted(book: Book, symbol: str, held: Position, fills: tuple[Fill, ...]) ->
     for lot in book.lots(symbol):
         can_net = not (lot.terms.hedged or lot.terms.traits.spot)
         if can_net and lot.open and closed[lot.entry.id] and book.ours(symbol).of(lot.side) > held.of(lot.side):
-            size = f"{plain(lot.market.base_of(closed[lot.entry.id], lot.price))} {lot.market.symbol}"
+            size = Unit.of(lot.market).size_on_symbol(closed[lot.entry.id])
             detail = f"The entry of signal {lot.id} closed {size} of a {lot.side.opposite} that is not ours."
             yield Oversold(lot=lot.id, quantity=closed[lot.entry.id], detail=detail)
 

@@ -13,6 +13,7 @@ from onceward_schemas.event import (
     Leg,
     Listed,
     Margined,
+    Measured,
     Missing,
     Restricted,
     Synced,
@@ -68,6 +69,7 @@ def review(book: Book, snapshot: AccountSnapshot, policy: Policy, home: Home | N
     for seen in snapshot.symbols.values():
         yield from (evidence for evidence in _evidence_in(book, seen, snapshot.asked_at) if is_news(book, evidence))
     for symbol in fresh:
+        yield from _measure(book, symbol, snapshot)
         looked = snapshot.symbols.get(symbol)
         if looked and symbol in book.symbols and looked.listed != book.symbols[symbol].listed:
             yield Listed(symbol=symbol, listed=looked.listed)
@@ -82,6 +84,13 @@ def review(book: Book, snapshot: AccountSnapshot, policy: Policy, home: Home | N
     is_a_resync = snapshot.hedged is not None and snapshot.basis >= book.resync_from
     if is_a_resync and not book.synced and len(fresh) == len(symbols):
         yield from _end_outage(book, snapshot, policy, home)
+
+
+def _measure(book: Book, symbol: str, snapshot: AccountSnapshot) -> Iterator[Event]:
+    """A foreign position has no lot to bring its market along."""
+    unit = snapshot.units.get(symbol)
+    if unit and unit != book.units.get(symbol) and snapshot.positions[symbol] != book.ours(symbol):
+        yield Measured(symbol=symbol, unit=unit)
 
 
 def _filled_meanwhile(book: Book, seen: SymbolSnapshot, asked_at: Millis) -> bool:

@@ -5,10 +5,10 @@ from typing import Literal
 
 from onceward_schemas.message import Part, plain
 from onceward_schemas.symbols import symbol_key
+from onceward_schemas.units import Unit
 from onceward_schemas.venue import Margin
 from onceward_services.book.decide.alerts import SKEW_MS
 from onceward_services.book.decide.margin import wish_of
-from onceward_services.book.fold.outages import describe
 from onceward_services.book.model.priority import Priority
 from onceward_services.book.model.state import FLAT
 from onceward_services.operations.check.guarantees import guarantees
@@ -103,11 +103,16 @@ async def _positions(session: VenueSession, venue: Adapter) -> tuple[Verdict, st
     # On spot a coin counts under each of its markets, so one market a coin is enough.
     markets = [market for market in session.endpoint.markets or () if venue.traits.spot and market.quote == "USDT"]
     positions = (await venue.positions(markets)).held
-    held = [f"{key} {describe(held)}" for key, held in sorted(positions.items()) if held != FLAT]
+    held = [f"{key} {_unit(session, key).position(held)}" for key, held in sorted(positions.items()) if held != FLAT]
     if not held:
         return "ok", "None."
     more = f"; and {len(held) - MOST_POSITIONS} more" if len(held) > MOST_POSITIONS else ""
     return "note", f"{'; '.join(held[:MOST_POSITIONS])}{more}. What onceward did not open is left alone, with no stop."
+
+
+def _unit(session: VenueSession, key: str) -> Unit:
+    market = session.endpoint.markets.get(key) if session.endpoint.markets else None
+    return Unit.of(market) if market else Unit.unknown(key)
 
 
 TESTS: dict[str, Callable[[VenueSession, Adapter], Awaitable[tuple[Verdict, str]]]] = {

@@ -29,7 +29,7 @@ TITLES: dict[str, str] = {
     AlertCode.MANAGE_ONLY: "Accounts are manage-only",
     AlertCode.HALTED: "Accounts are halted",
     AlertCode.CLOCK_SKEW: "The clock is off",
-    AlertCode.UNSAFE_KEY: "A key can withdraw",
+    AlertCode.UNSAFE_KEY: "A key or its account is unsafe",
     AlertCode.OVERSOLD: "More was sold than a lot held",
     AlertCode.WRONG_ACCOUNT: "Open lots cannot be found under the new key or venue",
     AlertCode.LIQUIDATION_FIRST: "A position would be liquidated before its stop",
