@@ -195,9 +195,10 @@ def test_the_repost_of_a_close_whose_lot_is_forgotten_is_a_dead_letter(new_scene
     scene.wait(3)
     scene.set_price(96)
     scene.wait(20)
-    scene.shut_down()
-    scene.wait(3_800)
-    scene.start().wait(25)
+    for _ in range(2):  # The lot is kept until its funding has been read, which is after the first.
+        scene.shut_down()
+        scene.wait(3_800)
+        scene.start().wait(25)
     scene.close(**close)
     scene.wait(3)
     assert [DeadLetter.decode(r.value).reason for r in values(scene.sim.cluster, Topic.DEAD_LETTERS)] == ["too_old"]

@@ -93,9 +93,10 @@ def trade_and_forget(scene):
     closed_at = scene.now_ms
     scene.close()
     scene.wait(3)
-    scene.shut_down()
-    scene.wait(FORGOTTEN_S)
-    scene.start().wait(60)
+    for _ in range(2):  # The lot is kept until its funding has been read, which is after the first.
+        scene.shut_down()
+        scene.wait(FORGOTTEN_S)
+        scene.start().wait(60)
     return opened_at, closed_at
 
 

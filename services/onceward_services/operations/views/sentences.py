@@ -206,7 +206,7 @@ def _of_account(event: AccountEvent) -> str:
         case e.ClockStepped():
             return f"The venue's clock has stepped by {event.by_ms / 1000:+.1f} s. Timers run on as they were."
         case e.Vetted():
-            return event.objection or "The API key can no longer withdraw."
+            return event.objection or "The key and its account are safe to trade again."
         case e.OutageReport():
             sent = len(event.repairs) or len(event.orders) + len(event.cancels)
             counts = f"Differences: {len(event.differences)}. Orders sent: {sent}."
