@@ -56,12 +56,25 @@ class Unreachable(Part):
     interrupted: Interrupted
 
 
+class Sweep(Part):
+    """How punctually one account is swept. A sweep that finds nothing leaves no other trace than its snapshot."""
+
+    age_ms: int | None = None
+    """Of the last read of the whole account. Absent: this reconciler has not finished one."""
+    late_ms: int
+    """Since the next was due. Negative until then."""
+    queued_ms: int = 0
+    """How long that one has waited for the rate budget."""
+
+
 class Alive(Part):
     """A reconciler has caught up with this partition and is watching it."""
 
     kind: Literal["alive"] = "alive"
     offset: int
     """How far it has read the journal."""
+    sweeps: dict[str, Sweep] | None = None
+    """By account, in every fifth record."""
 
 
 class Bookings(Part):

@@ -511,6 +511,7 @@ class AlertCode(StrEnum):
     NO_KEY = "no_key"
     INTERNAL_ERROR = "internal_error"
     NOT_CONFIGURED = "not_configured"
+    SWEEP_OVERDUE = "sweep_overdue"
 
 
 class Alert(Part):

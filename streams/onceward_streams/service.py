@@ -5,6 +5,7 @@ import logging
 import signal
 import threading
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 import uvloop
 
@@ -12,6 +13,7 @@ from onceward_infra.errors import Refusal
 from onceward_infra.health import HEALTH
 from onceward_infra.kafka.clients import new_producer
 from onceward_infra.kafka.lag import LagProbe
+from onceward_infra.kafka.pulses import keep_pulsing
 from onceward_infra.kafka.topic_settings import CHANGELOG
 from onceward_infra.kafka.topics import ensure_topics
 from onceward_infra.kafka.watch import watch_topics
@@ -73,14 +75,16 @@ class _Service:
         pipeline = Pipeline(self._reloads.latest or self._settings, producer)
         reloading = asyncio.create_task(self._reloads.follow(pipeline.reconfigure))
         lag = asyncio.create_task(LagProbe(self._settings, "dedup", pipeline.positions).run())
+        pulses = asyncio.create_task(keep_pulsing(self._settings, "dedup", partial(_served, pipeline)))
         topics = asyncio.create_task(watch_topics(self._settings, _start_again_if_ours))
         try:
             if await self._unless_stopped(producer.start()):
-                await self._watch(pipeline, [asyncio.create_task(pipeline.app.start()), topics])
+                await self._watch(pipeline, [asyncio.create_task(pipeline.app.start()), topics, pulses])
                 await _briefly(pipeline.app.drain())
         finally:
             HEALTH.not_serving = "It is shutting down." if self.stopping.is_set() else "It is starting again."
             lag.cancel()
+            pulses.cancel()
             topics.cancel()
             reloading.cancel()
             pipeline.app.suspend()
@@ -120,6 +124,11 @@ class _Service:
             await asyncio.wait([task], timeout=WATCH_EVERY_S)
         task.result()
         return True
+
+
+def _served(pipeline: Pipeline) -> list[int]:
+    places = pipeline.positions() if pipeline.app.is_flowing else {}
+    return [partition for topic, partition in places if topic is Topic.KEYED]
 
 
 def _start_again_if_ours(replaced: set[str]) -> None:

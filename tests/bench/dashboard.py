@@ -22,7 +22,9 @@ from onceward_services.gateway.model import overview, queries
 from onceward_services.gateway.model.history import History, connect
 from onceward_services.gateway.model.timeline import timeline
 from onceward_services.journal import checkpoints
+from onceward_services.journal.control import ControlFeed
 from onceward_services.operations.views.reading import now_ms
+from onceward_services.operations.views.signs import Signs
 from onceward_services.operations.views.status import status_view
 from tests.bench.stack import own_broker, running
 
@@ -112,7 +114,7 @@ def measure_books(settings, fold):
     fold.books = {name: replace(fold.books["main"], account=name) for name in names}
 
     def front_page():
-        status = status_view(settings, {0: fold}, [], [], fold.heard_at)
+        status = status_view(settings, {0: fold}, ControlFeed(log=None), Signs(0, {}), fold.heard_at)
         return overview.overview(status) | {"positions": overview.positions(status, "", 0)}
 
     assert front_page()["lots"] == ACCOUNTS

@@ -161,7 +161,7 @@ async def a_refused_config_shows_until_the_account_is_abandoned(rig, leaves):
     tables = stack.config.read_text().replace('"leaves", ', "").split("\n\n")
     stack.config.write_text("\n\n".join(table for table in tables if "leaves" not in table))
     await status(rig, lambda view: {refused.service for refused in view.refused_configs} == set(SERVICES))
-    troubles = await AlertMonitor(stack.settings, rig.log, 60).look(placement_was_down=False)
+    troubles = await AlertMonitor(stack.settings, rig.log, 60).look()
     assert "config_refused" in {trouble.cause.code for trouble in troubles}
     assert "onceward_config_refused 1" in await metrics_of(stack.running("placement")[0])
     assert "onceward abandon --account leaves" in (await onceward(rig, "status")).out

@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from onceward_infra.config import load_settings
-from onceward_schemas.event import AlertCode
 from onceward_schemas.message import plain
 from onceward_schemas.values import printable
 from onceward_schemas.venue import Position
@@ -13,12 +12,12 @@ from onceward_services.book.status import AccountState
 from onceward_services.cli.operating import AccountOption, clock, count, length, on_kafka, one_account, print_json, some
 from onceward_services.cli.terminal import DEFAULT_CONFIG, AsJson, Config, say
 from onceward_services.operations.views.account import AccountView, LotView
+from onceward_services.operations.views.groups import alerted, not_trading, overdue
 from onceward_services.operations.views.reading import read_status
 from onceward_services.operations.views.sentences import describe_command
-from onceward_services.operations.views.status import PartitionView, StatusView
+from onceward_services.operations.views.status import StatusView
 
 MOST_ROWS = 20
-TOLD_OTHERWISE = (AlertCode.HALTED, AlertCode.MANAGE_ONLY, AlertCode.UNREACHABLE, AlertCode.NO_RECONCILER)
 STATES = {AccountState.NO_OWNER: "without an owner", AccountState.MANAGE_ONLY: "manage-only"}
 
 Row = Sequence[str]
@@ -38,26 +37,31 @@ def command(account: AccountOption = None, as_json: AsJson = False, config: Conf
 def print_status(status: StatusView, most: int | None = MOST_ROWS) -> None:
     accounts, states = status.accounts, Counter(account.state for account in status.accounts)
     sections: list[tuple[str, str | None, Iterable[Row]]] = [
-        ("No live owner: what follows is only the last that was known", "red", _ownerless(status.partitions)),
+        ("Services that are down", "red", _services_down(status)),
         ("Positions without a stop", "red", _lots(accounts, bare=True)),
         ("Unknown orders (see `onceward explain` and `onceward resolve`)", "red", _unknown_orders(accounts)),
         ("Alerts", "red", _alerts(accounts)),
         ("A change to the config is refused, and the old one stays", "red", _refused_configs(status)),
         ("Bans", "yellow", _bans(status)),
         ("Not trading", "yellow", _not_trading(accounts)),
+        ("Sweeps that are late", "yellow", _overdue(accounts)),
         ("Commands not yet obeyed", "yellow", _pending(status)),
         ("Waiting signals", None, _waiting(accounts)),
         ("Lots", None, _lots(accounts, bare=False)),
         ("Positions and orders that are foreign, and left alone", None, _foreign(accounts)),
     ]
     tally = ", ".join(f"{states[state]:,} {STATES.get(state, state)}" for state in AccountState if states[state])
-    say(f"{count(len(accounts), 'account')} at {clock(status.at)}: {tally or 'none'}.")
+    down = "".join(f" {each.title}." for each in status.services_down)
+    say(f"{count(len(accounts), 'account')} at {clock(status.at)}: {tally or 'none'}.{down}")
     for title, colour, rows in sections:
         _print_section(title, colour, list(rows), most)
     if live := [partition for partition in status.partitions if partition.live]:
         silent = length(max(partition.silent_s or 0 for partition in live))
         say("")
         say(f"Placement: {some(sorted({each.owner or '' for each in live}))}, heard from within the last {silent}.")
+    if status.next_step:
+        say("")
+        say(status.next_step)
 
 
 def _print_section(title: str, colour: str | None, rows: list[Row], most: int | None) -> None:
@@ -73,22 +77,26 @@ def _print_section(title: str, colour: str | None, rows: list[Row], most: int | 
         say(f"  and {len(rows) - len(shown):,} more: use --account or --json.")
 
 
-def _ownerless(partitions: Iterable[PartitionView]) -> Iterator[Row]:
-    groups = defaultdict(list)
-    for each in (partition for partition in partitions if not partition.live):
-        how = "has never run" if each.silent_s is None else "was shut down" if each.left_cleanly else "went silent"
-        groups[how].append(each)
-    for how, group in groups.items():
-        ago = f" {length(max(each.silent_s or 0 for each in group))} ago" if group[0].silent_s is not None else ""
-        yield [f"Placement {how}{ago} on {count(len(group), 'partition')}: {some([str(p.partition) for p in group])}."]
+def _services_down(status: StatusView) -> Iterator[Row]:
+    for each in status.services_down:
+        yield [each.detail]
+        yield [f"  {each.remedy}"]
 
 
 def _lots(accounts: Iterable[AccountView], *, bare: bool) -> Iterator[Row]:
     lots = [(account, lot) for account in accounts for lot in account.lots if (lot.bare_s is not None) == bare]
     for account, lot in sorted(lots, key=lambda pair: -(pair[1].bare_s or 0)):
         held = f"{lot.side} {plain(lot.quantity)} {lot.symbol}" + (f" at {plain(lot.price)}" if lot.price else "")
-        exits, stale = ", ".join(_exits(lot)), "(stale)" if account.stale else ""
-        yield account.account, lot.signal_id, lot.strategy or lot.source or "", held, exits, stale
+        exits = ", ".join(_exits(lot))
+        yield account.account, lot.signal_id, lot.strategy or lot.source or "", held, exits, _age(account)
+
+
+def _age(account: AccountView) -> str:
+    return f"{'(stale) ' if account.stale else ''}{_read(account.read_s)}"
+
+
+def _read(age_s: float | None) -> str:
+    return "" if age_s is None else f"read {length(age_s)} ago"
 
 
 def _exits(lot: LotView) -> Iterator[str]:
@@ -112,14 +120,12 @@ def _unknown_orders(accounts: Iterable[AccountView]) -> Iterator[Row]:
 
 
 def _alerts(accounts: Iterable[AccountView]) -> Iterator[Row]:
-    """One row for each cause, however many accounts it strikes."""
-    causes: dict[tuple[str, str], tuple[str, list[str]]] = {}
-    for account in accounts:
-        for alert in account.alerts:
-            if alert.code not in TOLD_OTHERWISE or (account.remedy and alert.code is AlertCode.UNREACHABLE):
-                causes.setdefault((alert.code, alert.subject), (alert.detail, []))[1].append(account.account)
-    for (code, subject), (detail, names) in causes.items():
-        yield code, some(names), subject, detail
+    return ((each.code, some(each.accounts), each.subject, each.detail) for each in alerted(accounts))
+
+
+def _overdue(accounts: Iterable[AccountView]) -> Iterator[Row]:
+    for each in overdue(accounts):
+        yield each.venue or "", some(each.accounts), each.doubt, _read(each.read_s)
 
 
 def _refused_configs(status: StatusView) -> Iterator[Row]:
@@ -131,23 +137,15 @@ def _refused_configs(status: StatusView) -> Iterator[Row]:
 
 def _bans(status: StatusView) -> Iterator[Row]:
     for ban in status.bans:
-        whom = f"the key of {ban.account}" if ban.account else f"the address {ban.egress}"
-        yield ban.endpoint, whom, f"{length(ban.left_s)} left", ban.cause
+        yield ban.endpoint, ban.whom, f"{length(ban.left_s)} left", ban.cause
 
 
 def _not_trading(accounts: Sequence[AccountView]) -> Iterator[Row]:
-    groups = defaultdict(list)
-    for account in accounts:
-        # Outages differ in length from account to account, and are still one cause.
-        groups[account.state, None if account.state is AccountState.MANAGE_ONLY else account.detail].append(account)
-    for state in AccountState:
-        for group in (group for (kind, _), group in groups.items() if kind is state is not AccountState.TRADING):
-            first, remedy = group[0], group[0].remedy
-            if remedy != group[-1].remedy:
-                remedy = "onceward resume --all" if len(group) == len(accounts) else "onceward resume --account NAME"
-            yield [f"{STATES.get(state, state)}: {some([each.account for each in group])}. {first.detail}"]
-            if remedy:
-                yield [f"  To end it: {remedy}"]
+    for each in not_trading(accounts):
+        where = f" on {each.venue}" if each.venue else ""
+        yield [f"{STATES.get(each.state, each.state)}{where}: {some(each.accounts)}. {each.detail}"]
+        if each.remedy:
+            yield [f"  To end it: {each.remedy}"]
 
 
 def _pending(status: StatusView) -> Iterator[Row]:
@@ -158,7 +156,7 @@ def _waiting(accounts: Iterable[AccountView]) -> Iterator[Row]:
     for account in accounts:
         for signal in account.waiting:
             what = " ".join(filter(None, (signal.action, signal.side, signal.symbol)))
-            yield account.account, signal.signal_id, what, f"for {length(signal.age_s)}"
+            yield account.account, signal.signal_id, what, f"for {length(signal.age_s)}", signal.waits_for
 
 
 def _foreign(accounts: Iterable[AccountView]) -> Iterator[Row]:

@@ -11,6 +11,7 @@ from aiohttp import web
 from aiohttp.http_exceptions import HttpProcessingError
 
 from onceward_infra.errors import Refusal
+from onceward_infra.kafka.pulses import keep_pulsing
 from onceward_infra.kafka.topics import ensure_topics
 from onceward_infra.reloads import Reloads
 from onceward_infra.settings import Settings
@@ -49,6 +50,7 @@ async def run_gateway(
             async def connect(address: str) -> None:
                 await ensure_topics(settings, wait=True)
                 ingress.client = await needed.enter_async_context(Client.from_config(ingress.settings, listen=False))
+                tasks.spawn(keep_pulsing(settings, "gateway", lambda: [0]))
                 on_ready(address)
 
             async with _listening(settings, app) as address:

@@ -1,11 +1,12 @@
 """One batch of a partition: what has come in becomes events, and accounts are planned. Nothing here waits or sends."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import partial
 
 from onceward_infra import tracing
 from onceward_infra.tracing import mark_failed, span
+from onceward_schemas.correction import Sweep
 from onceward_schemas.event import (
     Ack,
     Adopted,
@@ -36,6 +37,7 @@ from onceward_schemas.topics import Topic
 from onceward_services.book.decide.alerts import TOPIC_FAULT_MS
 from onceward_services.book.decide.context import Plan, ReadRequest
 from onceward_services.book.decide.plan import make_plan
+from onceward_services.book.decide.sweeps import overdue_sweep
 from onceward_services.book.fold.restrictions import is_alike
 from onceward_services.book.model.order import Order
 from onceward_services.book.model.state import Book
@@ -163,6 +165,14 @@ class Batch:
             if not (book.abandoned or book.has_a_lasting_outage):
                 detail, since = "No reconciler is running.", self.now(account) - silent_ms
                 self.record(account, [Interrupted(cause=Reason.NO_RECONCILER, detail=detail, since=since)])
+
+    def take_sweeps(self, sweeps: Mapping[str, Sweep]) -> None:
+        for account, sweep in sweeps.items():
+            if context := self.contexts.get(account):
+                overdue = overdue_sweep(self.book(account), sweep, context.policy)
+                if overdue != context.overdue_sweep:
+                    context.overdue_sweep = overdue
+                    self.now(account)
 
     def plan_all(self) -> None:
         for account in self.contexts:

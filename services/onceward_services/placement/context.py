@@ -24,6 +24,7 @@ class AccountContext:
         self.session, self.host, self.account = session, host, session.account.name
         self.now: Millis = session.now()
         self.broker_behind_ms = 0
+        self.overdue_sweep: str | None = None
         self.readings = ReadCache(session, host, lambda: self.now, self.trace_of)
         self.turns = AccountTurns(session, host, lambda: self.now, party=self)
         self.at_rest: dict[str, int] = {}

@@ -70,6 +70,7 @@ class Inbox:
                 take_correction(batch, correction, raw)
             elif correction.fact.offset > self._epoch:
                 self._alive_at = self._clock()
+                batch.take_sweeps(correction.fact.sweeps or {})
         if self.has_reconciler != self._had_reconciler:
             self._had_reconciler = self.has_reconciler
             batch.plan_all()

@@ -12,7 +12,7 @@ from typing import Protocol
 from onceward_infra import tracing
 from onceward_infra.tasks import Tasks
 from onceward_infra.tracing import mark_failed, span
-from onceward_schemas.correction import Fact, OrderEvidence, Unreachable
+from onceward_schemas.correction import Fact, OrderEvidence, Sweep, Unreachable
 from onceward_schemas.event import Found, Home, Interrupted
 from onceward_schemas.message import Millis, ms
 from onceward_schemas.result import Reason
@@ -25,6 +25,7 @@ from onceward_services.book.model.state import STEP_MS, Book
 from onceward_services.book.reconcile.questions import doubts, next_look, next_snapshot, resting_entries, trailing_lots
 from onceward_services.book.reconcile.review import is_news
 from onceward_services.reconciler.hints import StreamHints
+from onceward_services.reconciler.punctuality import Punctuality
 from onceward_services.reconciler.snapshot import SnapshotReader
 from onceward_services.runtime.admission import AdmissionQueue
 from onceward_services.runtime.timers import next_beat
@@ -81,6 +82,7 @@ class AccountReconciler:
         self._resync_from = -1
         self._hints = StreamHints()
         self._vetted_at: Millis = 0
+        self._punctuality = Punctuality()
         self._failures = FailureStreak()  # Of snapshots. One kind of read can fail while the rest answer.
         self._home, self._stepped_ms = session.home, session.endpoint.clock.stepped_ms
 
@@ -106,6 +108,13 @@ class AccountReconciler:
     def forget(self) -> None:
         """A new owner has none of the corrections that were sent to the last."""
         self._looked_at, self._snapshot_at, self._swept_at, self._repeats = {}, 0, 0, 0
+
+    def sweep_report(self) -> Sweep:
+        every_ms = ms(self._session.account.policy.sweep_every_s)
+        if self._was_flat:  # Its own point of the period can be nearly two periods away.
+            every_ms = max(every_ms, 2 * flat_every_ms(self._session.endpoint))
+        waited_until = self._snapshot_at if self._is_reading else self._session.now()
+        return self._punctuality.report(every_ms, max(0, waited_until - self._wanted_at) if self._wanted_at else 0)
 
     def take_hint(self, update: Update) -> None:
         now = self._now()
@@ -151,6 +160,7 @@ class AccountReconciler:
     def _reconcile_account(self, book: Book, now: Millis) -> Millis | None:
         if self._was_flat and book.lots() and self._swept_at:
             self._swept_at = now  # Placement has just read it. After a group's signal all would be due at once.
+            self._punctuality.count_from_now()
         self._was_flat = not book.lots()
         if self._is_reading:
             return None
@@ -293,6 +303,8 @@ class AccountReconciler:
                 vet = not book.synced or bool(book.objection) or started_at > self._vetted_at + VET_EVERY_MS
                 snapshot = await reader.snapshot(session.at(priority), self._wanted_at or started_at, vet=vet)
                 self._failures.clear()
+                if whole:
+                    self._punctuality.swept(took_ms=self._now() - self._snapshot_at)
                 self._vetted_at = started_at if snapshot.vetted else self._vetted_at
                 await self._publish(snapshot)
             except (ReadFailed, Unlisted) as failure:

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
+from itertools import count
 
 from onceward_infra.errors import lost_offset
 from onceward_infra.log import LogError, Outgoing, Record
@@ -33,6 +34,7 @@ from onceward_services.venues.transport.stream_clients import Update
 RECONCILER_TOPICS = [Topic.EVENTS]
 
 ALIVE_EVERY_S = 1.0
+REPORT_SWEEPS_EVERY = 5
 SWEEPS_AT_ONCE = 4
 SWEEP_HOLD_S = 0.25
 SWEEP_WEIGHT = 20
@@ -163,9 +165,11 @@ class PartitionReconciler:
     async def _say_alive(self) -> None:
         """All partitions at the same instant, which takes one request and wakes placement once."""
         clock = asyncio.get_running_loop().time
-        while True:
+        for turn in count():
             self._claimed.clear()
-            await self.publish(None, Alive(offset=self.fold.offset))
+            is_due = turn % REPORT_SWEEPS_EVERY == 0
+            sweeps = {name: each.sweep_report() for name, each in self._accounts.items()} if is_due else None
+            await self.publish(None, Alive(offset=self.fold.offset, sweeps=sweeps))
             with suppress(TimeoutError):
                 async with asyncio.timeout_at(round(clock() / ALIVE_EVERY_S + 1) * ALIVE_EVERY_S):
                     await self._claimed.wait()

@@ -15,6 +15,7 @@ from typing import Any, Generic, Protocol, TypeVar
 from onceward_infra.kafka.group import KafkaGroup
 from onceward_infra.kafka.lag import LagProbe
 from onceward_infra.kafka.log import KafkaLog
+from onceward_infra.kafka.pulses import keep_pulsing
 from onceward_infra.kafka.topics import ensure_topics
 from onceward_infra.kafka.watch import watch_topics
 from onceward_infra.log import Group, Log, Record
@@ -222,6 +223,7 @@ async def serve(
         gauges = Gauges(instance, owner=owner)
         instance.watch_kafka()
         instance.tasks.spawn(gauges.run())
+        instance.tasks.spawn(keep_pulsing(settings, group, lambda: () if stop.is_set() else gauges.served()))
         instance.tasks.spawn(LagProbe(settings, group, gauges.positions).run())
         instance.tasks.spawn((reloads or Reloads()).follow(instance.reconfigure))
         await instance.run(on_ready, stop)

@@ -14,7 +14,7 @@ from onceward_schemas.event import AlertCode
 from onceward_schemas.topics import Topic
 from onceward_services.book.model.order import State
 from onceward_services.book.model.state import Book
-from onceward_services.book.status import AccountState, doubted_orders, state_of
+from onceward_services.book.status import AccountState, conditions_of, doubted_orders, state_of
 from onceward_services.journal.fold import Fold
 from onceward_services.venues.registry import Venues
 from onceward_services.venues.transport.session import VenueSession
@@ -22,6 +22,8 @@ from onceward_services.venues.transport.session import VenueSession
 logger = logging.getLogger(__name__)
 
 READ_EVERY_S = 2
+BEAT_WITHIN_S = 12
+"""An owner writes a heartbeat at least every ten seconds."""
 
 
 class Measured(Protocol):
@@ -29,7 +31,7 @@ class Measured(Protocol):
     venues: Venues
     accounts: dict[int, list[str]]
     workers: dict[int, Any]
-    """Each has a `fold`."""
+    """Each has a `fold`, and an event `ready`."""
 
 
 class Gauges:
@@ -45,6 +47,14 @@ class Gauges:
         if self._owner:
             return {(Topic.ORDERS, partition): None for partition in self._instance.workers}
         return {(Topic.EVENTS, partition): fold.offset for partition, fold in self._folds().items()}
+
+    def served(self) -> Iterator[int]:
+        """The partitions that it has loaded, and on which an owner's heartbeats have not stopped."""
+        now = self._clock()
+        for partition, worker in self._instance.workers.items():
+            first_seen_at = self._beats.get((partition, worker.fold.heard_at), now)
+            if worker.ready.is_set() and now < first_seen_at + BEAT_WITHIN_S:
+                yield partition
 
     async def run(self) -> None:
         while True:
@@ -98,7 +108,7 @@ class Gauges:
 
 
 def _count(books: list[Book]) -> None:
-    states = Counter(state_of(book)[0] for book in books)
+    states = Counter(state_of(conditions_of(book)) for book in books)
     codes = Counter(alert.code for book in books for alert in book.alerts.values())
     metrics.ACCOUNTS.set_each({state: states[state] for state in AccountState if state is not AccountState.NO_OWNER})
     metrics.ALERTS.set_each({code: codes[code] for code in AlertCode})

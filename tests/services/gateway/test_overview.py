@@ -5,6 +5,7 @@ from onceward_schemas.event import Alert, Restricted
 from onceward_services.gateway.model import overview
 from onceward_services.journal.control import ControlFeed
 from onceward_services.journal.fold import Fold
+from onceward_services.operations.views.signs import Signs
 from onceward_services.operations.views.status import status_view
 
 NOW = 1_798_709_400_000
@@ -19,7 +20,7 @@ def test_a_cause_is_one_row_and_accounts_are_paged():
         fold.apply(name, Alert(code="clock_skew", detail="The clock is off."), NOW, 0)
     for name in names[-60:]:
         fold.apply(name, Restricted(reason="manage_only", detail=f"{name} was out of reach."), NOW, 0)
-    status = status_view(settings, {0: fold}, ControlFeed(log=None), NOW)
+    status = status_view(settings, {0: fold}, ControlFeed(log=None), Signs(0, {}), NOW)
 
     shown = overview.overview(status)
     [alert], [stopped] = shown["alerts"]["rows"], shown["stopped"]["rows"]

@@ -4,13 +4,17 @@ from decimal import Decimal
 
 import pytest
 
+from onceward_infra.kafka.pulses import STAMPED_ON
 from onceward_infra.log import Record
 from onceward_infra.settings import Account, Kafka, Settings
 from onceward_schemas import event as e
 from onceward_schemas.routing import Routed
 from onceward_schemas.signal import Level, Signal
 from onceward_schemas.venue import Market, OrderReport
+from onceward_services.journal.control import ControlFeed, Instruction
 from onceward_services.journal.fold import Fold
+from onceward_services.operations.views.signs import Signs
+from onceward_services.operations.views.status import status_view
 
 MARKET = Market(key="SOLUSDT", symbol="SOL/USDT:USDT", id="SOLUSDT", quote="USDT", step="0.01", tick="0.01")
 
@@ -35,6 +39,15 @@ class Script:
 
     def write(self, account, *events):
         self.append(account=account, events=events)
+
+    def status(self, bans=(), commands=(), later_ms=0, silent=(), **signs):
+        """Every service has just given a sign of life, but for those that have been `silent` since `now`."""
+        control, at = ControlFeed(log=None), self.now + later_ms
+        control.instructions = [Instruction(offset, self.now, command) for offset, command in commands]
+        for ban in bans:
+            control.bans.add(ban)
+        pulses = {(service, 0): self.now if service in silent else at for service in STAMPED_ON}
+        return status_view(self.settings, {0: self.fold}, control, Signs(at, pulses, **signs), at)
 
     def received(self, account, signal_id, **fields):
         signal = Signal(id=signal_id, created_at=self.now, account=account, symbol="SOLUSDT", side="long", **fields)

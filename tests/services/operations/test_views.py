@@ -2,18 +2,9 @@ from onceward_schemas import event as e
 from onceward_schemas.control import Ban, Command
 from onceward_services.cli.notices import notices
 from onceward_services.cli.status import print_status
-from onceward_services.journal.control import ControlFeed, Instruction
 from onceward_services.operations.views.outages import OutagePeriod, ongoing, outage_views
 from onceward_services.operations.views.restrictions import Change
-from onceward_services.operations.views.status import SILENT_MS, status_view
-
-
-def status(script, bans=(), commands=(), later_ms=0):
-    control = ControlFeed(log=None)
-    control.instructions = [Instruction(offset, script.now, command) for offset, command in commands]
-    for ban in bans:
-        control.bans.add(ban)
-    return status_view(script.settings, {0: script.fold}, control, script.now + later_ms)
+from onceward_services.operations.views.services import SILENT_MS
 
 
 def states(view):
@@ -22,11 +13,11 @@ def states(view):
 
 def test_a_silent_or_departed_owner_never_looks_like_trading(script):
     script.write("b", e.Restricted(reason="halted", detail="Halted."))
-    assert states(status(script)) == ["trading", "halted"]
-    silent = status(script, later_ms=SILENT_MS)
+    assert states(script.status()) == ["trading", "halted"]
+    silent = script.status(later_ms=SILENT_MS)
     assert (states(silent), [account.stale for account in silent.accounts]) == (["no_owner", "halted"], [True, True])
     script.append(mark=e.Heartbeat(published=0, leaving=True))
-    assert states(status(script)) == ["no_owner", "halted"]
+    assert states(script.status()) == ["no_owner", "halted"]
     assert [
         view.until
         for view in outage_views(script.settings, ongoing(script.settings, {0: script.fold}, script.now), script.now)
@@ -36,20 +27,20 @@ def test_a_silent_or_departed_owner_never_looks_like_trading(script):
 def test_a_ban_shows_on_those_that_it_stops_until_it_ends(script):
     ban = {"endpoint": "paper", "since": script.now, "until": script.now + 9_000, "cause": "418"}
     bans = [Ban(account="b", **ban), Ban(egress="another address", **ban)]
-    view = status(script, bans, later_ms=2_000)
+    view = script.status(bans, later_ms=2_000)
     assert (states(view), [ban.left_s for ban in view.bans]) == (["trading", "unreachable"], [7, 7])
-    assert not status(script, bans, later_ms=9_000).bans
+    assert not script.status(bans, later_ms=9_000).bans
 
 
 def test_a_command_is_pending_for_those_that_have_not_obeyed(script):
     halt = Command(verb="halt", by="me", at=script.now)
     script.write("a", e.Commanded(command=halt, offset=4))
-    assert [pending.accounts for pending in status(script, commands=[(4, halt)]).pending_commands] == [("b",)]
+    assert [pending.accounts for pending in script.status(commands=[(4, halt)]).pending_commands] == [("b",)]
 
 
 def test_an_account_with_lots_is_shown_although_the_config_has_lost_it(script):
     script.filled("forgotten", "s")
-    view = status(script).accounts[-1]
+    view = script.status().accounts[-1]
     assert (view.account, view.stale, len(view.lots)) == ("forgotten", True, 1)
 
 
@@ -60,7 +51,7 @@ def test_a_thousand_accounts_fit_a_screen_or_two_and_the_worst_comes_first(new_s
     for number in range(1_000):
         script.filled(f"a{number}", "s")
         script.write(f"a{number}", e.Restricted(reason="manage_only", detail=f"After an outage of {number} s."))
-    print_status(status(script))
+    print_status(script.status())
     lines = capsys.readouterr().out.splitlines()
     assert len(lines) < 40
     assert lines[2] == "Positions without a stop"

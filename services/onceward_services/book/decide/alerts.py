@@ -53,6 +53,8 @@ def _of_account(plan: Plan, book: Book) -> Iterator[Cause]:
     if outage and is_unreadable and plan.due(outage.since + ms(policy.protect_within_s)):
         code = AlertCode.NO_RECONCILER if outage.cause is Reason.NO_RECONCILER else AlertCode.UNREACHABLE
         yield code, "", outage.detail
+    if book.synced and plan.context.overdue_sweep:
+        yield AlertCode.SWEEP_OVERDUE, "", plan.context.overdue_sweep
     if abs(skew := plan.context.clock_skew_ms) > SKEW_MS:
         where = "behind" if skew > 0 else "ahead of"
         yield (

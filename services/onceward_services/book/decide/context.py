@@ -138,6 +138,10 @@ class PlanContext(Protocol):
         """A reconciler is alive, so a lost reply would be followed up."""
 
     @property
+    def overdue_sweep(self) -> str | None:
+        """What to tell a person, if by the reconciler's last report the account's sweep is too late."""
+
+    @property
     def banned_until(self) -> Millis:
         """The end of the last ban, past or future."""
 

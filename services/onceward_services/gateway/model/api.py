@@ -29,6 +29,7 @@ from onceward_services.operations.views.account import moment
 from onceward_services.operations.views.outages import OutageView, ongoing, outage_views
 from onceward_services.operations.views.reading import now_ms
 from onceward_services.operations.views.sentences import describe_command, describe_order
+from onceward_services.operations.views.services import services_down
 from onceward_services.operations.views.status import StatusView, status_view
 
 logger = logging.getLogger(__name__)
@@ -69,6 +70,8 @@ class Api:
         content = await view(request.query)
         as_of, stale = self._follower.as_of()
         freshness = {"now": moment(now_ms()), "as_of": moment(as_of), "stale": stale, "backlog": self._follower.backlog}
+        down = services_down(self._settings, self._follower.folds, self._follower.signs, as_of)
+        freshness["down"] = [each.model_dump() for each in down]
         return reply(content | {"prefix": self._settings.kafka.topic_prefix, "freshness": freshness})
 
     async def _give(self, request: web.Request) -> web.Response:
@@ -86,7 +89,7 @@ class Api:
         """Shared by all who are watching."""
         if self._cached is None or time.monotonic() > self._cached[0] + STATUS_FOR_S:
             folds, control, (as_of, _) = self._follower.folds, self._follower.control, self._follower.as_of()
-            status = status_view(self._settings, folds, control, as_of)
+            status = status_view(self._settings, folds, control, self._follower.signs, as_of)
             self._cached = time.monotonic(), status
         return self._cached[1]
 

@@ -6,6 +6,7 @@ The books start from checkpoints and have a feed of their own, so what needs a p
 import asyncio
 from collections.abc import AsyncIterator, Mapping
 from contextlib import aclosing, suppress
+from dataclasses import replace
 from functools import partial
 
 from aiokafka import TopicPartition
@@ -13,17 +14,18 @@ from aiokafka import TopicPartition
 from onceward_infra.errors import Refusal
 from onceward_infra.kafka.clients import topic_name
 from onceward_infra.kafka.feed import Feed, Fetched
+from onceward_infra.kafka.pulses import Pulses
 from onceward_infra.log import Log, LogError, Record
 from onceward_infra.settings import Settings
 from onceward_infra.tasks import Tasks, insist
-from onceward_schemas.correction import Alive, Correction
 from onceward_schemas.message import Millis
 from onceward_schemas.topics import Topic
 from onceward_services.gateway.model.history import History
 from onceward_services.gateway.model.instances import Groups, Place
 from onceward_services.journal.control import ControlFeed
 from onceward_services.journal.fold import Fold
-from onceward_services.operations.views.reading import load_folds, now_ms
+from onceward_services.operations.views.reading import load_folds, now_ms, read_signs
+from onceward_services.operations.views.signs import Signs, SweepReport, alive_in, read_sweeps, reports_in
 
 MEASURE_EVERY_S = 1
 STALE_AFTER_MS = 8_000
@@ -42,6 +44,8 @@ class Follower:
         self.control = ControlFeed(log)
         self.has_reconciler: dict[int, int] = {}
         """How far the reconciler has read each partition of the journal. It commits no offsets."""
+        self._sweeps: dict[str, SweepReport] = {}
+        self.signs = Signs(0, {})
         self.complete_at: Millis = 0
         """The books have everything that Kafka had at this time."""
         self.backlog = 0
@@ -55,18 +59,22 @@ class Follower:
         began = now_ms()
         await insist(self.control.catch_up)
         self.folds = await insist(partial(load_folds, self._log, self._partitions))
+        self._sweeps |= await insist(partial(read_sweeps, self._log, self._partitions))
+        async with Pulses(self._settings) as pulses:
+            await insist(partial(self._read_signs, pulses, began))
         self.complete_at = began
 
     def as_of(self) -> tuple[Millis, bool]:
         """The time to judge the books by, and whether they are stale. Our silence must not read as an owner's."""
-        now = now_ms()
-        return (self.complete_at, True) if now > self.complete_at + STALE_AFTER_MS else (now, False)
+        now, known_at = now_ms(), min(self.complete_at, self.signs.at)
+        return (known_at, True) if now > known_at + STALE_AFTER_MS else (now, False)
 
     async def follow_books(self) -> None:
         starts = await insist(partial(self._groups.ends, [(Topic.CORRECTIONS, n) for n in self._partitions]))
         starts |= {(Topic.EVENTS, partition): fold.offset for partition, fold in self.folds.items()}
         async with Tasks() as tasks:
             tasks.spawn(self.control.follow(lambda: None))
+            tasks.spawn(self._follow_signs())
             await tasks.until(self._fold(starts))
 
     async def follow_history(self) -> None:
@@ -87,13 +95,20 @@ class Follower:
                     if raw.offset > self.folds[partition].offset:
                         raise Refusal("Part of the journal is gone, so the dashboard's books are read again.")
                     self.folds[partition].take(raw)
-                elif b'"kind":"alive"' in raw.value:
-                    self._take_sign_of_life(partition, raw)
+                elif alive := alive_in(raw):
+                    self.has_reconciler[partition] = alive.offset
+                    self._sweeps |= reports_in(alive, raw.timestamp)
 
-    def _take_sign_of_life(self, partition: int, raw: Record) -> None:
-        with suppress(ValueError):  # Placement alerts on it.
-            if isinstance(fact := Correction.decode(raw.value).fact, Alive):
-                self.has_reconciler[partition] = fact.offset
+    async def _follow_signs(self) -> None:
+        async with Pulses(self._settings) as pulses:
+            while True:
+                with suppress(LogError):
+                    await self._read_signs(pulses, self.as_of()[0])
+                await asyncio.sleep(MEASURE_EVERY_S)
+
+    async def _read_signs(self, pulses: Pulses, as_of: Millis) -> None:
+        signs = await read_signs(self._log, self._settings, pulses, self.folds, as_of)
+        self.signs = replace(signs, sweeps=self._sweeps)
 
     async def _measure(self) -> None:
         asked_at, read = now_ms(), dict(self._history.positions)

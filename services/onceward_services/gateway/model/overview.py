@@ -1,6 +1,6 @@
 """What needs a person, and what is held. Lists are cut short or paged, whatever the number of accounts."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -9,17 +9,14 @@ from onceward_schemas.event import AlertCode
 from onceward_schemas.message import Part
 from onceward_services.book.status import AccountState
 from onceward_services.gateway.model.queries import PAGE_ROWS
+from onceward_services.operations.views import groups
 from onceward_services.operations.views.account import AccountView
 from onceward_services.operations.views.sentences import describe_command
 from onceward_services.operations.views.status import StatusView
 
 MOST_ROWS = 20
 MOST_NAMES = 5
-# The state of the account, or a row of its own, says these already.
-SHOWN_OTHERWISE = (
-    *(AlertCode.HALTED, AlertCode.MANAGE_ONLY, AlertCode.NO_RECONCILER),
-    *(AlertCode.BARE_POSITION, AlertCode.UNKNOWN_ORDER),
-)
+FRESHNESS = {"stale", "doubt", "overdue", "read_at", "read_s"}
 
 Row = dict[str, Any]
 
@@ -30,19 +27,28 @@ def overview(status: StatusView) -> Row:
     bare = sorted((pair for pair in lots if pair[1].bare_s is not None), key=lambda pair: -(pair[1].bare_s or 0))
     unknown = [(account, order) for account in accounts for order in account.unknown_orders]
     unknown.sort(key=lambda pair: -pair[1].age_s)
+    waiting = [(account, signal) for account in accounts for signal in account.waiting]
+    waiting.sort(key=lambda pair: -pair[1].age_s)
+    has_a_row = {(AlertCode.BARE_POSITION, lot.signal_id) for _, lot in bare}
+    has_a_row |= {(AlertCode.UNKNOWN_ORDER, order.signal_id) for _, order in unknown}
+    alerts = [each for each in groups.alerted(accounts) if (each.code, each.subject) not in has_a_row]
     pending = [{"text": describe_command(each.command), **names(each.accounts)} for each in status.pending_commands]
     return {
         "accounts": len(accounts),
         "states": Counter(account.state for account in accounts),
         "lots": sum(lot.quantity > 0 for _, lot in lots),
-        "protected": sum(lot.quantity > 0 and lot.stop_price is not None for _, lot in lots),
-        "waiting": sum(len(account.waiting) for account in accounts),
+        "protected": sum(lot.quantity > 0 and lot.stop_price is not None and not each.stale for each, lot in lots),
+        "stale_lots": sum(lot.quantity > 0 and account.stale for account, lot in lots),
+        "waiting": _first(_rows(waiting[:MOST_ROWS]), len(waiting)),
+        "next_step": status.next_step,
+        "services": _first([each.model_dump() for each in status.services_down]),
         "bare": _first(_rows(bare[:MOST_ROWS]), len(bare)),
         "unknown": _first(_rows(unknown[:MOST_ROWS]), len(unknown)),
         "configs": _first([refused.model_dump() for refused in status.refused_configs]),
         "bans": _first([ban.model_dump() for ban in status.bans]),
-        "stopped": _first(_not_trading(accounts)),
-        "alerts": _first(_alerts(accounts)),
+        "stopped": _grouped(groups.not_trading(accounts)),
+        "alerts": _grouped(alerts),
+        "overdue": _grouped(groups.overdue(accounts)),
         "pending": _first(pending[::-1]),
     }
 
@@ -65,44 +71,26 @@ def accounts(status: StatusView, settings: Settings, text: str, state: str, star
     def venue(view: AccountView) -> str:
         return settings.accounts[view.account].venue if view.account in settings.accounts else ""
 
-    found = [view for view in status.accounts if state in ("", view.state) and _has(text, view.account, venue(view))]
+    found = [view for view in status.accounts if _is_in(state, view) and _has(text, view.account, venue(view))]
     found.sort(key=lambda view: list(AccountState).index(view.state))
     rows = [
-        view.model_dump(include={"account", "state", "detail", "external"})
+        view.model_dump(include={"account", "state", "detail", "conditions", "external", *FRESHNESS})
         | {"venue": venue(view), "lots": len(view.lots)}
         for view in found[start : start + PAGE_ROWS]
     ]
     return _page(rows, start, len(found)) | {"venues": sorted({each.venue for each in settings.accounts.values()})}
 
 
-def _not_trading(accounts: Iterable[AccountView]) -> list[Row]:
-    """One row for each cause. Outages differ in length from account to account, and are still one."""
-    groups = defaultdict(list)
-    for account in accounts:
-        groups[account.state, None if account.state is AccountState.MANAGE_ONLY else account.detail].append(account)
-    return [
-        {"state": state, "detail": group[0].detail, **names([account.account for account in group])}
-        for state in AccountState
-        for (kind, _), group in groups.items()
-        if kind is state is not AccountState.TRADING
-    ]
+def _is_in(state: str, view: AccountView) -> bool:
+    return state in ("", view.state, *(each.state for each in view.conditions))
 
 
-def _alerts(accounts: Iterable[AccountView]) -> list[Row]:
-    causes: dict[tuple[str, str], tuple[str, list[str]]] = {}
-    for account in accounts:
-        for alert in account.alerts:
-            is_its_state = alert.code is AlertCode.UNREACHABLE and account.state is AccountState.UNREACHABLE
-            if alert.code not in SHOWN_OTHERWISE and not is_its_state:
-                causes.setdefault((alert.code, alert.subject), (alert.detail, []))[1].append(account.account)
-    return [
-        {"code": code, "subject": subject, "detail": detail, **names(struck)}
-        for (code, subject), (detail, struck) in causes.items()
-    ]
+def _grouped(rows: Iterable[groups.Stopped | groups.Alerted | groups.Doubted]) -> Row:
+    return _first([row._asdict() | names(row.accounts) for row in rows])
 
 
 def _rows(pairs: Iterable[tuple[AccountView, Part]]) -> list[Row]:
-    return [{"account": account.account, "stale": account.stale, **part.model_dump()} for account, part in pairs]
+    return [account.model_dump(include={"account", *FRESHNESS}) | part.model_dump() for account, part in pairs]
 
 
 def names(accounts: Sequence[str]) -> Row:

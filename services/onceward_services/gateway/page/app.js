@@ -7,7 +7,7 @@ import { overview } from "./overview.js";
 import { address, card, empty } from "./parts.js";
 import { ask } from "./server.js";
 import { signal } from "./signal.js";
-import { moment, number } from "./words.js";
+import { moment, number, sentence } from "./words.js";
 
 const PAGES = { overview, positions, signals, signal, accounts, outages, "dead-letters": deadLetters, instances, commands };
 const REFRESH_MS = 1000;
@@ -47,12 +47,15 @@ function refreshIn(ms) {
   return ++turn;
 }
 
-function showFreshness({ as_of, stale, backlog }) {
+function showFreshness({ as_of, stale, backlog, down }) {
   shownAsOf = as_of;
   if (stale) say("Stale", "bad", `The gateway has not caught up with Kafka. This is how things stood at ${moment(as_of)} UTC.`);
+  else if (down.length) say(down.length > 1 ? `${down.length} services down` : `${sentence(down[0].service)} down`, "bad", down.map(outOfService).join(" "), false);
   else if (backlog < NOTABLE_BACKLOG) say("Live", "good");
   else say("Catching up", "warn", `Signals, outages and dead letters are ${number(backlog)} records behind. The rest is live.`);
 }
+
+const outOfService = ({ title, since }) => `${title}${since ? `, since ${moment(since)} UTC` : ""}.`;
 
 function showFailure({ status, message }) {
   if ([400, 404].includes(status)) {
@@ -63,10 +66,10 @@ function showFailure({ status, message }) {
   say("Stale", "bad", (status ? message : "The gateway does not answer.") + shown);
 }
 
-function say(state, tone, text = "") {
+function say(state, tone, text = "", isOld = tone === "bad") {
   Object.assign(pulse, { textContent: state, className: `badge ${tone}` });
   if (notice.textContent !== text) Object.assign(notice, { textContent: text, className: tone, hidden: !text });
-  document.body.classList.toggle("stale", tone === "bad");
+  document.body.classList.toggle("stale", isOld);
 }
 
 function navigate() {

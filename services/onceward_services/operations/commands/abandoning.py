@@ -14,7 +14,7 @@ from onceward_services.journal.control import ControlFeed
 from onceward_services.operations.commands.issuing import account_on_record
 from onceward_services.operations.views.account import LotView, account_view
 from onceward_services.operations.views.reading import now_ms
-from onceward_services.operations.views.status import is_live
+from onceward_services.operations.views.services import is_live
 from onceward_services.venues.adapter import KeyRefused, ReadFailed
 from onceward_services.venues.registry import Venues
 from onceward_services.venues.transport.wire import new_http_client

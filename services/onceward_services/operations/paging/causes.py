@@ -5,8 +5,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from onceward_schemas.event import AlertCode
+from onceward_services.operations.views.services import NAMES, title_of
 
-BANNED, NO_PLACEMENT, NO_KAFKA, REFUSED_CONFIG = "banned", "no_placement", "no_kafka", "config_refused"
+BANNED, NO_KAFKA, REFUSED_CONFIG = "banned", "no_kafka", "config_refused"
+SERVICE_OF = {f"no_{service}": service for service in NAMES}
+"""By the code that says that it is down."""
 
 CLEAR_AFTER_S = 10
 """So that a cause which comes and goes is one incident."""
@@ -25,7 +28,7 @@ TITLES: dict[str, str] = {
     AlertCode.UNEXPLAINED_POSITION: "A position differs from the book",
     AlertCode.DELISTED: "A symbol that is held is no longer listed",
     AlertCode.UNREACHABLE: "Accounts cannot be read",
-    AlertCode.NO_RECONCILER: "No reconciler is running",
+    AlertCode.SWEEP_OVERDUE: "Sweeps are overdue",
     AlertCode.MANAGE_ONLY: "Accounts are manage-only",
     AlertCode.HALTED: "Accounts are halted",
     AlertCode.CLOCK_SKEW: "The clock is off",
@@ -40,7 +43,7 @@ TITLES: dict[str, str] = {
     AlertCode.NOT_CONFIGURED: "An account with open lots is not in the config",
     REFUSED_CONFIG: "A change to the config is refused",
     BANNED: "The venue has told us to stop sending",
-    NO_PLACEMENT: "Placement is not running",
+    **{code: title_of(service) for code, service in SERVICE_OF.items()},
     NO_KAFKA: "Kafka does not answer",
 }
 

@@ -1,7 +1,7 @@
 """What is wrong now, by the whole journal and `control`. It needs no other service to be alive."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from onceward_infra.log import Log
 from onceward_infra.settings import Settings
@@ -9,8 +9,10 @@ from onceward_schemas.event import Alert, AlertCode, JournalRecord
 from onceward_services.journal import checkpoints
 from onceward_services.journal.control import ControlFeed
 from onceward_services.journal.scan import JournalScan
-from onceward_services.operations.paging.causes import BANNED, NO_PLACEMENT, REFUSED_CONFIG, Cause, Trouble
-from onceward_services.operations.views.reading import now_ms
+from onceward_services.operations.paging.causes import BANNED, REFUSED_CONFIG, SERVICE_OF, Cause, Trouble
+from onceward_services.operations.views.reading import now_ms, read_status
+from onceward_services.operations.views.services import EFFECTS, remedy_for
+from onceward_services.operations.views.status import whom_it_stops
 
 AFTER_BAN_MS = 30_000
 """For so long after a ban, an account that has yet to be read again is put down to it."""
@@ -27,23 +29,20 @@ class AlertMonitor:
         self._skimmers: dict[int, JournalScan] = {}
         self._firing: dict[Key, Alert] = {}
         self._fired: dict[Key, Alert] = {}  # Since the last look, even if it is over already.
-        self._heard_at: dict[int, float] = {}
-        self._listening_since = time.monotonic()
+        self._unwatched_since: float | None = None
+        self._details: dict[str, str] = {}  # By service, while it is down.
 
-    def start_listening(self) -> None:
-        """Silence counts from now: placement could not be heard while Kafka was down."""
-        self._heard_at, self._listening_since = {}, time.monotonic()
-
-    async def look(self, *, placement_was_down: bool) -> list[Trouble]:
+    async def look(self, down: Collection[str] = ()) -> list[Trouble]:
+        """`down` are the services that have been silent for too long."""
         await self._control.catch_up()
         for partition in range(self.settings.kafka.partitions):
             scan = self._skimmers.get(partition) or await self._load(partition)
             async for record in scan.read(_may_matter):
-                self._take(partition, record)
+                self._take(record)
         alerts, self._fired = self._fired | self._firing, {}
         refusals = self._control.refused_configs.items()
         configs = (Trouble(Cause(REFUSED_CONFIG), notice.refusal or "", subject=name) for name, notice in refusals)
-        return [*configs, *self._of_bans(), *self._of_alerts(alerts), *self._of_no_response(placement_was_down)]
+        return [*await self._of_services(down), *configs, *self._of_bans(), *self._of_alerts(alerts)]
 
     async def _load(self, partition: int) -> JournalScan:
         """Only what still fires is taken from history."""
@@ -52,12 +51,9 @@ class AlertMonitor:
             if book.account in self.settings.accounts or book.needs_its_venue:  # Or nobody would end its alerts.
                 self._firing |= {(book.account, alert.code, alert.subject): alert for alert in book.alerts.values()}
         self._skimmers[partition] = JournalScan(self._log, partition, fold.offset, fold.epoch)
-        self._listening_since = time.monotonic()
         return self._skimmers[partition]
 
-    def _take(self, partition: int, record: JournalRecord) -> None:
-        if record.mark:
-            self._heard_at[partition] = time.monotonic()
+    def _take(self, record: JournalRecord) -> None:
         for alert in record.events:
             if isinstance(alert, Alert):
                 key = (record.account or "", alert.code, alert.subject)
@@ -71,26 +67,42 @@ class AlertMonitor:
         for ban in self._control.bans:
             if ban.until > now:
                 detail = f"{(ban.until - now) / 1000:.0f} s are left, in which not even a stop is sent. {ban.cause}"
-                address = "" if ban.account else f"egress {ban.egress}"
+                address = "" if ban.account else whom_it_stops(ban)
                 yield Trouble(Cause(BANNED, ban.endpoint.split()[0]), detail, ban.account or "", address)
 
     def _of_alerts(self, alerts: dict[Key, Alert]) -> Iterator[Trouble]:
         recent = now_ms() - AFTER_BAN_MS
         banned = {(ban.endpoint, ban.account) for ban in self._control.bans if ban.until > recent}
+        is_unwatched = self._has_long_been_unwatched()
         for (name, code, subject), alert in alerts.items():
+            if code is AlertCode.NO_RECONCILER and not is_unwatched:
+                continue
             account = self.settings.accounts.get(name)
             if code is AlertCode.UNREACHABLE and account and banned & {(account.endpoint, n) for n in (None, name)}:
                 continue
             venue = account.venue if account and code not in OF_NO_VENUE else ""
             yield Trouble(Cause(code.value, venue), alert.detail, name, subject)
 
-    def _of_no_response(self, was_down: bool) -> Iterator[Trouble]:
-        """By this process's clock, so that neither a skewed one nor a night's shutdown looks like silence."""
-        limit = time.monotonic() - self._silent_s
-        unheard = limit if was_down else self._listening_since  # An all-clear needs a heartbeat.
-        if any(self._heard_at.get(partition, unheard) <= limit for partition in self._skimmers):
-            yield Trouble(Cause(NO_PLACEMENT), "Partitions have no owner, so nobody places or mends their stops.")
+    def _has_long_been_unwatched(self) -> bool:
+        """Placement misses a reconciler sooner than a slow takeover ends, and one that runs but does not catch up."""
+        if not any(code is AlertCode.NO_RECONCILER for _, code, _ in self._firing):
+            self._unwatched_since = None
+            return False
+        self._unwatched_since = self._unwatched_since or time.monotonic()
+        return time.monotonic() >= self._unwatched_since + self._silent_s
+
+    async def _of_services(self, down: Collection[str]) -> list[Trouble]:
+        """In the words of `status`, which is read once for each incident. By a skewed clock it may not list one."""
+        if any(service not in self._details for service in down):
+            status = await read_status(self._log, self.settings)
+            self._details = {each.service: each.detail for each in status.services_down}
+        self._details = {service: self._details.get(service, EFFECTS[service]) for service in down}
+        return [
+            Trouble(Cause(code), f"{self._details[service]} {remedy_for(service)}")
+            for code, service in SERVICE_OF.items()
+            if service in down
+        ]
 
 
 def _may_matter(value: bytes) -> bool:
-    return b'"kind":"alert"' in value or b'"kind":"heartbeat"' in value
+    return b'"kind":"alert"' in value

@@ -12,30 +12,35 @@ import aiohttp
 import orjson
 from aiokafka import TopicPartition
 
-from onceward_infra.kafka.clients import topic_name
+from onceward_infra.kafka.clients import REPLY_TIMEOUT_S, topic_name
 from onceward_infra.kafka.log import KafkaLog
 from onceward_infra.kafka.membership import Membership
+from onceward_infra.kafka.pulses import Pulses
 from onceward_infra.log import LogError
 from onceward_infra.settings import Settings
 from onceward_infra.tasks import Tasks
 from onceward_schemas.topics import Topic
-from onceward_services.operations.paging.causes import NO_KAFKA, NO_PLACEMENT, Cause, Incidents, Trouble
+from onceward_services.operations.paging.causes import NO_KAFKA, SERVICE_OF, Cause, Incidents, Trouble
 from onceward_services.operations.paging.monitor import AlertMonitor
+from onceward_services.operations.paging.silence import Silence
 from onceward_services.operations.paging.webhook import post
-from onceward_services.operations.views.status import SILENT_MS
+from onceward_services.operations.views.signs import down_after_ms
 
 logger = logging.getLogger(__name__)
 
 CHECK_EVERY_S = 2
 LONGEST_POST_WAIT_S = 30
+KAFKA_PATIENCE = 2
+"""Kafka may be silent for this many times as long as a service, since a broker takes longer to restart."""
 KAFKA_DOWN = Trouble(Cause(NO_KAFKA), "No signal is traded, and no stop is mended. Stops that are at the venue stay.")
 
 
 class Pager:
     def __init__(self, settings: Settings, url: str, silent_s: float | None = None) -> None:
-        """`silent_s` is how long placement or Kafka may be silent. By default it allows for a takeover."""
+        """`silent_s` is how long a service may be silent. By default it allows for a takeover."""
         self._settings, self._url = settings, url
-        self._silent_s = silent_s or SILENT_MS / 1000 + 2 * settings.kafka.session_timeout_s
+        self._silent_s = silent_s or down_after_ms(settings) / 1000
+        self._pulses, self._silence = Pulses(settings), Silence(settings, self._silent_s)
         self._place = TopicPartition(topic_name(settings, Topic.CONTROL), 0)
         self._membership = Membership(settings, topic_name(settings, "pager"), [self._place.topic])
         self._log = KafkaLog(settings)
@@ -55,7 +60,7 @@ class Pager:
 
     async def run(self) -> None:
         """Never raises: trading must not end for want of a pager."""
-        async with self._log, aiohttp.ClientSession() as session:
+        async with self._log, self._pulses, aiohttp.ClientSession() as session:
             while True:
                 try:
                     async with Tasks() as tasks:
@@ -80,23 +85,31 @@ class Pager:
         """Whether the webhook took all that was due."""
         taken = True
         try:
-            await self._log.bounds(Topic.CONTROL, 0)
-            self._kafka_at = time.monotonic()
+            await self._listen()
             if not self._speaks:
                 self._monitor = self._incidents = None
             elif await self._membership.confirm(0):
                 taken = await self._speak(session)
         except LogError:
-            if self._monitor:
-                self._monitor.start_listening()
-            if self._speaks and time.monotonic() > self._kafka_at + self._silent_s:
+            self._silence.start_again()
+            if self._speaks and time.monotonic() > self._kafka_at + KAFKA_PATIENCE * self._silent_s:
                 self._outage.observe([KAFKA_DOWN], time.monotonic())
         return await self._deliver(session, self._outage, time.monotonic()) and taken
+
+    async def _listen(self) -> None:
+        asked_at = time.monotonic()
+        await self._log.bounds(Topic.CONTROL, 0)
+        pulses = await self._pulses.latest()
+        self._kafka_at = time.monotonic()
+        if self._kafka_at > asked_at + REPLY_TIMEOUT_S:  # Kafka was away, if too briefly for an error.
+            self._silence.start_again()
+        self._silence.hear(pulses, self._kafka_at)
 
     async def _speak(self, session: aiohttp.ClientSession) -> bool:
         incidents = await self._recall()
         self._monitor = self._monitor or AlertMonitor(self._settings, self._log, self._silent_s)
-        troubles = await self._monitor.look(placement_was_down=Cause(NO_PLACEMENT) in incidents.told)
+        were_down = {service for code, service in SERVICE_OF.items() if Cause(code) in incidents.told}
+        troubles = await self._monitor.look(self._silence.down(self._kafka_at, were_down))
         incidents.observe(troubles, now := time.monotonic())
         taken = await self._deliver(session, incidents, now)
         if incidents.told != self._noted:

@@ -1,9 +1,9 @@
 """One account, as its book has it. Quantities are in the base asset, but for foreign positions."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
 
-from onceward_schemas.control import Ban
 from onceward_schemas.event import AlertCode, Leg
 from onceward_schemas.message import Millis, Part
 from onceward_schemas.result import Reason
@@ -12,7 +12,9 @@ from onceward_schemas.signal import Action, Side
 from onceward_services.book.model.lot import Lot
 from onceward_services.book.model.order import Order, State
 from onceward_services.book.model.state import FLAT, Book
-from onceward_services.book.status import AccountState, doubted_orders, state_of
+from onceward_services.book.status import AccountState, Condition, doubted_orders, state_of
+from onceward_services.operations.views.freshness import NOT_KNOWN, Freshness
+from onceward_services.operations.views.waits import waits
 
 
 class TargetView(Part):
@@ -58,6 +60,7 @@ class WaitingSignal(Part):
     symbol: str
     side: Side | None
     age_s: float
+    waits_for: str
 
 
 class ForeignView(Part):
@@ -78,12 +81,24 @@ class AlertView(Part):
 
 class AccountView(Part):
     account: str
+    venue: str | None
+    """Null: it is not in the config."""
     state: AccountState
     detail: str | None
     remedy: str | None
-    """The command that ends the state, where one does."""
+    """These three are of its first condition."""
+    conditions: tuple[Condition, ...]
+    """Every reason why it does not trade."""
+    read_at: datetime | None
+    """Of the last sweep that the book has taken in. Where that is not known, a time since which there was none."""
+    read_s: float | None
+    """How long ago that was."""
+    overdue: bool
+    """The next sweep should have ended by now."""
     stale: bool
-    """Nobody owns its partition, so all of this is only the last that was known."""
+    """All of this is only the last that was known: a stop may have been cancelled, or have fired, since."""
+    doubt: str | None
+    """Why it is stale."""
     lots: tuple[LotView, ...]
     unknown_orders: tuple[UnknownOrder, ...]
     waiting: tuple[WaitingSignal, ...]
@@ -100,21 +115,34 @@ def seconds(start: Millis, end: Millis) -> float:
     return round(max(0, end - start) / 1000, 1)
 
 
-def account_view(book: Book, now: Millis, *, stale: bool = False, ban: Ban | None = None) -> AccountView:
-    state, detail, remedy = state_of(book, stale, ban)
-    lots = book.lots()
+def account_view(
+    book: Book,
+    now: Millis,
+    *,
+    venue: str | None = None,
+    conditions: Sequence[Condition] = (),
+    freshness: Freshness = NOT_KNOWN,
+) -> AccountView:
+    lots, read_at = book.lots(), freshness.read_at
+    is_unowned = any(each.state is AccountState.NO_OWNER for each in conditions)
     return AccountView(
         account=book.account,
-        state=state,
-        detail=detail,
-        remedy=remedy,
-        stale=stale,
+        venue=venue,
+        state=state_of(conditions),
+        detail=conditions[0].detail if conditions else None,
+        remedy=conditions[0].remedy if conditions else None,
+        conditions=tuple(conditions),
+        read_at=moment(read_at) if read_at else None,
+        read_s=seconds(read_at, now) if read_at else None,
+        overdue=freshness.is_overdue,
+        stale=freshness.doubt is not None,
+        doubt=freshness.doubt,
         lots=tuple(_lot(lot, book.signals[lot.id].routed, now) for lot in lots if lot.open or _resting(lot)),
         unknown_orders=tuple(
             _unknown(lot, order, now)
             for lot in lots
             for order in doubted_orders(lot)
-            if stale or order.state is not State.SENT  # a live owner is about to hear the reply
+            if is_unowned or order.state is not State.SENT  # a live owner is about to hear the reply
         ),
         waiting=tuple(
             WaitingSignal(
@@ -123,9 +151,9 @@ def account_view(book: Book, now: Millis, *, stale: bool = False, ban: Ban | Non
                 symbol=each.signal.symbol,
                 side=each.signal.side,
                 age_s=seconds(each.received_at, now),
+                waits_for=waits_for,
             )
-            for each in book.active_signals()
-            if each.waiting
+            for each, waits_for in waits(book, conditions)
         ),
         external=tuple(
             ForeignView(symbol=symbol, long=held.foreign.long, short=held.foreign.short, orders=held.foreign_orders)

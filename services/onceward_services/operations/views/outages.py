@@ -11,7 +11,7 @@ from onceward_schemas.result import Reason
 from onceward_services.book.model.state import Outage
 from onceward_services.journal.fold import Fold
 from onceward_services.operations.views.account import moment, seconds
-from onceward_services.operations.views.status import is_live
+from onceward_services.operations.views.services import is_live
 
 OURS = (Reason.OWNER_CHANGED, Reason.NO_RECONCILER)
 """These strike accounts whatever their venue."""

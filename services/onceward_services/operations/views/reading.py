@@ -1,10 +1,13 @@
 """Fills the views from Kafka. No service needs to be running."""
 
+import asyncio
 import time
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import TypeVar
 
+from onceward_infra.kafka.pulses import Pulses
 from onceward_infra.log import Log
 from onceward_infra.settings import Settings
 from onceward_schemas.event import OutageReport
@@ -16,6 +19,8 @@ from onceward_services.journal.control import ControlFeed
 from onceward_services.journal.fold import Fold
 from onceward_services.journal.scan import JournalScan
 from onceward_services.operations.views.outages import OutagePeriod, OutageView, ongoing, outage_views
+from onceward_services.operations.views.services import unserved
+from onceward_services.operations.views.signs import Signs, read_backlog, read_sweeps
 from onceward_services.operations.views.status import StatusView, status_view
 from onceward_services.operations.views.story import Story, Teller
 
@@ -35,10 +40,19 @@ def partitions_of(settings: Settings, account: str | None) -> Iterable[int]:
 
 
 async def read_status(log: Log, settings: Settings, account: str | None = None) -> StatusView:
-    now, control = now_ms(), ControlFeed(log)
+    now, control, partitions = now_ms(), ControlFeed(log), partitions_of(settings, account)
     await control.catch_up()
-    folds = await load_folds(log, partitions_of(settings, account))
-    return status_view(settings, folds, control, now, account)
+    folds, sweeps = await asyncio.gather(load_folds(log, partitions), read_sweeps(log, partitions))
+    async with Pulses(settings) as pulses:
+        signs = await read_signs(log, settings, pulses, folds, now)
+    return status_view(settings, folds, control, replace(signs, sweeps=sweeps), now, account)
+
+
+async def read_signs(log: Log, settings: Settings, pulses: Pulses, folds: Mapping[int, Fold], now: Millis) -> Signs:
+    """The pulses, and the backlog of each service that is down. `now` is the time to judge the folds by."""
+    signs = Signs(now_ms(), await pulses.latest())
+    down = unserved(settings, folds, signs, now)
+    return replace(signs, backlogs={service: await read_backlog(log, settings, pulses, service) for service in down})
 
 
 async def read_outages(log: Log, settings: Settings, account: str | None = None) -> list[OutageView]:

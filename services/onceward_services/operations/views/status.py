@@ -1,5 +1,6 @@
 """Every account, the bans in force, and how far all that can be trusted."""
 
+import shlex
 from collections.abc import Mapping
 from datetime import datetime
 
@@ -7,12 +8,18 @@ from onceward_infra.settings import Settings
 from onceward_schemas.control import Ban, Command
 from onceward_schemas.message import Millis, Part
 from onceward_services.book.model.state import Book
+from onceward_services.book.status import AccountState, Condition, conditions_of
 from onceward_services.journal.control import ControlFeed
 from onceward_services.journal.fold import Fold
 from onceward_services.operations.views.account import AccountView, account_view, moment, seconds
+from onceward_services.operations.views.freshness import freshness_of
+from onceward_services.operations.views.services import ServiceDown, is_live, owner_heard_at, services_down
+from onceward_services.operations.views.signs import Signs
 
-SILENT_MS = 15_000
-"""An owner writes a heartbeat at least every ten seconds."""
+NOT_CONFIGURED = Condition(
+    state=AccountState.NO_OWNER,
+    detail="It has open lots and is not in this config, so they may be unattended. Put it back, or abandon it.",
+)
 
 
 class PartitionView(Part):
@@ -29,6 +36,8 @@ class BanView(Part):
     endpoint: str
     egress: str | None
     account: str | None
+    whom: str
+    """What it stops, in words."""
     cause: str
     until: datetime
     left_s: float
@@ -51,40 +60,47 @@ class RefusedConfig(Part):
 
 class StatusView(Part):
     at: datetime
+    services_down: tuple[ServiceDown, ...]
     partitions: tuple[PartitionView, ...]
     bans: tuple[BanView, ...]
     refused_configs: tuple[RefusedConfig, ...]
     pending_commands: tuple[PendingCommand, ...]
     accounts: tuple[AccountView, ...]
-
-
-def is_live(fold: Fold, now: Millis) -> bool:
-    return fold.heard_at is not None and not fold.left_cleanly and now < fold.heard_at + SILENT_MS
+    next_step: str | None
+    """For a deployment that has no accounts, or has had no signal."""
 
 
 def status_view(
     settings: Settings,
     folds: Mapping[int, Fold],
     control: ControlFeed,
+    signs: Signs,
     now: Millis,
     only: str | None = None,
 ) -> StatusView:
     """Of the accounts on these partitions, or of `only` one."""
     in_force = sorted((ban for ban in control.bans if ban.until > now), key=lambda ban: -ban.until)
     books = {name: book for name, book in _books(settings, folds).items() if only in (None, name)}
+    down = services_down(settings, folds, signs, now)
+    unwatched = {partition for each in down if each.service == "reconciler" for partition in each.partitions}
 
     def view(book: Book) -> AccountView:
-        if (account := settings.accounts.get(book.account)) is None:
-            detail = (
-                "It has open lots and is not in this config, so they may be unattended. Put it back, or abandon it."
-            )
-            return account_view(book, now, stale=True).model_copy(update={"detail": detail, "remedy": None})
-        ban = control.bans.on(account.endpoint, settings.instance.egress, account.name)
-        ban = ban if ban and ban.until > now else None
-        return account_view(book, now, stale=not is_live(folds[settings.partition_of(account.name)], now), ban=ban)
+        partition, account = settings.partition_of(book.account), settings.accounts.get(book.account)
+        has_owner = is_live(folds[partition], now)
+        if account:
+            ban = control.bans.on(account.endpoint, settings.instance.egress, account.name)
+            ban = ban if ban and ban.until > now else None
+            conditions = [*conditions_of(book, has_owner=has_owner, has_reconciler=partition not in unwatched, ban=ban)]
+        else:
+            conditions = [NOT_CONFIGURED]
+        unowned_since = None if has_owner else owner_heard_at(folds[partition], partition, signs)
+        freshness = freshness_of(book, conditions, signs.sweeps.get(book.account), unowned_since, now)
+        venue = account.venue if account else None
+        return account_view(book, now, venue=venue, conditions=conditions, freshness=freshness)
 
     return StatusView(
         at=moment(now),
+        services_down=down,
         partitions=tuple(_partition(partition, fold, now) for partition, fold in folds.items()),
         bans=tuple(_ban(ban, now) for ban in in_force),
         refused_configs=tuple(
@@ -93,7 +109,28 @@ def status_view(
         ),
         pending_commands=_pending(settings, books, control),
         accounts=tuple(map(view, books.values())),
+        next_step=None if only else _next_step(settings, folds),
     )
+
+
+def whom_it_stops(ban: Ban) -> str:
+    """A ban with neither a key nor an address answered a request that had no key."""
+    if ban.account:
+        return f"the key of {ban.account}"
+    return f'the address "{ban.egress}"' if ban.egress else "requests that need no key"
+
+
+def _next_step(settings: Settings, folds: Mapping[int, Fold]) -> str | None:
+    if not settings.accounts:
+        return 'The config has no accounts. Add a table [accounts.main] with venue = "paper"; no restart is needed.'
+    books = (book for fold in folds.values() for book in fold.books.values())
+    if any(book.signals or book.finished or book.forgotten for book in books):
+        return None
+    # A command that is offered gets pasted, so it is never one that would trade real money.
+    if paper := next((name for name, account in settings.accounts.items() if account.venue == "paper"), None):
+        signal = "--symbol BTCUSDT --side long --amount 0.05 --stop-loss 2%"
+        return f"No signal has reached an account yet. Try one: onceward send --account {shlex.quote(paper)} {signal}"
+    return "No signal has reached an account yet. Check your sender's output with `onceward validate`, then send it."
 
 
 def _books(settings: Settings, folds: Mapping[int, Fold]) -> dict[str, Book]:
@@ -116,7 +153,7 @@ def _partition(partition: int, fold: Fold, now: Millis) -> PartitionView:
 
 def _ban(ban: Ban, now: Millis) -> BanView:
     scope = ban.model_dump(include={"endpoint", "egress", "account", "cause"})
-    return BanView(**scope, until=moment(ban.until), left_s=seconds(now, ban.until))
+    return BanView(**scope, whom=whom_it_stops(ban), until=moment(ban.until), left_s=seconds(now, ban.until))
 
 
 def _pending(settings: Settings, books: Mapping[str, Book], control: ControlFeed) -> tuple[PendingCommand, ...]:

@@ -9,6 +9,7 @@ from aiokafka.errors import GroupCoordinatorNotAvailableError
 
 from onceward_infra.kafka.clients import new_admin, topic_name
 from onceward_infra.kafka.log import KafkaLog
+from onceward_infra.kafka.pulses import keep_pulsing
 from onceward_infra.kafka.topics import ensure_topics
 from onceward_infra.settings import Account, Kafka, Settings
 from onceward_infra.tasks import Tasks
@@ -56,7 +57,9 @@ async def test_one_page_for_a_cause_through_a_refusal_a_second_pager_and_a_resta
         assert "and 995 more" in chat.said[0]
 
         async with Tasks() as successor:
-            successor.spawn(Pager(settings, chat.url, silent_s=0.1).run())
+            for service in ("dedup", "reconciler"):
+                successor.spawn(keep_pulsing(settings, service, lambda: [0]))
+            successor.spawn(Pager(settings, chat.url, silent_s=3).run())
             await chat.hears("Placement is not running")
             await alert(journal, AlertCode.UNREACHABLE, NAMES, firing=False)
             await chat.hears("OVER: Accounts")
