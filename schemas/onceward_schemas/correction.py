@@ -64,7 +64,7 @@ class Sweep(Part):
     late_ms: int
     """Since the next was due. Negative until then."""
     queued_ms: int = 0
-    """How long that one has waited for the rate budget."""
+    """About how long that one has waited for the rate budget."""
 
 
 class Alive(Part):

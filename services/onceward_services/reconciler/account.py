@@ -113,8 +113,9 @@ class AccountReconciler:
         every_ms = ms(self._session.account.policy.sweep_every_s)
         if self._was_flat:  # Its own point of the period can be nearly two periods away.
             every_ms = max(every_ms, 2 * flat_every_ms(self._session.endpoint))
-        waited_until = self._snapshot_at if self._is_reading else self._session.now()
-        return self._punctuality.report(every_ms, max(0, waited_until - self._wanted_at) if self._wanted_at else 0)
+        # It waits for the budget in the queue of sweeps, and again between its own requests.
+        is_held_up = self._wanted_at is not None and not (self._is_reading and self._session.affords(Priority.SWEEP))
+        return self._punctuality.report(every_ms, is_held_up=is_held_up)
 
     def take_hint(self, update: Update) -> None:
         now = self._now()
