@@ -12,7 +12,7 @@ from typing import Protocol
 from onceward_infra import tracing
 from onceward_infra.tasks import Tasks
 from onceward_infra.tracing import mark_failed, span
-from onceward_schemas.correction import AccountSnapshot, Fact, OrderEvidence, Unreachable
+from onceward_schemas.correction import AccountSnapshot, Fact, OrderEvidence, Sweep, Unreachable
 from onceward_schemas.event import Found, Home, Interrupted
 from onceward_schemas.message import Millis, ms
 from onceward_schemas.result import Reason
@@ -26,6 +26,7 @@ from onceward_services.book.model.state import STEP_MS, Book
 from onceward_services.book.reconcile.questions import doubts, next_look, next_snapshot, resting_entries, trailing_lots
 from onceward_services.book.reconcile.review import is_news
 from onceward_services.reconciler.hints import StreamHints
+from onceward_services.reconciler.punctuality import Punctuality
 from onceward_services.reconciler.snapshot import SnapshotReader
 from onceward_services.runtime.admission import AdmissionQueue
 from onceward_services.runtime.timers import next_beat
@@ -82,6 +83,7 @@ class AccountReconciler:
         self._resync_from = -1
         self._hints = StreamHints()
         self._vetted_at: Millis = 0
+        self._punctuality = Punctuality()
         self._failures = FailureStreak()  # Of snapshots. One kind of read can fail while the rest answer.
         self._home, self._stepped_ms = session.home, session.endpoint.clock.stepped_ms
 
@@ -107,6 +109,14 @@ class AccountReconciler:
     def forget(self) -> None:
         """A new owner has none of the corrections that were sent to the last."""
         self._looked_at, self._snapshot_at, self._swept_at, self._repeats = {}, 0, 0, 0
+
+    def sweep_report(self) -> Sweep:
+        every_ms = ms(self._session.account.policy.sweep_every_s)
+        if self._was_flat:  # Its own point of the period can be nearly two periods away.
+            every_ms = max(every_ms, 2 * flat_every_ms(self._session.endpoint))
+        # It waits for the budget in the queue of sweeps, and again between its own requests.
+        is_held_up = self._wanted_at is not None and not (self._is_reading and self._session.affords(Priority.SWEEP))
+        return self._punctuality.report(every_ms, is_held_up=is_held_up)
 
     def take_hint(self, update: Update) -> None:
         now = self._now()
@@ -152,6 +162,7 @@ class AccountReconciler:
     def _reconcile_account(self, book: Book, now: Millis) -> Millis | None:
         if self._was_flat and book.lots() and self._swept_at:
             self._swept_at = now  # Placement has just read it. After a group's signal all would be due at once.
+            self._punctuality.count_from_now()
         self._was_flat = not book.lots()
         if self._is_reading:
             return None
@@ -295,6 +306,8 @@ class AccountReconciler:
                 snapshot = await reader.snapshot(session.at(priority), self._wanted_at or started_at, vet=vet)
                 snapshot = self._with_units(snapshot)
                 self._failures.clear()
+                if whole:
+                    self._punctuality.swept(took_ms=self._now() - self._snapshot_at)
                 self._vetted_at = started_at if snapshot.vetted else self._vetted_at
                 await self._publish(snapshot)
             except (ReadFailed, Unlisted) as failure:
