@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from onceward_infra.config import load_settings
 from onceward_schemas.message import plain
+from onceward_schemas.units import Unit, coins, coins_of_symbol
 from onceward_schemas.values import printable
 from onceward_schemas.venue import Position
-from onceward_services.book.fold.outages import describe
 from onceward_services.book.status import AccountState
 from onceward_services.cli.operating import AccountOption, clock, count, length, on_kafka, one_account, print_json, some
 from onceward_services.cli.terminal import DEFAULT_CONFIG, AsJson, Config, say
@@ -86,7 +86,9 @@ def _services_down(status: StatusView) -> Iterator[Row]:
 def _lots(accounts: Iterable[AccountView], *, bare: bool) -> Iterator[Row]:
     lots = [(account, lot) for account in accounts for lot in account.lots if (lot.bare_s is not None) == bare]
     for account, lot in sorted(lots, key=lambda pair: -(pair[1].bare_s or 0)):
-        held = f"{lot.side} {plain(lot.quantity)} {lot.symbol}" + (f" at {plain(lot.price)}" if lot.price else "")
+        held = f"{lot.side} {coins_of_symbol(lot.quantity, lot.symbol)}" + (
+            f" at {plain(lot.price)}" if lot.price else ""
+        )
         exits = ", ".join(_exits(lot))
         yield account.account, lot.signal_id, lot.strategy or lot.source or "", held, exits, _age(account)
 
@@ -106,8 +108,10 @@ def _exits(lot: LotView) -> Iterator[str]:
         kind = "trailing stop" if lot.trailing else "stop"
         yield f"{kind} {plain(lot.stop_price)}" if lot.stop_price else "too small for a stop"
     yield from (f"target {plain(target.price)}" for target in lot.targets if target.price)
+    if lot.target_status == "failed":
+        yield "a target is failing"
     if lot.resting:
-        yield f"{plain(lot.resting)} resting"
+        yield f"{coins(lot.resting, lot.symbol)} resting"
     if lot.closing:
         yield f"closing ({lot.closing})"
 
@@ -115,7 +119,7 @@ def _exits(lot: LotView) -> Iterator[str]:
 def _unknown_orders(accounts: Iterable[AccountView]) -> Iterator[Row]:
     orders = [(account.account, order) for account in accounts for order in account.unknown_orders]
     for account, order in sorted(orders, key=lambda pair: -pair[1].age_s):
-        what = f"{order.leg} for {order.side} {plain(order.quantity)} {order.symbol}"
+        what = f"{order.leg} for {order.side} {coins_of_symbol(order.quantity, order.symbol)}"
         yield account, order.signal_id, what, order.client_id, f"sent {length(order.age_s)} ago"
 
 
@@ -163,4 +167,5 @@ def _foreign(accounts: Iterable[AccountView]) -> Iterator[Row]:
     for account in accounts:
         for each in account.external:
             orders = f"{count(len(each.orders), 'order')}: {some(each.orders)}" if each.orders else ""
-            yield account.account, each.symbol, describe(Position(long=each.long, short=each.short)), orders
+            held = Unit(symbol=each.symbol, asset=each.unit).position(Position(long=each.long, short=each.short))
+            yield account.account, each.symbol, held, orders

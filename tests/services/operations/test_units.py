@@ -13,7 +13,6 @@ from onceward_schemas.venue import Market
 
 ROOT = Path(onceward_services.__file__).parent
 WORDED = ("book", "operations", "cli", "gateway/model", "placement", "reconciler", "runtime")
-NOT_YET = ("cli/status.py",)
 
 NO_QUANTITY = re.compile(
     r"(^|_)(price|stop|mark|limit|liquidation|tick|percent|leverage|notional|equity|pnl|fees)$|^level\.value$"
@@ -59,7 +58,6 @@ def test_no_source_prints_a_quantity_without_its_unit():
     found = [
         f"{path}: {name}"
         for path in paths
-        if path not in NOT_YET
         for name in bare_quantities((ROOT / path).read_text(), ALSO_NO_QUANTITY.get(path, ()))
     ]
     assert found == [], "Write these with Unit.size, or name them for what they are."

@@ -105,8 +105,3 @@ def _difference(book: Book, event: e.Event) -> tuple[str, bool] | None:
 def describe_mismatch(book: Book, symbol: str, held: Position) -> str:
     unit = book.unit(symbol)
     return f"{symbol} is {unit.position(held)} at the venue, and {unit.position(book.expected(symbol))} in the book."
-
-
-def describe(position: Position) -> str:
-    """In contracts, for want of its market."""
-    return Unit.unknown("").position(position)

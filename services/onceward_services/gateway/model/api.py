@@ -179,15 +179,21 @@ class Api:
         search = queries.SignalQuery(
             _text(query, "q"), self._account(query), _text(query, "status"), _text(query, "symbol")
         )
-        return queries.signals(self._database, search, _cursor(query))._asdict()
+        rows, older = queries.signals(self._database, search, _cursor(query))
+        stale = {each.account for each in self._status().accounts if each.stale}
+        return {"rows": [row | {"stale": row["account"] in stale} for row in rows], "older": older}
 
     async def _signal(self, query: Query) -> Row:
         found = timeline(self._database, query.get("id", ""), query.get("account"))
         if found is None:
             detail = "No signal with this id is on record. If it was published, it has yet to pass dedup and placement."
             raise Declined(HTTPStatus.NOT_FOUND, "not_found", detail)
-        viewer, trace_id = self._settings.http.trace_url, (found["result"] or {}).get("trace_id")
-        return found | {"trace_url": viewer.replace("{trace_id}", trace_id) if viewer and trace_id else None}
+        result, viewer = found["result"] or {}, self._settings.http.trace_url
+        trace_url = viewer.replace("{trace_id}", result["trace_id"]) if viewer and result.get("trace_id") else None
+        now = overview.standing(self._status(), found["account"], found["signal_id"], result.get("client_order_id"))
+        if lot := now.get("lot"):
+            lot["mark"] = self._mark(lot["account"], lot["signal_id"])
+        return found | now | {"trace_url": trace_url}
 
     async def _outages(self, query: Query) -> Row:
         (now, _), before = self._follower.as_of(), _cursor(query)

@@ -7,6 +7,7 @@ from typing import Any
 from onceward_infra.settings import Settings
 from onceward_schemas.event import AlertCode
 from onceward_schemas.message import Part
+from onceward_schemas.symbols import symbol_key
 from onceward_services.book.status import AccountState
 from onceward_services.gateway.model.queries import PAGE_ROWS
 from onceward_services.operations.views import groups
@@ -54,15 +55,31 @@ def overview(status: StatusView) -> Row:
 
 
 def positions(status: StatusView, text: str, start: int) -> Row:
-    """Lots without a stop come first."""
+    """The lot whose id is the very text comes first, and then those without a stop."""
+    key = symbol_key(text)
     found = [
         (account, lot)
         for account in status.accounts
         for lot in account.lots
-        if _has(text, account.account, lot.symbol, lot.symbol.replace("/", ""), lot.signal_id, lot.strategy or "")
+        if _has(text, account.account, lot.symbol, lot.signal_id, lot.strategy or "") or symbol_key(lot.symbol) == key
     ]
-    found.sort(key=lambda pair: pair[1].bare_s is None)
+    found.sort(key=lambda pair: (pair[1].signal_id != text, pair[1].bare_s is None))
     return _page(_rows(found[start : start + PAGE_ROWS]), start, len(found))
+
+
+def standing(status: StatusView, name: str, signal_id: str, client_id: str | None) -> Row:
+    """What the book has of one signal now. A close's unknown order is its lot's, and is known by its client id."""
+    account = next((each for each in status.accounts if each.account == name), None)
+    if account is None:
+        return {}
+    found: dict[str, Sequence[Part]] = {
+        "lot": [lot for lot in account.lots if lot.signal_id == signal_id],
+        "waiting": [signal for signal in account.waiting if signal.signal_id == signal_id],
+        "unknown": [
+            each for each in account.unknown_orders if signal_id == each.signal_id or client_id == each.client_id
+        ],
+    }
+    return {kind: _rows([(account, parts[0])])[0] for kind, parts in found.items() if parts}
 
 
 def accounts(status: StatusView, settings: Settings, text: str, state: str, start: int) -> Row:

@@ -87,10 +87,7 @@ def _bars(story: Story, routed: Routed | None) -> Iterator[Bar]:
         yield Bar(lane="sender", kind="published", text=text, start=created, end=arrived)
     heard: dict[str | None, datetime] = {}
     doubted: set[str | None] = set()
-    recovered: set[str | None] = set()
     for step in story.steps:
-        if step.kind == "unknown" and step.client_id in recovered:
-            continue  # Its request has timed out, long after the order was found.
         lane: Lane = "placement" if routed else "dedup"
         start = None
         if step.kind == "received":
@@ -101,7 +98,6 @@ def _bars(story: Story, routed: Routed | None) -> Iterator[Bar]:
             doubted.add(step.client_id)
         elif step.kind in ("ack", "found") and step.client_id in doubted:
             doubted.remove(step.client_id)
-            recovered.add(step.client_id)
         previous = heard[step.client_id] = step.at
         # The sender, the broker and the venue each have a clock.
         yield Bar(lane=lane, kind=step.kind, text=step.text, start=min(start or step.at, step.at), end=step.at)

@@ -1,6 +1,7 @@
 // Halt, resume, flatten and resolve: the confirmation, the request, and its receipt.
 
 import { h } from "./dom.js";
+import { definitions, size } from "./parts.js";
 import { ask } from "./server.js";
 import { names, sentence, words } from "./words.js";
 
@@ -23,7 +24,7 @@ const dialog = document.querySelector("dialog");
 const receipt = document.querySelector("#receipt");
 let fading;
 
-export function confirmCommand({ about, ...command }) {
+export function confirmCommand({ order, ...command }) {
   const { verb, account, venue, signal_id } = command;
   const scope = account ?? (venue ? `every account on ${venue}` : "every account");
   const input = (label, attributes) => h("label", label, h("input", { autocomplete: "off", ...attributes }));
@@ -32,7 +33,7 @@ export function confirmCommand({ about, ...command }) {
     "form",
     h("h2", { id: "question" }, `${sentence(verb)} ${signal_id ? `${signal_id} on ` : ""}${scope}?`),
     h("p.quiet", EFFECTS[verb]),
-    about && h("p.about", about),
+    order && toLookUp(order),
     verb === "resolve" && [
       h("div", Object.entries(OUTCOMES).map(outcome)),
       h("div.pair", input("Average price", { name: "price" }), input("Amount, if not all", { name: "filled" })),
@@ -47,6 +48,9 @@ export function confirmCommand({ about, ...command }) {
   dialog.replaceChildren(form);
   dialog.showModal();
 }
+
+const toLookUp = ({ client_id, leg, symbol, side, quantity }) =>
+  definitions({ "Client order id": h("code", client_id), Symbol: symbol, Order: [`${leg} for ${side} `, size(quantity, symbol)] });
 
 async function give(command, form) {
   const entered = Object.fromEntries([...new FormData(form)].filter(([, value]) => value.trim()));

@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 import {
-  accountLink, badge, button, card, choice, empty, field, filters, heading, pager, profit, quiet, side, signalLink, size, table,
+  accountLink, badge, button, card, choice, empty, field, filters, heading, lastKnown, pager, profit, quiet, side, signalLink, size, table,
 } from "./parts.js";
 import { count, decimal, length, moment, names, number, sentence, words } from "./words.js";
 
@@ -11,6 +11,7 @@ const STATUSES = [
   ...["pending", "unknown", "resting", "filled", "protected", "moved", "closed", "cancelled"],
   ...["not_placed", "rejected", "denied", "expired", "duplicate", "invalid"],
 ];
+const UNSETTLED = ["pending", "unknown", "resting", "filled", "protected"];
 const OLD_MARK_S = 30;
 const TIME = ["Time (UTC)", (row) => moment(row.at), "time"];
 const ACCOUNT = ["Account", (row) => accountLink(row.account)];
@@ -29,19 +30,30 @@ export function positionsTable(rows) {
     ["Mark", ({ mark }) => (mark ? [decimal(mark.price), age(mark)] : "–"), "number"],
     ["Unrealised", ({ mark }) => (mark?.unrealised ? [profit(mark.unrealised, mark.currency), age(mark)] : "–"), "number"],
     ["Stop", (lot) => [lot.trailing && quiet("trailing "), decimal(lot.stop_price)], "number"],
-    ["Targets", (lot) => lot.targets.map((target) => decimal(target.price)).join(" · ") || "–", "number"],
-    ["State", (lot) => [protection(lot), lot.stale && badge("last known", "warn")]],
+    ["Targets", targets, "number"],
+    ["State", lotState],
   ];
   return table(columns, rows, "No open lots.");
 }
 
 const age = ({ age_s }) => h(`small.${age_s > OLD_MARK_S ? "old" : ""}`, `${length(Math.max(1, age_s))} ago`);
 
+function targets(lot) {
+  const prices = lot.targets.map((target) => decimal(target.price)).join(" · ");
+  const trouble = { failed: badge("failing", "bad"), pending: quiet("not yet placed"), watched: quiet("watched") }[lot.target_status];
+  return trouble ? [prices, " ", trouble] : prices || "–";
+}
+
+function lotState(lot) {
+  const read = lot.read_s !== null && h(`small.${lot.stale ? "old" : ""}`, `read ${length(Math.max(1, lot.read_s))} ago`);
+  return [protection(lot), lot.stale && lastKnown(lot), read];
+}
+
 function protection(lot) {
   if (lot.bare_s !== null) return badge(`no stop for ${length(lot.bare_s)}`, "bad");
   if (lot.closing) return badge("closing", "info");
   if (lot.quantity === "0") return badge("resting");
-  return lot.stop_price ? badge("protected") : badge("too small for a stop");
+  return lot.stop_price ? badge("protected", lot.stale ? "" : "good") : badge("too small for a stop");
 }
 
 export const positions = (data, query) => [
@@ -49,6 +61,11 @@ export const positions = (data, query) => [
   filters(field(query, "q", "Account, symbol, strategy or signal", "wide")),
   card(null, null, positionsTable(data.rows), pager("positions", query, data)),
 ];
+
+function outcome({ status, result, stale }) {
+  if (stale && UNSETTLED.includes(status)) return [badge(status, ""), lastKnown({})];
+  return [badge(status), result?.reason && quiet(words(result.reason))];
+}
 
 export function signals(data, query) {
   const filled = ({ result }) => (result && result.filled !== "0" ? size(result.filled, result.symbol) : "–");
@@ -61,7 +78,7 @@ export function signals(data, query) {
     ...strategyColumn(data.rows, (row) => row.result?.strategy),
     ["Filled", filled, "number"],
     ["Price", (row) => decimal(row.result?.average_price), "number"],
-    ["Status", ({ status, result }) => [badge(status), result?.reason && quiet(words(result.reason))], "tight"],
+    ["Status", outcome, "tight"],
   ];
   return [
     heading("Signals", "One row for each signal and account."),
@@ -108,7 +125,7 @@ export const outages = (data, query) => [
 function outage(row) {
   const { rows, total } = row.findings;
   const finding = (each) =>
-    h("li", accountLink(each.account), `: ${each.text} `, each.signal_id && signalLink(each.signal_id, each.account));
+    h("li", each.at && quiet(`${moment(each.at).slice(11)} `), accountLink(each.account), `: ${each.text} `, each.signal_id && signalLink(each.signal_id, each.account));
   const span = row.until ? badge(length(row.length_s)) : badge(`ongoing for ${length(row.length_s)}`, "bad");
   return card(
     [sentence(words(row.cause)), row.endpoint && quiet(` at ${row.endpoint}`)],

@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 import { positionsTable } from "./lists.js";
-import { address, badge, button, card, empty, heading, signalLink } from "./parts.js";
+import { address, badge, button, card, empty, heading, resolveButton, signalLink } from "./parts.js";
 import { count, countdown, decimal, length, names, number, seconds, sentence, words } from "./words.js";
 
 /** With `only=unknown` or `only=waiting`, just the rows that the tile of that name counts. */
@@ -53,8 +53,12 @@ function tiles({ accounts, states, lots, protected: covered, stale_lots: doubted
   );
 }
 
-const item = (label, what, detail, clock, action) =>
-  h("li", h("div", label), h("div.what", h("strong", what), h("p", detail)), h("div.clock", clock), h("div.actions", action));
+/** Known by its label and what it is about, so that a new item above it leaves the focus where it is. */
+function item(label, what, detail, clock, action) {
+  const title = h("strong", what);
+  const parts = [h("div", label), h("div.what", title, h("p", detail)), h("div.clock", clock), h("div.actions", action)];
+  return h("li", { "data-key": `${label.textContent}: ${title.textContent}` }, parts);
+}
 
 const held = (row) => `${row.side} ${decimal(row.quantity)} ${row.symbol}`;
 
@@ -76,10 +80,8 @@ const unknown = (order) =>
     `${order.account}: ${order.leg} for ${held(order)}`,
     ["Signal ", signalLink(order.signal_id, order.account), `. ${order.detail ?? "There has been no reply."}`],
     `for ${length(order.age_s)}`,
-    button("Resolve", { verb: "resolve", account: order.account, signal_id: order.signal_id, about: toLookUp(order) }),
+    resolveButton(order.account, order.signal_id, order),
   );
-
-const toLookUp = ({ client_id, symbol, side, leg, quantity }) => ({ client_id, symbol, side, leg, quantity });
 
 const waiting = (signal) =>
   item(

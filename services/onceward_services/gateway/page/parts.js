@@ -43,11 +43,20 @@ export const accountLink = (account) =>
 export const button = (label, command) =>
   h(`button.${command.verb === "flatten" ? "danger" : ""}`, { "data-command": JSON.stringify(command) }, label);
 
+/** With an unknown order, the dialog shows what to look up at the venue. */
+export const resolveButton = (account, signal_id, order) => button("Resolve", { verb: "resolve", account, signal_id, order });
+
 export const heading = (title, about, ...actions) =>
   h("div.heading", h("div", h("h1", title), about && h("p", about)), h("div.actions", actions));
 
 export const card = (title, aside, ...content) =>
   h("section.card", { "data-key": typeof title === "string" && title }, title && h("div.title", h("h2", title), h("div", aside)), content);
+
+/** Facts by their names. One with no value is left out. */
+export const definitions = (known) =>
+  h("dl", Object.entries(known).map(([name, value]) => (value ? h("div", h("dt", name), h("dd", value)) : null)));
+
+export const lastKnown = ({ doubt }) => h("span.badge.warn", { title: doubt }, "last known");
 
 export const empty = (text) => h("p.empty", text);
 

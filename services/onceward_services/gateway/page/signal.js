@@ -2,21 +2,27 @@
 
 import { scatter } from "./chart.js";
 import { h } from "./dom.js";
-import { accountLink, address, amount, badge, button, card, heading, percent, profit, quiet, side, size, toneOf } from "./parts.js";
-import { count, decimal, length, moment, seconds, words } from "./words.js";
+import { positionsTable } from "./lists.js";
+import {
+  accountLink, address, amount, badge, card, definitions, heading, lastKnown, percent, profit, quiet, resolveButton, side, size, toneOf,
+} from "./parts.js";
+import { count, decimal, length, moment, number, seconds, words } from "./words.js";
 
 const LONGEST_PAUSE_S = 10;
-const UNSETTLED = ["unknown", "resting", "filled", "protected"];
 const TROUBLE = ["unknown", "reject", "alert", "dead_letter", "refused"];
 
 export function signal(data) {
-  const { signal_id, account, status, result, bars } = data;
+  const { signal_id, account, status, result, lot, waiting, unknown, bars } = data;
   const trace = data.trace_url && h("a.button", { href: data.trace_url, target: "_blank", rel: "noreferrer" }, "Open the trace ↗");
-  const resolve = UNSETTLED.includes(status) && button("Resolve", { verb: "resolve", account, signal_id });
+  const resolve = (unknown || lot) && resolveButton(account, (unknown ?? lot).signal_id, unknown);
+  const doubted = [lot, waiting, unknown].find((each) => each?.stale);
+  const state = doubted ? [badge(status, ""), lastKnown(doubted)] : badge(status);
   return [
-    heading([signal_id, badge(status)], result?.detail, resolve, trace),
+    heading([signal_id, state], doubted?.doubt ?? result?.detail, resolve, trace),
+    data.accounts.length > 1 && outcomes(data.accounts),
     data.spread && spread(data.spread),
-    result && card(null, null, facts(result)),
+    account && card(null, null, result ? facts(result) : unanswered(data)),
+    lot && card("What is left", null, positionsTable([lot])),
     bars.length > 0 && waterfall(bars, data.cut_short),
     data.accounts.length > 1 && others(data),
   ];
@@ -42,8 +48,14 @@ function facts(result) {
   return definitions(known);
 }
 
-const definitions = (known) =>
-  h("dl", Object.entries(known).map(([name, value]) => (value ? h("div", h("dt", name), h("dd", value)) : null)));
+const unanswered = ({ account, signal, waiting }) =>
+  definitions({ Account: accountLink(account), Signal: signal, Waiting: waiting && `For ${length(waiting.age_s)}. ${waiting.waits_for}` });
+
+function outcomes(accounts) {
+  const alike = [...Map.groupBy(accounts, ({ status, reason }) => `${status} ${reason}`).values()].sort((a, b) => b.length - a.length);
+  const line = ({ length, 0: { status, reason } }) => h("li", h("strong", number(length)), badge(status), reason && quiet(words(reason)));
+  return card(`Outcomes on ${count(accounts.length, "account")}`, null, h("ul.counts", alike.map(line)));
+}
 
 const otherFee = ({ amount, asset, rate }) => h("small", `${amount} ${asset} at ${rate}`);
 
@@ -96,5 +108,5 @@ function scale(times) {
 function others({ signal_id: id, accounts }) {
   const link = ({ account, status }) =>
     h(`a.badge.${toneOf(status)}`, { href: address("signal", { id, account }) }, `${account || "no account"}: ${words(status)}`);
-  return card(`On ${count(accounts.length, "account")}`, null, h("div.cloud", accounts.map(link)));
+  return card("Each account", null, h("div.cloud", accounts.map(link)));
 }

@@ -13,15 +13,15 @@ from onceward_infra.settings import Account, Settings
 from onceward_schemas.message import Millis, plain
 from onceward_schemas.result import Reason
 from onceward_schemas.symbols import symbol_key
+from onceward_schemas.units import Unit
 from onceward_schemas.values import shown
 from onceward_schemas.venue import Market, Position
-from onceward_services.book.fold.outages import describe
 from onceward_services.book.model.markets import DOLLARS, Markets
 from onceward_services.journal import checkpoints
 from onceward_services.journal.fold import Fold
 from onceward_services.operations.certify.trader import Trader
 from onceward_services.operations.views.reading import now_ms
-from onceward_services.operations.views.status import is_live
+from onceward_services.operations.views.services import is_live
 
 USUAL_SYMBOLS = ("ETHUSDT", "BTCUSDT", "ETHUSD", "EURUSD")
 """Liquid even on test networks, and cheap at their smallest."""
@@ -88,7 +88,7 @@ async def check_flat(trader: Trader) -> Position:
     """Returns the owner's coins, on spot."""
     symbol, held = trader.market.symbol, await trader.position()
     if held != Position() and not trader.traits.spot:
-        raise Refusal(f"{symbol} is not flat: the account holds {describe(held)}. {ANOTHER}")
+        raise Refusal(f"{symbol} is not flat: the account holds {Unit.of(trader.market).position(held)}. {ANOTHER}")
     if await trader.venue.open_orders(trader.market):
         raise Refusal(f"The account has an open order on {symbol}. {ANOTHER}")
     return held

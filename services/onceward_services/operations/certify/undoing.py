@@ -11,11 +11,11 @@ from contextlib import suppress
 from decimal import Decimal
 
 from onceward_schemas.event import Ack, Leg, Reject
-from onceward_schemas.message import Millis, ms, plain
+from onceward_schemas.message import Millis, ms
 from onceward_schemas.result import Reason
 from onceward_schemas.signal import Side
+from onceward_schemas.units import Unit
 from onceward_schemas.venue import OrderReport, Position
-from onceward_services.book.fold.outages import describe
 from onceward_services.book.model.priority import Priority
 from onceward_services.operations.certify.sent import Sent
 from onceward_services.operations.certify.sizing import is_sellable
@@ -186,13 +186,13 @@ class _Undoing:
         return (entries or sent)[-1], self._excess()
 
     def _left(self) -> list[str]:
-        trader, symbol = self.trader, self.trader.market.symbol
+        trader, symbol, unit = self.trader, self.trader.market.symbol, Unit.of(self.trader.market)
         standing = dict.fromkeys(order for order, _ in self.listed or ())
         left = [f"Still open: {order}." for order in standing]
         left += [f"Not known to have ended: {order}." for order in self._unfinished() if order not in standing]
         if excess := self._excess():
             side = "long" if trader.held > 0 else "short"
-            left.insert(0, f"Still held: {side} {plain(excess)} {symbol}, which the run opened.")
+            left.insert(0, f"Still held: {side} {unit.size_on_symbol(excess)}, which the run opened.")
         if self.listed is None:
             left.append(f"The open orders on {symbol} could not be read.")
         if not left and self.asked_at < trader.sent[-1].at + trader.seen_lag_ms:
@@ -200,7 +200,9 @@ class _Undoing:
         elif not left and self.position is None:
             left.append(f"The position in {symbol} could not be read.")
         elif not left and self.position and self._is_unexplained(self.position):
-            left.append(f"The venue shows {describe(self.position)} in {symbol}. No order of the run's explains it.")
+            left.append(
+                f"The venue shows {unit.position(self.position)} in {symbol}. No order of the run's explains it."
+            )
         return left
 
     def _is_unexplained(self, position: Position) -> bool:

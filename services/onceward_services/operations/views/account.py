@@ -6,9 +6,11 @@ from decimal import Decimal
 
 from onceward_schemas.event import AlertCode, Leg
 from onceward_schemas.message import Millis, Part
-from onceward_schemas.result import Reason
+from onceward_schemas.result import Reason, TargetStatus
 from onceward_schemas.routing import Routed
 from onceward_schemas.signal import Action, Side
+from onceward_schemas.units import Unit
+from onceward_schemas.venue import Position
 from onceward_services.book.model.lot import Lot
 from onceward_services.book.model.order import Order, State
 from onceward_services.book.model.state import FLAT, Book
@@ -37,6 +39,8 @@ class LotView(Part):
     """Of a stop that the venue has confirmed."""
     trailing: bool = False
     targets: tuple[TargetView, ...]
+    """Those that stand at the venue."""
+    target_status: TargetStatus | None = None
     bare_s: float | None
     """For how long it has had no confirmed stop."""
     closing: Reason | None
@@ -69,7 +73,8 @@ class ForeignView(Part):
     symbol: str
     long: Decimal
     short: Decimal
-    """In the venue's contracts."""
+    unit: str
+    """Of `long` and `short`: the base asset, an inverse contract's quote currency, or else `contracts`."""
     orders: tuple[str, ...]
 
 
@@ -156,12 +161,17 @@ def account_view(
             for each, waits_for in waits(book, conditions)
         ),
         external=tuple(
-            ForeignView(symbol=symbol, long=held.foreign.long, short=held.foreign.short, orders=held.foreign_orders)
+            _foreign(book.unit(symbol), held.foreign, held.foreign_orders)
             for symbol, held in book.symbols.items()
             if held.foreign != FLAT or held.foreign_orders
         ),
         alerts=tuple(AlertView(code=a.code, subject=a.subject, detail=a.detail) for a in book.alerts.values()),
     )
+
+
+def _foreign(unit: Unit, held: Position, orders: tuple[str, ...]) -> ForeignView:
+    long, short = unit.amount(held.long), unit.amount(held.short)
+    return ForeignView(symbol=unit.symbol, long=long, short=short, unit=unit.asset, orders=orders)
 
 
 def _resting(lot: Lot) -> Decimal:
@@ -185,6 +195,7 @@ def _lot(lot: Lot, opened: Routed, now: Millis) -> LotView:
         resting=base(_resting(lot)),
         stop_price=lot.stop.intent.price if lot.stop else None,
         targets=tuple(TargetView(price=target.price, quantity=base(target.quantity)) for target in targets),
+        target_status=lot.target_status,
         bare_s=seconds(lot.bare.since, now) if lot.bare else None,
         closing=lot.ending.reason if lot.ending else None,
     )
