@@ -16,7 +16,7 @@ from aiokafka.errors import for_code
 from aiokafka.protocol.commit import OffsetCommitRequest, OffsetFetchRequest
 
 from onceward_infra.kafka.clients import REPLY_TIMEOUT_S, new_admin, topic_name
-from onceward_infra.kafka.link import Link, persist
+from onceward_infra.kafka.link import KafkaRefusal, Link, persist
 from onceward_infra.log import LogError
 from onceward_infra.settings import Settings
 from onceward_schemas.message import Millis
@@ -28,6 +28,7 @@ GROUP = "pulses"
 PULSE_EVERY_S = 1.0
 LOOK_EVERY_S = 0.2
 """A partition that has just been taken over is stamped this soon."""
+AFTER_REFUSAL_S = 5
 STAMPED_ON = {"dedup": Topic.KEYED, "placement": Topic.ORDERS, "reconciler": Topic.EVENTS, "gateway": Topic.CONTROL}
 
 Post = tuple[str, int]
@@ -88,6 +89,9 @@ async def keep_pulsing(settings: Settings, service: str, served: Callable[[], It
             if partitions and (partitions - stamped or time.monotonic() >= due_at):
                 try:
                     await pulses.stamp(service, partitions)
+                except KafkaRefusal as refusal:
+                    logger.warning("%s, so this service will be taken for down. See docs/guides/kafka.md.", refusal)
+                    await asyncio.sleep(AFTER_REFUSAL_S)
                 except LogError as error:
                     logger.debug("No sign of life was written: %s", error)
                 else:
