@@ -107,6 +107,8 @@ async def nothing_old_looks_current(rig, page, state):  # noqa: F811
     await expect(page.get_by_role("link", name="Open lots")).to_contain_text("0 with a confirmed stop, 2 as last known")
     shown = await overview(page)
     assert [(lot["stale"], lot["read_s"] > 10) for lot in shown["positions"]["rows"]] == [(True, True)] * 2
+    await expect(page.locator("td", has_text="last known")).to_have_text([re.compile(r"read \d+ s ago")] * 2)
+    await expect(page.locator("td .badge.good")).to_have_count(0)
     assert {row["state"] for row in shown["stopped"]["rows"] if "halted" in row["accounts"]} == {"halted", state}
     assert (await onceward(rig, "status")).out.count("(stale) read ") == 2
 
@@ -119,6 +121,8 @@ async def an_unknown_order_leads_to_its_row(trader, page):  # noqa: F811
     await trader.result(await trader.send(allow_repeat=True), "unknown")
     await page.get_by_role("link", name="Unknown orders").click()
     await expect(page.get_by_role("heading", level=1)).to_have_text("Unknown orders")
-    about = re.compile(r'"about":\{"client_id":"ow\w+","symbol":"SOL/USDT:USDT".*"quantity":"1"')
-    await expect(page.get_by_role("button", name="Resolve")).to_have_attribute("data-command", about)
+    await page.get_by_role("button", name="Resolve").click()
+    to_look_up = re.compile(r"Client order idow\w+SymbolSOL/USDT:USDTOrderentry for long 1 SOL")
+    await expect(page.get_by_role("dialog")).to_contain_text(to_look_up)
+    await page.get_by_role("button", name="Cancel").click()
     await trader.paper.clear(blindfold)

@@ -18,6 +18,7 @@ from onceward_infra.log import LogError
 from onceward_infra.settings import Settings
 from onceward_infra.tasks import Tasks
 from onceward_schemas.message import plain
+from onceward_schemas.units import coins
 from onceward_schemas.values import printable
 from onceward_schemas.venue import Market
 from onceward_services.cli.main import INTERRUPTED
@@ -175,7 +176,7 @@ def _print_table(certificate: Certificate) -> None:
         for line in certificate.left:
             say(f"  {line}")
     else:
-        dust = f" Fees left {plain(certificate.dust)} of the coin, too little to sell." if certificate.dust else ""
+        dust = f" Fees left {coins(certificate.dust, symbol)}, too little to sell." if certificate.dust else ""
         say(f"Nothing that the run opened or placed on {symbol} is left.{dust}")
 
 

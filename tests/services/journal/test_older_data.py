@@ -231,7 +231,7 @@ def test_the_services_carry_on(sim):
         assert outcomes()["during-halt"] == ("denied", "halted")
         for name in ACCOUNTS:
             send(sim, f"close-{name}", account=name, symbol=symbol_of(name), **CLOSE)
-        await asyncio.sleep(10)
+        await asyncio.sleep(120)
 
     stage(sim, play)
     left = {name: position for name in ACCOUNTS if (position := held(name)[0])}

@@ -23,6 +23,10 @@ ALSO_NO_QUANTITY = {
     "book/decide/margin.py": {"most"},  # A leverage.
     "book/decide/chaining.py": {"position"},  # A strategy's own count, which is no account's.
     "book/results.py": {"value"},  # Any field of a result, to be stored.
+    "cli/pnl.py": {"amount"},  # Money.
+    "operations/certify/readiness.py": {"most"},  # Money.
+    "operations/certify/trials.py": {"paid"},  # A fee.
+    "operations/certify/venue_trials.py": {"_under_band"},  # A price.
     "cli/price.py": {"_price"},
     "operations/views/sentences.py": {"event.step.before", "event.step.after", "fee.amount", "event.amount"},
     "operations/views/wording.py": {"number"},  # A signal's own fields, by their names.

@@ -99,9 +99,9 @@ export function accounts(data, query) {
   const columns = [
     ACCOUNT,
     ["Venue", (row) => row.venue],
-    ["State", (row) => badge(row.state)],
+    ["State", (row) => (row.conditions.length ? row.conditions : [row]).map(({ state }) => badge(state))],
     ["Lots", (row) => number(row.lots), "number"],
-    ["Detail", (row) => quiet(row.detail, " ", external(row)), "prose"],
+    ["Detail", (row) => quiet(row.conditions.map(({ detail }) => `${detail} `), external(row)), "prose"],
     ["", (row) => h("div.actions", steer({ account: row.account }, verbsOf(row)))],
   ];
   const venues = [

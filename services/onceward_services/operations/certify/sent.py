@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from onceward_schemas.event import Ack, Intent, Leg, Reject, Terms, Unknown
-from onceward_schemas.message import Millis, plain
+from onceward_schemas.message import Millis
+from onceward_schemas.units import Unit
 from onceward_schemas.venue import OrderReport
 from onceward_services.venues.adapter import Outcome, buys
 
@@ -33,7 +34,7 @@ class Sent:
     """The venue has been read for long enough to say that it does not stand, and will not."""
 
     def __str__(self) -> str:
-        return f"the {self.intent.leg} {self.id} for {plain(self.intent.quantity)}"
+        return f"the {self.intent.leg} {self.id} for {Unit.of(self.terms.market).size(self.intent.quantity)}"
 
     @property
     def id(self) -> str:

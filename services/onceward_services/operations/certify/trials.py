@@ -10,6 +10,7 @@ from decimal import Decimal
 from onceward_schemas.event import Ack, Leg, Reject, Unknown
 from onceward_schemas.message import ms, plain
 from onceward_schemas.result import Reason
+from onceward_schemas.units import Unit
 from onceward_schemas.venue import Fill, OrderReport, Position
 from onceward_services.operations.certify.certificate import Failed, Inconclusive
 from onceward_services.operations.certify.sent import Sent
@@ -177,10 +178,11 @@ async def reduce_only(trader: Trader) -> str:
     close = await trader.send(trader.exit(entry, Leg.CLOSE, 2 * entry.filled))
     if refusal := refusal_of(close):
         return f"A close of twice the size was refused. {refusal.detail}"
-    sold = f"A close of {plain(close.intent.quantity)} against {plain(entry.filled)} sold"
+    unit = Unit.of(trader.market)
+    sold = f"A close of {unit.size(close.intent.quantity)} against {unit.size(entry.filled)} sold"
     if (await trader.ended(close)).filled > entry.filled:
-        raise Failed(f"{sold} {plain(close.filled)}.")
-    return f"{sold} {plain(close.filled)}."
+        raise Failed(f"{sold} {unit.size(close.filled)}.")
+    return f"{sold} {unit.size(close.filled)}."
 
 
 async def attached_stops(trader: Trader) -> str:
@@ -217,7 +219,9 @@ def _how_found(report: OrderReport) -> str:
 async def check_stop(trader: Trader, order: Sent) -> OrderReport:
     report, intent = await trader.standing(order), order.intent
     if (report.quantity, report.trigger_price) != (intent.quantity, intent.price):
-        seen, sent = f"{report.quantity} at {report.trigger_price}", f"{intent.quantity} at {intent.price}"
+        unit = Unit.of(trader.market)
+        seen = f"{unit.size(report.quantity or Decimal(0))} at {report.trigger_price}"
+        sent = f"{unit.size(intent.quantity)} at {intent.price}"
         raise Failed(f"A stop for {sent} stands for {seen}.")
     return report
 

@@ -10,6 +10,7 @@ from onceward_infra.log import Log
 from onceward_infra.settings import Settings
 from onceward_schemas.message import plain
 from onceward_schemas.topics import Topic
+from onceward_schemas.units import coins
 from onceward_services.book.model.state import Book, SignalState
 from onceward_services.journal.fold import Fold
 from onceward_services.operations.views.reading import load_folds, partitions_of
@@ -104,7 +105,7 @@ def _awaited(opener: SignalState) -> Subject | None:
 
 def _text(subject: Subject, trades: list[Trade]) -> str:
     first, where = trades[0], trades[0].account if len(trades) == 1 else f"{len(trades):,} accounts"
-    size = f"{plain(sum((trade.size for trade in trades), Decimal(0)))} {first.symbol.partition('/')[0]}"
+    size = coins(sum((trade.size for trade in trades), Decimal(0)), first.symbol)
     prices = sorted(filter(None, (trade.exit_price if subject.is_close else trade.entry_price for trade in trades)))
     at = " at " + " to ".join(dict.fromkeys(map(plain, (prices[0], prices[-1])))) if prices else ""
     lines = [f"{'CLOSED' if subject.is_close else 'OPENED'}: {first.side} {size} ({first.symbol}){at}, on {where}."]
@@ -118,7 +119,7 @@ def _outcome(trades: list[Trade]) -> list[str]:
     for trade in trades:
         if trade.pnl is not None:
             profits[trade.settle] += trade.pnl
-    figures = [f"{plain(amount)} {settle}" for settle, amount in profits.items()]
+    figures = [f"{plain(pnl)} {settle}" for settle, pnl in profits.items()]
     if unknown := sum(trade.pnl is None for trade in trades):
         figures.append(f"not known yet for {unknown:,} of {len(trades):,}")
     reasons = Counter(trade.reason for trade in trades if trade.reason)

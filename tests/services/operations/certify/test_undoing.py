@@ -148,7 +148,7 @@ def test_an_outage_that_outlasts_it_is_answered_with_exactly_what_is_left():
     bench.at_trial["stop"] = lambda: at_write(bench, 2, lambda: bench.inject(Maintenance(seconds=3600)))
     left = bench.run().left
     [stop] = bench.ledger.open_orders()
-    assert left[0] == f"Still held: long {bench.ledger.position('ETHUSDT')} ETH/USDT:USDT, which the run opened."
+    assert left[0] == f"Still held: long {bench.ledger.position('ETHUSDT')} ETH on ETH/USDT:USDT, which the run opened."
     assert any(stop.client_id in line for line in left)
     assert bench.findings["fees"].detail == "An earlier trial could not be undone."
 
