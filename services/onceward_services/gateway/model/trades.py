@@ -6,7 +6,7 @@ from typing import Any
 
 from onceward_schemas.message import DAY_MS, Millis
 from onceward_services.gateway.model.queries import PAGE_ROWS
-from onceward_services.operations.history.money import Grouping, Total, currencies, latest_trades, net_of, totals
+from onceward_services.operations.history.money import Grouping, Total, currencies, latest_trades, net, net_of, totals
 from onceward_services.operations.history.selection import Selection
 from onceward_services.operations.views.account import moment
 
@@ -24,34 +24,32 @@ def trades_page(database: Connection, selection: Selection, settle: str, by: Gro
     if settle not in known:
         newest = (row["settle"] for _, row in latest_trades(database, selection, PAGE_ROWS, None))
         settle = next(filter(None, newest), known[0] if known else "")
-    groups = _groups(totals(database, selection, settle, by))
-    points, steps = _curve(database, selection, settle)
+    lines = totals(database, selection, settle, by)
+    groups = _groups(lines)
     return {
         "settle": settle,
         "currencies": known,
-        "points": points,
-        "sums": _summed(steps),
+        "points": _curve(database, selection, settle) if lines else [],
+        "sums": _summed(lines),
         "groups": {"by": by, "rows": _best_and_worst(groups), "total": len(groups)},
         "rows": [row for _, row in found[:PAGE_ROWS]],
         "older": found[PAGE_ROWS - 1][0] if len(found) > PAGE_ROWS else None,
     }
 
 
-def _curve(database: Connection, selection: Selection, settle: str) -> tuple[list[Row], list[Total]]:
-    """The running total at the end of each step of time, from zero; and each step's lines."""
+def _curve(database: Connection, selection: Selection, settle: str) -> list[Row]:
+    """The running total at the end of each step of time, from zero."""
     if (span := _span(database, selection)) is None:
-        return [], []
+        return []
     first, last = span
     step = next(step for step in STEPS_MS if last - first < step * MOST_POINTS or step == STEPS_MS[-1])
-    start, so_far, steps = first - first % step, Decimal(0), []
+    start, so_far = first - first % step, Decimal(0)
     points: list[Row] = [{"at": moment(start), "pnl": so_far}]
     for since in range(start, last + 1, step):
         part = selection._replace(since=max(since, selection.since), until=min(since + step, selection.until))
-        lines = totals(database, part, settle)
-        steps += lines
-        so_far += net_of(lines)
+        so_far += net(database, part, settle)
         points.append({"at": moment(min(since + step, last + 1)), "pnl": so_far})
-    return (points, steps) if steps else ([], [])
+    return points
 
 
 def _span(database: Connection, selection: Selection) -> tuple[Millis, Millis] | None:

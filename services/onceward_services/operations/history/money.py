@@ -19,6 +19,13 @@ Grouping = Literal["account", "strategy", "symbol", "day"]
 AT_A_TIME = 500
 _KEYS = {None: "NULL", "day": "date(at / 1000, 'unixepoch')"}
 _SUMS = "count(*), count(pnl), sum(fees), sum(pnl), avg(slippage), count(slippage)"
+_EVERY = """
+WITH RECURSIVE found(name) AS (
+    SELECT min({key}) FROM trades
+    UNION ALL SELECT (SELECT min({key}) FROM trades WHERE {key} > name) FROM found WHERE name IS NOT NULL
+) SELECT name FROM found
+"""
+"""Given each account or strategy by name, SQLite adds them up in the order of their index, and need not sort."""
 
 
 class Total(Part):
@@ -63,7 +70,9 @@ def totals(database: Connection, selection: Selection, settle: str, by: Grouping
     """For each key that has any: a line for its trades, and one for its funding."""
     key, given = _KEYS.get(by) or by, selection._asdict() | {"settle": settle}
     where, group = f"WHERE {selection.condition} AND settle = :settle", f"GROUP BY {key}" if by else ""
-    trades = database.execute(f"SELECT {key}, {_SUMS} FROM trades {where} AND has_exit {group}", given)
+    is_of_all = by in ("account", "strategy") and not (selection.account or selection.strategy)
+    each = f"AND {key} IN ({_EVERY.format(key=key)})" if is_of_all else ""
+    trades = database.execute(f"SELECT {key}, {_SUMS} FROM trades {where} AND has_exit {each} {group}", given)
     lines = [
         Total(
             key=name or None,
@@ -83,6 +92,13 @@ def totals(database: Connection, selection: Selection, settle: str, by: Grouping
         if pnl is not None:
             lines.append(Total(key=name or None, line="funding", settle=settle, pnl=_money(pnl)))
     return sorted(lines, key=lambda total: (total.key or "").casefold())
+
+
+def net(database: Connection, selection: Selection, settle: str) -> Decimal:
+    """The profit with funding. This is what the lines of `totals` add up to, at a fraction of their cost."""
+    where, given = f"WHERE {selection.condition} AND settle = :settle", selection._asdict() | {"settle": settle}
+    sums = (f"SELECT sum(pnl) FROM trades {where} AND has_exit", f"SELECT sum(pnl) FROM funding {where}")
+    return sum((_money(database.execute(query, given).fetchone()[0]) or 0 for query in sums), Decimal(0))
 
 
 def net_of(lines: list[Total]) -> Decimal:
