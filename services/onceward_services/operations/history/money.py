@@ -98,7 +98,7 @@ def net(database: Connection, selection: Selection, settle: str) -> Decimal:
     """The profit with funding. This is what the lines of `totals` add up to, at a fraction of their cost."""
     where, given = f"WHERE {selection.condition} AND settle = :settle", selection._asdict() | {"settle": settle}
     sums = (f"SELECT sum(pnl) FROM trades {where} AND has_exit", f"SELECT sum(pnl) FROM funding {where}")
-    return sum((_money(database.execute(query, given).fetchone()[0]) or 0 for query in sums), Decimal(0))
+    return sum(filter(None, (_money(database.execute(query, given).fetchone()[0]) for query in sums)), Decimal(0))
 
 
 def net_of(lines: list[Total]) -> Decimal:
