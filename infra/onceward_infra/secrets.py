@@ -9,7 +9,7 @@ from urllib.parse import quote
 from onceward_infra.errors import Refusal
 from onceward_infra.ports import is_private_url
 from onceward_infra.private_keys import UnusableKey, looks_like_a_key, pem_for
-from onceward_infra.settings import Account, Alerts, Kafka, Settings
+from onceward_infra.settings import Account, Alerts, Egress, Kafka, Settings
 
 MIN_TOKEN_CHARS = 16
 
@@ -54,6 +54,11 @@ def webhook_url(alerts: Alerts) -> str | None:
     if is_private_url(text):
         return text
     raise Refusal("The URL that [alerts] names must start with https://, or with http:// for this machine only.")
+
+
+def proxy_url(name: str, egress: Egress) -> str | None:
+    places = egress.proxy_url_env, egress.proxy_url_file
+    return _read(f"egress.{name}.proxy_url", *places) if any(places) else None
 
 
 class Keyring(NamedTuple):

@@ -62,6 +62,14 @@ class InstanceSettings(Section):
     egress: str = "default"
 
 
+class Egress(Section):
+    """An address that requests can leave from. With both a proxy and a local address, the proxy is called from that."""
+
+    proxy_url_env: str | None = None
+    proxy_url_file: Path | None = None
+    local_address: str | None = None
+
+
 class Alerts(Section):
     webhook_url_env: str | None = None
     webhook_url_file: Path | None = None
@@ -85,6 +93,8 @@ class Account(Section):
     region: str | None = None
     base_url: str | None = None
     stream_url: str | None = None
+    egress: str | None = None
+    """None: the machine's own address."""
     groups: tuple[str, ...] = ()
     policy: Policy = Policy()
     """`[policy]`, with the account's own keys laid over it."""
@@ -95,7 +105,7 @@ class Account(Section):
 
     @property
     def endpoint(self) -> str:
-        """Accounts with one endpoint share markets, prices, a clock and an address's rate budget.
+        """Accounts with one endpoint share markets and a clock, and those on one egress a rate budget too.
 
         Lots and bans record it, so it must never change for a config that has not.
         """
@@ -125,11 +135,16 @@ class Settings(Section):
     instance: InstanceSettings = InstanceSettings()
     alerts: Alerts = Alerts()
     policy: Policy = Policy()
+    egress: Mapping[str, Egress] = Field(default_factory=dict)
     accounts: Mapping[str, Account] = Field(default_factory=dict)
     sources: Mapping[str, Source] = Field(default_factory=dict)
 
     def partition_of(self, account: str) -> int:
         return partition_for(account, self.kafka.partitions)
+
+    def egress_of(self, account: Account) -> str:
+        """The name under which its address is banned."""
+        return account.egress or self.instance.egress
 
     @cached_property
     def groups(self) -> dict[str, list[str]]:

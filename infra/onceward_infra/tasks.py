@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import AsyncExitStack
 from contextvars import Context
 from typing import Any, Self, TypeVar
 
@@ -16,6 +17,8 @@ class Tasks:
     def __init__(self) -> None:
         self._running: dict[asyncio.Task[Any], None] = {}
         self._failure: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self.at_exit = AsyncExitStack()
+        """What the tasks use. It is closed once they have all ended."""
 
     async def __aenter__(self) -> Self:
         return self
@@ -25,6 +28,7 @@ class Tasks:
             for task in running:
                 task.cancel()
             await asyncio.wait(running)
+        await self.at_exit.aclose()
 
     def spawn(self, work: Coroutine[Any, Any, T], *, inherit: bool = False) -> asyncio.Task[T]:
         """Unless it inherits, a task starts outside any trace, so that it does not join whichever one woke it."""

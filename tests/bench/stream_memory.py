@@ -31,7 +31,7 @@ async def measure(stack):
     async with new_http_client() as session, Tasks() as tasks, PaperClient(stack.paper_url) as paper:
         venues = Venues(stack.settings, session, tasks, Bans(), print, wall_ms, Random())
         venues.share = 1
-        streams = Streams(stack.settings, venues, session, tasks, enabled=True)
+        streams = Streams(stack.settings, venues, tasks, enabled=True)
         before = resident_mib()
         for account in venues.sessions:
             streams.want(account, Priority.ENTER, print)

@@ -6,7 +6,7 @@ from difflib import get_close_matches
 
 from pydantic import ValidationError
 
-from onceward_infra.settings import Account, Alerts, Http, InstanceSettings, Kafka, Settings, Source
+from onceward_infra.settings import Account, Alerts, Egress, Http, InstanceSettings, Kafka, Settings, Source
 from onceward_schemas.policy import Policy
 
 KEYS_BY_TABLE: dict[str, Collection[str]] = {
@@ -18,6 +18,7 @@ KEYS_BY_TABLE: dict[str, Collection[str]] = {
     "[accounts.NAME]": (Account.model_fields.keys() - {"name", "policy"}) | Policy.model_fields.keys(),
     "the top of the file": Settings.model_fields,
     "[sources.NAME]": Source.model_fields,
+    "[egress.NAME]": Egress.model_fields,
 }
 
 _SECRET_KEY = re.compile(r"(api)?[_-]?(key|secret|secret_?key|token|password|passphrase)", re.IGNORECASE)
@@ -58,7 +59,7 @@ def explain(invalid: ValidationError) -> str:
 def _header(path: list[str]) -> str:
     if not path:
         return "the top of the file"
-    return f"[{path[0]}.NAME]" if path[0] in ("accounts", "sources") else f"[{path[0]}]"
+    return f"[{path[0]}.NAME]" if path[0] in ("accounts", "sources", "egress") else f"[{path[0]}]"
 
 
 def _unknown_key(name: str, key: str, header: str) -> str:

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from onceward_infra.config.base import Table, read_path
+from onceward_infra.config.egress import EgressTable, check_tables, name_as_written
 from onceward_infra.config.kafka import SERVER, KafkaTable
 from onceward_infra.config.messages import Sentence
 from onceward_infra.ports import is_loopback
@@ -207,6 +208,7 @@ class ConfigFile(Settings):
     instance: InstanceTable = InstanceTable()
     alerts: AlertsTable = AlertsTable()
     policy: PolicyTable = PolicyTable()
+    egress: dict[str, EgressTable] = Field(default_factory=dict)
     accounts: dict[str, AccountTable] = Field(default_factory=dict)
     sources: dict[str, SourceTable] = Field(default_factory=dict)
 
@@ -224,12 +226,20 @@ class ConfigFile(Settings):
     def _read_data_dir(cls, value: object, info: ValidationInfo) -> Path:
         return read_path(value, info.context)
 
+    @field_validator("egress")
+    @classmethod
+    def _check_egress(cls, tables: dict[str, EgressTable], info: ValidationInfo) -> dict[str, EgressTable]:
+        check_tables(tables, info.data.get("instance", InstanceTable()).egress)
+        _check_distinct("egresses", tables)
+        return tables
+
     @field_validator("accounts")
     @classmethod
-    def _check_accounts(cls, accounts: dict[str, AccountTable]) -> dict[str, AccountTable]:
+    def _check_accounts(cls, accounts: dict[str, AccountTable], info: ValidationInfo) -> dict[str, AccountTable]:
         _check_distinct("accounts", accounts)
         _check_distinct("groups", (group for account in accounts.values() for group in account.groups))
-        return accounts
+        known = {name.casefold(): name for name in info.data.get("egress", ())}
+        return {name: _with_egress_as_named(account, known) for name, account in accounts.items()}
 
     @field_validator("sources")
     @classmethod
@@ -269,6 +279,12 @@ def _read_origin(value: object, plain: str) -> str:
 
 def _quoted(names: Iterable[str]) -> str:
     return ", ".join(f'"{name}"' for name in names)
+
+
+def _with_egress_as_named(account: AccountTable, known: dict[str, str]) -> AccountTable:
+    if account.egress is None:
+        return account
+    return account.model_copy(update={"egress": name_as_written(account.name, account.egress, known)})
 
 
 def _with_accounts_as_named(name: str, source: SourceTable, known: dict[str, str]) -> SourceTable:

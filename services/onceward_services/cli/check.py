@@ -59,7 +59,8 @@ def _print_vetting(vetting: Vetting, *, in_full: bool) -> None:
 def _print_capacity(capacity: Capacity) -> None:
     accounts, carries = capacity.accounts, capacity.carries
     say("")
-    say(f"{capacity.endpoint}: {count(accounts, 'account')} configured")
+    through = f" through the egress {capacity.egress}" if capacity.egress else ""
+    say(f"{capacity.endpoint}{through}: {count(accounts, 'account')} configured")
     if carries is None:
         say("  The venue limits each key, not the address, so one address carries them all.")
     else:

@@ -8,6 +8,7 @@ import aiohttp
 import typer
 
 from onceward_infra.config import load_settings
+from onceward_infra.egress import ResolvedEgress, read_egresses
 from onceward_infra.errors import Refusal
 from onceward_infra.ports import base_url_of
 from onceward_schemas.message import plain
@@ -16,6 +17,8 @@ from onceward_schemas.values import shown
 from onceward_services.cli.operating import read_as
 from onceward_services.cli.terminal import DEFAULT_CONFIG, Config, say
 from onceward_services.paper.client import PaperClient, PaperError
+from onceward_services.venues.transport.connections import NotConnected, session_options
+from onceward_services.venues.transport.redaction import redacted_text
 
 
 def command(
@@ -31,16 +34,20 @@ def command(
     if account is None:
         raise Refusal(f'{config} has no account with venue = "paper".')
     url = str(base_url_of(account, settings))
+    egress = read_egresses(settings)[account.egress] if account.egress else None
     try:
-        say(f"{key} is at {plain(asyncio.run(_price(url, key, wanted)))} on paper.")
+        say(f"{key} is at {plain(asyncio.run(_price(url, egress, key, wanted)))} on paper.")
+    except NotConnected as error:
+        raise Refusal(str(error)) from None
     except (aiohttp.ClientError, TimeoutError):
         raise Refusal(f"The paper venue does not answer at {url}. Run `onceward up`.") from None
     except PaperError as error:
-        raise Refusal(f"The paper venue refused: {error}") from None
+        said = redacted_text(str(error), egress.secrets) if egress else error  # It may be a proxy's page.
+        raise Refusal(f"The paper venue refused: {said}") from None
 
 
-async def _price(url: str, key: str, wanted: Decimal | None) -> Decimal:
-    async with PaperClient(url) as paper:
+async def _price(url: str, egress: ResolvedEgress | None, key: str, wanted: Decimal | None) -> Decimal:
+    async with PaperClient(url, **(session_options(egress) if egress else {})) as paper:
         prices = await paper.prices()
         if key not in prices:
             raise Refusal(f"The paper venue has no market {shown(key)}. It has {', '.join(prices)}.")

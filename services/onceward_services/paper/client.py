@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Mapping
 from decimal import Decimal
-from typing import Self
+from typing import Any, Self
 
 import aiohttp
 import orjson
@@ -33,9 +33,9 @@ class PaperError(Exception):
 class PaperClient:
     """Create it inside a running loop. Use it with `async with`, or call `close`."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, **session_options: Any) -> None:
         self.url = url.rstrip("/")
-        self._session = aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=60))
+        self._session = aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=60), **session_options)
 
     async def __aenter__(self) -> Self:
         return self

@@ -33,8 +33,13 @@ class AccountTurns:
 
     def __init__(self, session: VenueSession, host: PartitionHost, now: Callable[[], Millis], party: Party) -> None:
         self._session, self._host, self._now, self._party = session, host, now, party
-        self._account, self._queue = session.account.name, host.admission_at(session.endpoint)
+        self._account = session.account.name
         self._since: dict[str, Millis] = {}
+
+    @property
+    def _queue(self) -> AdmissionQueue:
+        """A reload can give the account another egress. A place that it had in the former queue lapses."""
+        return self._host.admission_at(self._session.endpoint)
 
     def since(self, lot: str) -> Millis | None:
         """A lot keeps its turn until its order is answered, however slow the look-up before it. An entry's lapses."""

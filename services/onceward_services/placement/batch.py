@@ -156,7 +156,7 @@ class Batch:
         """What the book knows was read with another key, or before the account last left the config."""
         for account in accounts:
             if self.book(account).synced:
-                since, detail = self.now(account), "The account's key or venue was changed."
+                since, detail = self.now(account), "The account's key, venue or egress was changed."
                 self.record(account, [Interrupted(cause=Reason.RESYNCING, detail=detail, since=since)])
 
     def miss_the_reconciler(self, silent_ms: int) -> None:

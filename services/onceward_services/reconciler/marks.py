@@ -23,6 +23,8 @@ class MarkReader:
 
     async def read(self, held: Iterable[tuple[VenueSession, Market]]) -> list[Mark]:
         """Those that are due, each once however many accounts hold it."""
+        # The last holder is asked, so those whose address is banned or failing come first.
+        held = sorted(held, key=lambda each: not each[0].failures and each[0].now() >= each[0].banned_until)
         now, wanted = asyncio.get_running_loop().time(), {(s.endpoint.name, m.key): (s, m) for s, m in held}
         self._tried_at = {key: at for key, at in self._tried_at.items() if now < at + MARK_EVERY_S}
         due = [key for key in wanted if key not in self._tried_at]

@@ -178,16 +178,16 @@ class PartitionReconciler:
 class Reconciler(Instance[PartitionReconciler]):
     def __init__(self, world: World) -> None:
         super().__init__(world)
-        self.streams = Streams(self.settings, self.venues, world.http, self.tasks, enabled=world.has_sockets)
-        self._sweeps: dict[str, AdmissionQueue] = {}
-        self._bookkeeping: dict[str, asyncio.Semaphore] = {}
+        self.streams = Streams(self.settings, self.venues, self.tasks, enabled=world.has_sockets)
+        self._sweeps: dict[Endpoint, AdmissionQueue] = {}
+        self._bookkeeping: dict[Endpoint, asyncio.Semaphore] = {}
 
     def sweeps_of(self, endpoint: Endpoint) -> AdmissionQueue:
         turns = AdmissionQueue(lambda _: SWEEPS_AT_ONCE, SWEEP_HOLD_S, partial(_has_room, endpoint))
-        return self._sweeps.setdefault(endpoint.name, turns)
+        return self._sweeps.setdefault(endpoint, turns)
 
     def bookkeeping_at(self, endpoint: Endpoint) -> asyncio.Semaphore:
-        return self._bookkeeping.setdefault(endpoint.name, asyncio.Semaphore(AT_ONCE))
+        return self._bookkeeping.setdefault(endpoint, asyncio.Semaphore(AT_ONCE))
 
     async def run(self, on_ready: Callable[[], None], stop: asyncio.Event) -> None:
         self.tasks.spawn(self._keep_marking())

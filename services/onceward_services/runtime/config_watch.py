@@ -10,6 +10,7 @@ from pathlib import Path
 
 from onceward_infra import metrics
 from onceward_infra.config import load_settings
+from onceward_infra.egress import check_moves
 from onceward_infra.errors import Refusal
 from onceward_infra.kafka.log import KafkaLog
 from onceward_infra.log import LogError, Outgoing
@@ -25,6 +26,8 @@ logger = logging.getLogger(__name__)
 STAT_EVERY_S = 1.0
 TRY_AGAIN_S = 5.0
 FIXED = ("data_dir", "kafka", "http", "instance", "alerts")
+CALL_VENUES = ("placement", "reconciler")
+"""The other services need not have the proxies' URLs, nor the local addresses."""
 
 
 class ConfigWatch:
@@ -64,7 +67,7 @@ class ConfigWatch:
             self._reported = self._complaint
 
     def _stamps(self) -> list[tuple[Path, object]]:
-        tables = (*self._named.accounts.values(), *self._named.sources.values())
+        tables = (*self._named.accounts.values(), *self._named.sources.values(), *self._named.egress.values())
         files = [self._path, *(value for table in tables for _, value in table if isinstance(value, Path))]
         return [(file, _stamp(file)) for file in files]
 
@@ -74,6 +77,8 @@ class ConfigWatch:
             if changed := [name for name in FIXED if getattr(new, name) != getattr(self._settings, name)]:
                 raise Refusal(f"A change to `{changed[0]}` needs a restart.")
             self._vet(new)
+            if self._service in CALL_VENUES:
+                check_moves(self._settings, new)
             asyncio.run(check_leaving(self._settings, new))
         except (Refusal, LogError) as refusal:
             if self._complaint != str(refusal):

@@ -12,6 +12,7 @@ from itertools import product
 from random import Random
 from typing import Any, Generic, Protocol, TypeVar
 
+from onceward_infra.egress import check_egresses
 from onceward_infra.kafka.group import KafkaGroup
 from onceward_infra.kafka.lag import LagProbe
 from onceward_infra.kafka.log import KafkaLog
@@ -29,7 +30,6 @@ from onceward_schemas.topics import Topic
 from onceward_services.journal.control import ControlFeed
 from onceward_services.runtime.metrics import Gauges
 from onceward_services.venues.registry import Venues, adapter_of
-from onceward_services.venues.transport.endpoint import SERVICES_PER_ADDRESS
 from onceward_services.venues.transport.wire import new_http_client
 
 logger = logging.getLogger(__name__)
@@ -145,9 +145,7 @@ class Instance(Generic[W]):
         for partition in sorted(partitions - self.workers.keys()):
             self.workers[partition] = self.new_worker(partition)
             self._running[partition] = self.tasks.spawn(self.workers[partition].run())
-        for endpoint in self.venues.endpoints.values():
-            endpoint.budget.share_changed(self.venues.share, endpoint.clock.now())
-        self.venues.share = len(partitions) / self.settings.kafka.partitions / SERVICES_PER_ADDRESS
+        self.venues.assign(partitions)
         logger.info("Assigned partitions", extra={"partitions": sorted(partitions)})
         self._joined.set()
 
@@ -180,7 +178,7 @@ class Instance(Generic[W]):
 
     def _announce(self, ban: Ban) -> None:
         seconds = round((ban.until - ban.since) / 1000, 1)
-        extra = {"endpoint": ban.endpoint, "account": ban.account, "seconds": seconds}
+        extra = {"endpoint": ban.endpoint, "egress": ban.egress, "account": ban.account, "seconds": seconds}
         if ban.route:
             logger.warning("Told to slow down", extra=extra | {"route": ban.route})
         else:
@@ -211,6 +209,7 @@ async def serve(
 ) -> None:
     """Run an instance on real Kafka and real HTTP."""
     check_credentials(settings)
+    check_egresses(settings)
     check_venues(settings)
     async with Tasks() as waiting:
         either = [waiting.spawn(ensure_topics(settings, wait=True)), waiting.spawn(stop.wait())]

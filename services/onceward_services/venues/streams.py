@@ -18,6 +18,7 @@ from onceward_infra.tasks import Tasks
 from onceward_services.book.model.priority import Priority
 from onceward_services.venues.registry import Venues
 from onceward_services.venues.transport.budget import CEILING, Budget
+from onceward_services.venues.transport.endpoint import Endpoint
 from onceward_services.venues.transport.hosts import new_client
 from onceward_services.venues.transport.session import VenueSession
 from onceward_services.venues.transport.stream_clients import CLIENTS, Update
@@ -46,13 +47,13 @@ class _Stream:
 
 
 class Streams:
-    def __init__(self, settings: Settings, venues: Venues, http: Any, tasks: Tasks, *, enabled: bool) -> None:
-        self._venues, self._http, self._tasks = venues, http, tasks
+    def __init__(self, settings: Settings, venues: Venues, tasks: Tasks, *, enabled: bool) -> None:
+        self._venues, self._tasks = venues, tasks
         self._streams: dict[str, _Stream] = {}
         self._connected: set[_Stream] = set()
         self._settings, self._enabled = settings, enabled
         self._templates: dict[tuple[str, str | None], Any] = {}
-        self._connections: dict[str, Budget] = {}
+        self._connections: dict[Endpoint, Budget] = {}
         for session in venues.sessions.values():
             self._template_for(session)  # Builds it now, before there are stops to hold up.
 
@@ -63,7 +64,8 @@ class Streams:
             return None
         if (place := (account.endpoint, account.stream_url)) not in self._templates:
             self._templates[place] = _template(kind, account, self._settings)
-            self._connections.setdefault(account.endpoint, Budget([kind.connections], lambda: self._venues.share))
+        if session.endpoint not in self._connections:
+            self._connections[session.endpoint] = Budget([kind.connections], session.endpoint.share)
         return self._templates[place]
 
     def want(self, account: str, priority: Priority | None, on_update: Callable[[Update], None]) -> None:
@@ -111,15 +113,15 @@ class Streams:
             and self._template_for(session) is not None
             and now >= session.banned_until
             and len(self._connected) < MOST_STREAMS * CEILING[stream.priority]
-            and self._connections[session.endpoint.name].affords(1, stream.priority, now)
+            and self._connections[session.endpoint].affords(1, stream.priority, now)
             and session.affords(stream.priority, CONNECT_WEIGHT)
         )
 
     async def _listen(self, stream: _Stream) -> str:
         """Until the stream ends. Returns the name of the error that ended it."""
-        session = stream.session
-        self._connections[session.endpoint.name].spend(1, session.now())
-        client = _client(self._template_for(session), stream, self._http, self._venues.keys[session.account.name])
+        session, endpoint = stream.session, stream.session.endpoint
+        self._connections[endpoint].spend(1, session.now())
+        client = _client(self._template_for(session), stream, endpoint.http, self._venues.keys[session.account.name])
         # A task of its own, since ccxt ends some waits by cancelling them. No update is left to end this one.
         watching = asyncio.ensure_future(client.watch_orders())
         self._connected.add(stream)

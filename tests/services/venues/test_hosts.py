@@ -37,7 +37,7 @@ async def connect():
         def connect(settings):
             """With no HTTP client at all."""
             venues = Venues(settings, None, tasks, Bans(), None, wall_ms, Random())
-            return venues, Streams(settings, venues, None, tasks, enabled=True)
+            return venues, Streams(settings, venues, tasks, enabled=True)
 
         yield connect
 

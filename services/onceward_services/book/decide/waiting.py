@@ -50,7 +50,7 @@ def plan_waiting(plan: Plan, book: Book, *, at_home: bool) -> None:
             continue
         try:
             if plan.context.key_fault and signal.action is Action.OPEN:
-                raise Deny(Reason.BAD_KEY, "The account's key cannot be used. The alert `no_key` says why.")
+                raise Deny(Reason.BAD_KEY, "The account's key or egress cannot be used. The alert `no_key` says why.")
             if not at_home:
                 detail = "The account's open lots had not been found since its key or venue changed."
                 raise Wait(Reason.RESYNCING, detail)

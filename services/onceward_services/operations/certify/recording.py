@@ -47,6 +47,8 @@ class Recording:
     def begin(self, session: VenueSession, keys: Credentials) -> None:
         self._session = session
         self._scrubber.learn(keys.key, keys.secret, keys.passphrase, keys.account_id)
+        if session.wire.egress:
+            self._scrubber.learn(*session.wire.egress.secrets)
 
     def tap(self, http: Any) -> Any:
         return _Tap(http, partial(self._exchange, http))

@@ -83,8 +83,9 @@ class Certification:
         """With the trader, whether the account has real money."""
         account = self.settings.accounts[self.account]
         alone = self.settings.model_copy(update={"accounts": {self.account: account}})
-        http = self.recording.tap(self.http)
-        venues = Venues(alone, http, tasks, self.bans, self.announce, self.wall_ms, self.random)
+        venues = Venues(
+            alone, self.http, tasks, self.bans, self.announce, self.wall_ms, self.random, self.recording.tap
+        )
         session, venues.share = venues.sessions[self.account], 1
         if not session.has_key:
             raise Refusal(session.key_fault or f"The account {self.account!r} has no key.")
@@ -92,7 +93,7 @@ class Certification:
         await session.endpoint.read_markets(self.recording.of(session.at(Priority.ENTER)))
         assert session.endpoint.markets is not None
         market = self.recording.market = readiness.choose_market(session.endpoint.markets, account, self.symbol)
-        streams = Streams(alone, venues, http, tasks, enabled=True)
+        streams = Streams(alone, venues, tasks, enabled=True)
         trader = Trader(session, market, streams, tasks, self.recording, self.random)
         await self.check_idle(market)
         await readiness.check_fit(trader)

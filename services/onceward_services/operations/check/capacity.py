@@ -28,6 +28,8 @@ class Load(Part):
 
 class Capacity(Part):
     endpoint: str
+    egress: str | None
+    """Absent: the machine's own address."""
     accounts: int
     limits: tuple[str, ...]
     carries: int | None
@@ -45,7 +47,7 @@ class _Scale(VenueSession):
 
 
 async def capacity(session: VenueSession, accounts: list[Account]) -> Capacity:
-    """`accounts` are all that are configured on the session's endpoint."""
+    """`accounts` are all that are configured on the session's endpoint and egress."""
     endpoint, limits = session.endpoint, session.endpoint.budget.limits
     assert endpoint.markets is not None
     endpoint.accounts = len(accounts)
@@ -57,6 +59,7 @@ async def capacity(session: VenueSession, accounts: list[Account]) -> Capacity:
         carries = int(room / exposed.sweep_weight)
     return Capacity(
         endpoint=endpoint.name,
+        egress=session.account.egress,
         accounts=len(accounts),
         limits=tuple(f"{limit.most:,} per {limit.per_ms / 1000:g} s" for limit in limits),
         carries=carries,

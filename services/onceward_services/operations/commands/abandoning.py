@@ -64,6 +64,8 @@ async def _ask_the_venue(log: Log, settings: Settings, name: str) -> str | None:
     async with new_http_client() as http, Tasks() as tasks:
         venues = Venues(alone, http, tasks, control.bans, lambda _: None, now_ms, Random())
         session, venues.share = venues.sessions[name], 1
+        if (egress := session.wire.egress) and not egress.is_usable:
+            raise Refusal(f"The key cannot be tried without the account's egress. {egress.fault}")
         if not session.has_key:
             return None
         if session.now() < session.banned_until:

@@ -38,7 +38,7 @@ TITLES: dict[str, str] = {
     AlertCode.LIQUIDATION_FIRST: "A position would be liquidated before its stop",
     AlertCode.UNREADABLE_RECORD: "A record in Kafka cannot be read",
     AlertCode.TOPIC_REPLACED: "A topic was deleted and made again",
-    AlertCode.NO_KEY: "A key cannot be used",
+    AlertCode.NO_KEY: "A key or an egress cannot be used",
     AlertCode.INTERNAL_ERROR: "Deciding for an account has failed",
     AlertCode.NOT_CONFIGURED: "An account with open lots is not in the config",
     REFUSED_CONFIG: "A change to the config is refused",

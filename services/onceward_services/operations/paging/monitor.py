@@ -72,13 +72,15 @@ class AlertMonitor:
 
     def _of_alerts(self, alerts: dict[Key, Alert]) -> Iterator[Trouble]:
         recent = now_ms() - AFTER_BAN_MS
-        banned = {(ban.endpoint, ban.account) for ban in self._control.bans if ban.until > recent}
         is_unwatched = self._has_long_been_unwatched()
         for (name, code, subject), alert in alerts.items():
             if code is AlertCode.NO_RECONCILER and not is_unwatched:
                 continue
             account = self.settings.accounts.get(name)
-            if code is AlertCode.UNREACHABLE and account and banned & {(account.endpoint, n) for n in (None, name)}:
+            banned_until = account and self._control.bans.until(
+                account.endpoint, self.settings.egress_of(account), name
+            )
+            if code is AlertCode.UNREACHABLE and banned_until and banned_until > recent:
                 continue
             venue = account.venue if account and code not in OF_NO_VENUE else ""
             yield Trouble(Cause(code.value, venue), alert.detail, name, subject)

@@ -88,7 +88,7 @@ def status_view(
         partition, account = settings.partition_of(book.account), settings.accounts.get(book.account)
         has_owner = is_live(folds[partition], now)
         if account:
-            ban = control.bans.on(account.endpoint, settings.instance.egress, account.name)
+            ban = control.bans.on(account.endpoint, settings.egress_of(account), account.name)
             ban = ban if ban and ban.until > now else None
             conditions = [*conditions_of(book, has_owner=has_owner, has_reconciler=partition not in unwatched, ban=ban)]
         else:

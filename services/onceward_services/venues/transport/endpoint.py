@@ -1,10 +1,12 @@
-"""What all accounts on one venue share in this process: its clock, markets and prices, and the address's budget."""
+"""A venue as one address reaches it: that address's budget, bans and prices, and the clock and markets of all."""
 
 import asyncio
 import math
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
 from decimal import Decimal
 from random import Random
+from typing import Any
 
 from onceward_infra.tasks import Tasks
 from onceward_schemas.control import Ban
@@ -31,26 +33,39 @@ LONGEST_ROUTE_BAN_WINDOWS = 2
 SERVICES_PER_ADDRESS = 2
 
 
+@dataclass
+class Site:
+    """What is the same from every address. Whichever reads it does so for all, but none waits for another's read."""
+
+    name: str
+    kind: type[Adapter]
+    clock: VenueClock
+    address_limits: Sequence[Limit]
+    key_limits: Sequence[Limit]
+    markets: Markets | None = None
+    endpoints: list["Endpoint"] = field(default_factory=list)
+    refresher: "Endpoint | None" = None
+    """The one that reads the markets again and again, until one of its reads fails."""
+
+
 class Endpoint:
     def __init__(
         self,
-        name: str,
-        kind: type[Adapter],
+        site: Site,
         egress: str,
-        clock: VenueClock,
+        http: Any,
         share: Callable[[], float],
         bans: Bans,
         announce: Callable[[Ban], None],
         tasks: Tasks,
         random: Random,
     ) -> None:
-        self.name, self.kind, self.egress, self.clock, self.bans, self.random = name, kind, egress, clock, bans, random
-        self.budget = Budget(kind.address_limits, share)
-        self.polls = Polls(self.budget, kind.look_up_weight, lambda: share() * SERVICES_PER_ADDRESS)
+        self.site, self.name, self.kind, self.clock = site, site.name, site.kind, site.clock
+        self.egress, self.http, self.share, self.bans, self.random = egress, http, share, bans, random
+        self.budget = Budget(site.address_limits, share)
+        self.polls = Polls(self.budget, site.kind.look_up_weight, lambda: share() * SERVICES_PER_ADDRESS)
         # What is read often on these is prices, and only placement reads those.
-        self.routes = RouteBudgets(lambda: share() * SERVICES_PER_ADDRESS, clock.now)
-        self.key_limits: Sequence[Limit] = kind.key_limits
-        self.markets: Markets | None = None
+        self.routes = RouteBudgets(lambda: share() * SERVICES_PER_ADDRESS, site.clock.now)
         self.accounts = 0
         self.last_wait_ms = 0
         """How long the request took that has ended last, with or without a reply."""
@@ -59,6 +74,15 @@ class Endpoint:
         self.price_asked_at: dict[str, Millis] = {}
         self._reading: dict[str, asyncio.Task[str | None]] = {}
         self._backoffs_ms: dict[tuple[str | None, str | None], int] = {}  # By the ban's account and route.
+        site.endpoints.append(self)
+
+    @property
+    def markets(self) -> Markets | None:
+        return self.site.markets
+
+    @property
+    def key_limits(self) -> Sequence[Limit]:
+        return self.site.key_limits
 
     def push_back(self, pushback: Pushback, account: str, request: Request | None = None) -> None:
         """Stops this process at once, and tells the others. `request` is the one that was refused."""
@@ -108,8 +132,10 @@ class Endpoint:
 
     async def read_clock(self, adapter: Adapter) -> None:
         async def read() -> None:
-            asked = self.clock.ticks()
-            venue_ms, stepped_ms = await adapter.server_time(), self.clock.stepped_ms
+            asked, stepped_ms = self.clock.ticks(), self.clock.stepped_ms
+            venue_ms = await adapter.server_time()
+            if self.clock.stepped_ms != stepped_ms:
+                return  # Another address has seen a step meanwhile, and this answer may be from before it.
             self.clock.observe(venue_ms, asked)
             if self.clock.stepped_ms != stepped_ms:
                 self.bans.shift(self.name, self.clock.stepped_ms - stepped_ms)
@@ -120,9 +146,10 @@ class Endpoint:
         async def read() -> None:
             catalogue = await adapter.catalogue()
             kept = [market for market in self.markets or () if market.id in catalogue.unreadable]
-            self.markets = Markets([*catalogue.markets, *kept], self.clock.now(), catalogue.unreadable)
-            self.key_limits = catalogue.key_limits
-            self.budget.adopt(catalogue.address_limits)
+            self.site.markets = Markets([*catalogue.markets, *kept], self.clock.now(), catalogue.unreadable)
+            self.site.key_limits, self.site.address_limits = catalogue.key_limits, catalogue.address_limits
+            for endpoint in self.site.endpoints:
+                endpoint.budget.adopt(catalogue.address_limits)
 
         if not self.clock.measured:
             await self.read_clock(adapter)

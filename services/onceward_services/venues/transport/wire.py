@@ -6,20 +6,25 @@ an empty list, and picks its table of errors by host name. The adapters judge th
 
 import asyncio
 import copy
-import ssl
 from collections.abc import Mapping
 from functools import cache, partial
 from typing import Any, ClassVar, NamedTuple, NoReturn, Self
 
 import aiohttp
 import ccxt.async_support as ccxt
-import certifi
 import orjson
 from yarl import URL
 
+from onceward_infra.egress import ResolvedEgress
 from onceward_infra.secrets import Credentials
 from onceward_schemas.message import Millis
 from onceward_schemas.result import Reason
+from onceward_services.venues.transport.connections import (
+    PROXY_LOGIN_REFUSED,
+    NotConnected,
+    proxy_refusal,
+    session_options,
+)
 from onceward_services.venues.transport.hosts import new_client
 from onceward_services.venues.transport.redaction import redacted, redacted_text
 from onceward_services.venues.transport.routes import Route
@@ -124,12 +129,10 @@ class _BoundedResponse(aiohttp.ClientResponse):
         return self._body
 
 
-def new_http_client() -> aiohttp.ClientSession:
-    """For all accounts. Connections are not limited, since a wait for one would come after the deadline was signed."""
-    context = ssl.create_default_context(cafile=certifi.where())
-    connector = aiohttp.TCPConnector(ssl=context, limit=0, keepalive_timeout=45)
+def new_http_client(egress: ResolvedEgress | None = None) -> aiohttp.ClientSession:
+    """For all accounts on one address. It takes no proxy from the environment."""
     return aiohttp.ClientSession(
-        connector=connector, cookie_jar=aiohttp.DummyCookieJar(), response_class=_BoundedResponse
+        cookie_jar=aiohttp.DummyCookieJar(), response_class=_BoundedResponse, **session_options(egress)
     )
 
 
@@ -143,6 +146,8 @@ def _client(exchange_id: str, base_url: str | None, testnet: bool) -> Any:
 class Wire:
     sent_once: ClassVar[tuple[str, ...]] = ("POST",)
     """aiohttp tries other methods again on a new connection, so a failure to connect may follow a try that arrived."""
+    egress: ResolvedEgress | None = None
+    """That of its HTTP client."""
 
     def __init__(self, client: Any) -> None:
         self._client = client
@@ -176,6 +181,11 @@ class Wire:
             async with asyncio.timeout(timeout_s):
                 reply = await self._fetch(request)
             secrets = self._secrets
+            if self.egress and self.egress.proxy:
+                secrets += self.egress.secrets
+                # Without TLS there is no tunnel, and the proxy answers the request itself.
+                if reply.status == PROXY_LOGIN_REFUSED and self.locate(request).startswith("http:"):
+                    raise NotConnected(self.egress, proxy_refusal(reply.status))
             return reply._replace(body=redacted(reply.body, secrets), text=redacted_text(reply.text, secrets))
         except (TimeoutError, ccxt.RequestTimeout):
             return NoResponse(Reason.TIMEOUT, f"The venue did not answer within {timeout_s:g} s.")
@@ -184,6 +194,10 @@ class Wire:
         except Exception as error:
             # Only the type: ccxt's text holds the signed URL.
             cause = error if isinstance(error, aiohttp.ClientConnectorError) else error.__cause__ or error
+            if isinstance(cause, NotConnected):
+                if request.method in self.sent_once:
+                    return NoResponse(Reason.VENUE_UNREACHABLE, f"{cause} Nothing was sent.", may_have_executed=False)
+                return NoResponse(Reason.CONNECTION_LOST, str(cause))
             if isinstance(cause, aiohttp.ClientConnectorError) and request.method in self.sent_once:
                 detail = f"No connection could be made ({type(cause).__name__}), so nothing was sent."
                 return NoResponse(Reason.VENUE_UNREACHABLE, detail, may_have_executed=False)
