@@ -7,9 +7,11 @@ from contextlib import AsyncExitStack
 import pytest
 from yarl import URL
 
+from onceward_infra.errors import Refusal
 from onceward_infra.settings import Egress, Kafka, Settings
 from onceward_schemas.policy import Policy
 from onceward_schemas.topics import Topic
+from onceward_services.operations.commands.abandoning import leftovers_of
 from onceward_services.paper.faults import Ban, Rule
 from tests.services.reconciler.conftest import Services
 from tests.services.reconciler.test_streams import NEVER_S
@@ -174,3 +176,10 @@ async def test_a_proxy_file_that_goes_missing_denies_entries_and_still_closes(de
     services.send(action="close", amount=None, stop_loss=None)
     await services.result(lot, "closed")
     assert ((await services.ledger()).position("SOLUSDT"), await desk.addresses()) == (0, {PROXIED})
+
+
+async def test_an_account_is_not_abandoned_for_want_of_its_proxy(desk):
+    settings = (await desk.start(ann="proxy")).settings
+    desk.file.unlink()
+    with pytest.raises(Refusal, match="cannot be tried without the account's egress"):
+        await leftovers_of(desk.services.instances["placement"].world.log, settings, "ann")

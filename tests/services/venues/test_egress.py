@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
 from random import Random
 
+import aiohttp
 import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
@@ -265,3 +266,30 @@ async def test_a_held_symbol_is_priced_from_an_address_that_is_not_banned(venues
     banned.endpoint.push_back(Pushback(whole_address=True, until=banned.now() + 600_000, cause="Too many."), "b")
     market = sound.endpoint.markets.get("SOLUSDT")
     assert [mark.price for mark in await MarkReader().read([(sound, market), (banned, market)])] == [100]
+
+
+@pytest.mark.parametrize("venue", [VENUES["bybit"]])
+@pytest.mark.parametrize("plain", [False, True])
+async def test_the_error_of_a_refused_stream_holds_no_password(through, plain):
+    counter, proxy = await through(plain=plain)
+    proxy.refusal = 403
+    await proxy.hang_up()
+    with pytest.raises(aiohttp.ClientError, match="403") as failure:
+        await counter.session.endpoint.http.ws_connect(counter.session.account.base_url)
+    assert not shows_the_password(repr([failure.value, failure.value.__context__]))
+
+
+@pytest.mark.parametrize(
+    ("egress", "words"),
+    [(PROXIED, "unencrypted"), (Egress(local_address="192.0.2.1"), "cannot send from 192.0.2.1")],
+    ids=["a distant proxy without TLS", "an address that the machine lacks"],
+)
+async def test_an_egress_that_cannot_be_used_sends_nothing(venues_of, paper, exits, monkeypatch, egress, words):
+    proxy = await exits.enter_async_context(Proxy(URL(paper.url).port, "127.0.0.7"))
+    monkeypatch.setenv("PROXY", proxy.url)
+    monkeypatch.setattr(connections, "is_loopback", lambda _: False)
+    account = Account(name="ann", venue="paper", base_url=paper.url, egress="out")
+    session = (await venues_of(Settings(egress={"out": egress}, accounts={"ann": account}))).sessions["ann"]
+    with pytest.raises(ReadFailed, match=words):
+        await session.at(Priority.RESOLVE).server_time()
+    assert (proxy.calls, await addresses(paper)) == ([], set())
