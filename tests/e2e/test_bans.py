@@ -76,5 +76,5 @@ async def a_long_ban_outlives_a_restart(rig, traders):
     await rig.stack.start("placement", "reconciler")
     await together({trader.account: expires_banned(trader) for trader in one_on_each.values()})
     shown = (await onceward(rig, "status")).out
-    assert re.search(r"the address default +\d+ min left", shown), shown
+    assert re.search(r'the address "default" +\d+ min left', shown), shown
     assert len((await rig.paper.ledger()).requests) == requests
