@@ -31,10 +31,8 @@ from onceward_schemas.topics import Topic
 from onceward_services.client import Client, stamped
 from onceward_services.paper.client import PaperClient
 from onceward_services.tools.local.stack import PIPELINE, Stack
-from tests.bench.stack import own_broker
+from tests.bench.stack import PACKAGES, ROOT, own_broker, unpack
 
-ROOT = Path(__file__).parents[2]
-PACKAGES = ("schemas", "infra", "streams", "services")
 SERVICES = (*PIPELINE, "gateway")
 PARTITIONS = 2
 PATIENCE_S = 90
@@ -153,8 +151,7 @@ def check(holds, claim):
 def older_stack(revision, folder):
     source = folder / "older"
     source.mkdir()
-    archive = subprocess.run(["git", "archive", revision, *PACKAGES], cwd=ROOT, check=True, stdout=subprocess.PIPE)
-    subprocess.run(["tar", "-x", "-C", source], input=archive.stdout, check=True)
+    unpack(revision, source)
     accounts = {name: {"venue": venue} for name, venue in VENUES.items()}
     kafka = {"partitions": PARTITIONS, "topic_prefix": "onceward"}
     with own_broker() as broker, Releases(folder, broker.address, accounts, policy=POLICY, kafka=kafka) as stack:

@@ -3,7 +3,7 @@
 from math import log10
 
 WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 720, 340, 60, 170, 30, 40
-COLOURS = {"onceward": "#2f81f7", "relay": "#d29922", "floor": "#888"}
+COLOURS = {"onceward": "#2f81f7", "relay": "#d29922"}
 
 
 def draw(series):

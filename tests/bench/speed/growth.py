@@ -24,7 +24,7 @@ async def accounts(broker, count):
             cpu_s = median(round.cpu_ms(*PIPELINE) for round in rig.rounds) * size / 1000
             table.add_row(str(size), f"{cpu_s:.2f}", f"{rig.memory_mib():.0f}")
             await rig.judge()
-    return table
+    return [table]
 
 
 async def instances(broker, count):
@@ -42,4 +42,4 @@ async def instances(broker, count):
             costs = (median(round.cpu_ms(*names) for round in rounds) for names in (PIPELINE, ["placement"]))
             table.add_row(str(size), ", ".join(map(str, sorted(shares.values()))), *(f"{ms:.2f}" for ms in costs))
         await rig.judge()
-    return table
+    return [table]

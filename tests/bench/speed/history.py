@@ -18,7 +18,8 @@ from onceward_schemas.event import Heartbeat, JournalRecord, Owner
 from onceward_schemas.topics import Topic
 from onceward_services.operations.views.reading import load_folds
 from onceward_services.tools.local.stack import PIPELINE
-from tests.bench.speed.rig import PARTITIONS, Rig, Round, rigged
+from tests.bench.speed.rig import PARTITIONS, Rig, rigged
+from tests.bench.speed.rounds import Round
 
 ACCOUNTS = 24
 SIZES = (50_000, 500_000)
@@ -42,9 +43,11 @@ async def history(broker, count):
             await rig.stack.start("dedup", "reconciler")
             takeovers = [await _take_over(rig) for _ in range(count)]
             await rig.judge()
-            seconds = median(round.last_entry_ms / 1000 - ended_at for round, ended_at in takeovers)
+            seconds = median(
+                max(trade.entry_at for trade in round.trades) / 1000 - ended_at for round, ended_at in takeovers
+            )
             table.add_row(f"{size:,}", f"{seconds:.2f}", f"{rig.memory_mib():.0f}", *folding)
-    return table
+    return [table]
 
 
 async def _check_that_all_is_over(rig, size):

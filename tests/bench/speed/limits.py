@@ -9,7 +9,8 @@ from rich.table import Table
 
 from onceward_services.paper.limits import Limits
 from onceward_services.tools.local.stack import PIPELINE
-from tests.bench.speed.rig import Round, rigged
+from tests.bench.speed.rig import rigged
+from tests.bench.speed.rounds import Round
 
 
 async def limits(broker, count):
@@ -34,7 +35,7 @@ async def limits(broker, count):
     ):
         table.add_row(title, f"{median(figures):.0f}", f"{max(figures):.0f}")
     table.add_row("Replies of 429 or 418", str(sum(request.status in (429, 418) for request in requests)))
-    return table
+    return [table]
 
 
 async def _trade(rig, group):

@@ -24,13 +24,9 @@ STOP = {"side": "SELL", "type": "STOP_MARKET", "algoType": "CONDITIONAL", "reduc
 
 async def trade(client, signal, places):
     async with places:
-        await orders(client, signal)
-
-
-async def orders(client, signal):
-    order = {"symbol": signal["symbol"], "quantity": signal["amount"]}
-    entry = await client.fapiPrivatePostOrder(order | ENTRY)
-    return entry, await client.fapiPrivatePostAlgoOrder(order | STOP | {"triggerPrice": signal["stop_loss"]})
+        order = {"symbol": signal["symbol"], "quantity": signal["amount"]}
+        await client.fapiPrivatePostOrder(order | ENTRY)
+        await client.fapiPrivatePostAlgoOrder(order | STOP | {"triggerPrice": signal["stop_loss"]})
 
 
 def new_clients(url, accounts):

@@ -1,72 +1,107 @@
 """onceward as real processes, under load, with every time taken from the paper venue's ledger."""
 
 import asyncio
+import math
+import os
+import sys
 import time
 from collections import Counter, defaultdict
-from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass, field
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from decimal import Decimal
-from itertools import count
+from itertools import count, pairwise
+from urllib.parse import urlsplit
 
 import orjson
 import psutil
 from aiokafka import AIOKafkaProducer
+from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 
 from onceward_infra.kafka.clients import topic_name
 from onceward_infra.kafka.log import KafkaLog
 from onceward_infra.kafka.topics import ensure_topics
+from onceward_infra.ports import LOOPBACK, free_port
 from onceward_schemas.topics import Topic
 from onceward_services.operations.views.reading import read_status
-from onceward_services.tools.local.stack import PIPELINE
-from tests.bench.stack import running
+from onceward_services.runtime.spans import FAILURES
+from onceward_services.tools.local.child import Child
+from onceward_services.tools.local.stack import PIPELINE, ready
+from tests.bench.speed.rounds import Round, Trade, now_ms
+from tests.bench.stack import PACKAGES, running
 
 PARTITIONS = 12
-TOPICS = {"onceward": Topic.SIGNALS, "relay": "relay", "floor": "floor"}
+TOPICS = {"onceward": Topic.SIGNALS, "relay": "relay"}
+UP = (*PIPELINE, "gateway", "read model", "up")
 STEADY_S = 5
 QUIET_S, QUIET_SHARE = 0.25, 0.3
-
-
-@dataclass
-class Round:
-    system: str = "onceward"
-    published: dict = field(default_factory=dict)
-    """The id and time of each signal, by account and size, which tell its orders in the ledger."""
-    cpu_s: Counter = field(default_factory=Counter)
-    entry_ms: list = field(default_factory=list)
-    stop_ms: list = field(default_factory=list)
-    last_entry_ms: float = 0
-    last_stop_s: float = 0
-    closed_ms: float = 0
-    last_close_s: float = 0
-
-    def cpu_ms(self, *names):
-        """Per signal and account."""
-        return 1000 * sum(self.cpu_s[name] for name in names) / len(self.published)
+ANSWERED_WITHIN_S = 180
 
 
 class Rig:
-    def __init__(self, broker, stack, producer, paper, log):
+    def __init__(self, broker, stack, producer, paper, log, exits):
         self.stack, self.paper, self.log, self.rounds = stack, paper, log, []
         self.others = {"broker": broker.pid}
-        self._producer, self._sizes, self._ids, self._turns = producer, Counter(), count(), count()
+        self._producer, self._exits, self._sizes, self._ids, self._turns = producer, exits, Counter(), count(), count()
+        self._statuses, self._read_to, self._closed = defaultdict(dict), Counter(), set()
+
+    async def up(self, source=None):
+        """`onceward up`, from the packages in `source` if given. Returns once every account is trading."""
+        stack = self.stack
+        older = {"PYTHONPATH": os.pathsep.join(str(source / each) for each in PACKAGES)} if source else {}
+        log = stack.folder / "logs" / "up.log"
+        stack.children.append(Child("up", ["up", "--config", str(stack.config)], log=log, env=stack.env | older))
+        self._exits.callback(self._kill_up)
+        await ready(stack.children[-1])
+        await self.status()
+
+    def _kill_up(self):
+        """Left to themselves its children would drain, beside whatever is timed next."""
+        processes = [process for name, process in self._processes() if name in UP]
+        for process in processes:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+
+    async def start_relay(self):
+        settings = self.stack.settings
+        servers = settings.kafka.bootstrap_servers
+        admin = AIOKafkaAdminClient(bootstrap_servers=servers)
+        await admin.start()
+        await admin.create_topics([NewTopic(topic_name(settings, "relay"), PARTITIONS, 1)])
+        await admin.close()
+        venue = settings.accounts["a0"].base_url
+        await self.start_program("relay", servers, settings.kafka.topic_prefix, venue, len(settings.accounts))
+
+    async def start_program(self, name, *arguments):
+        """A module of this folder."""
+        command = [sys.executable, "-m", f"tests.bench.speed.{name}", *map(str, arguments)]
+        process = await asyncio.create_subprocess_exec(*command, stdout=asyncio.subprocess.PIPE)
+        self._exits.push_async_callback(process.wait)
+        self._exits.callback(process.kill)
+        assert await process.stdout.readline() == b"ready\n"
+        self.others[name] = process.pid
 
     def _processes(self):
-        pids = [*self.others.items(), *((child.name, child.pid) for child in self.stack.running("paper", *PIPELINE))]
-        return [(name, psutil.Process(pid)) for name, pid in pids]
+        found = [(name, psutil.Process(pid)) for name, pid in self.others.items()]
+        for child in self.stack.running("paper", *UP):
+            found.append((child.name, process := psutil.Process(child.pid)))
+            if child.name == "up":
+                found += [(_name_of(each), each) for each in process.children(recursive=True)]
+        return found
 
-    def cpu_s(self):
-        return sum((Counter({name: sum(process.cpu_times()[:2])}) for name, process in self._processes()), Counter())
+    def cpu_s(self, processes=None):
+        times = ({name: sum(process.cpu_times()[:2])} for name, process in processes or self._processes())
+        return sum(map(Counter, times), Counter())
 
-    def memory_mib(self, names=PIPELINE):
+    def memory_mib(self, names=UP):
         return sum(process.memory_info().rss for name, process in self._processes() if name in names) / 2**20
 
     async def quiet(self):
         """Asking the venue how far things are would load it, so the end is read off the processor."""
-        calm = 0
+        calm, processes = 0, self._processes()
         while calm < 3:
-            before = self.cpu_s()
+            before = self.cpu_s(processes)
             await asyncio.sleep(QUIET_S)
-            calm = calm + 1 if max((self.cpu_s() - before).values(), default=0) < QUIET_S * QUIET_SHARE else 0
+            busiest_s = max((self.cpu_s(processes) - before).values(), default=0)
+            calm = calm + 1 if busiest_s < QUIET_S * QUIET_SHARE else 0
 
     async def status(self, holds=lambda status: True, every_s=0.5):
         """Once every account is trading."""
@@ -76,104 +111,113 @@ class Rig:
                 return status
             await asyncio.sleep(every_s)
 
-    async def publish(self, system, **fields):
-        signal = {"id": f"b{next(self._ids)}", "created_at": time.time(), "symbol": "SOLUSDT", "side": "long", **fields}
-        topic, key = topic_name(self.stack.settings, TOPICS[system]), fields.get("account", "").encode() or None
-        await self._producer.send(topic, orjson.dumps(signal), key)
-        return signal["id"]
+    def signal(self, **fields):
+        return {"id": f"b{next(self._ids)}", "created_at": time.time(), "symbol": "SOLUSDT", "side": "long", **fields}
 
-    async def open(self, round, group=None):
-        """For a group, or for the account whose turn it is."""
+    async def to_kafka(self, signal, system="onceward"):
+        key = signal.get("account", "").encode() or None
+        await self._producer.send(topic_name(self.stack.settings, TOPICS[system]), orjson.dumps(signal), key)
+
+    async def publish(self, system, **fields):
+        await self.to_kafka(self.signal(**fields), system)
+
+    async def open(self, round, group=None, *, case="", terms=None, send=None):
+        """For a group, or for the account whose turn it is. `terms` are its size and stop, and `send` its way in."""
         settings = self.stack.settings
         names = settings.groups[group] if group else [f"a{next(self._turns) % len(settings.accounts)}"]
-        names = [name.replace("a", "r") for name in names] if round.system != "onceward" else names
+        names = [name.replace("a", "r") for name in names] if round.system == "relay" else names
         size = max(self._sizes[name] for name in names) + 1
-        amount, now_ms = 1 + Decimal(size) / 100, time.time() * 1000
-        whom = {"group": group} if group else {"account": names[0]}
-        signal_id = await self.publish(round.system, **whom, amount=str(amount), stop_loss="95", allow_repeat=True)
+        terms = terms or {"amount": str(1 + Decimal(size) / 100), "stop_loss": "95"}
+        signal = self.signal(**{"group": group} if group else {"account": names[0]}, **terms, allow_repeat=True)
+        published_at = now_ms()
+        await (send(signal) if send else self.to_kafka(signal, round.system))
         for name in names:
-            self._sizes[name], round.published[name, amount] = size, (signal_id, now_ms)
+            self._sizes[name] = size
+            round.trades.append(Trade(name, signal["id"], published_at, case))
 
-    async def steady(self, round, rate):
-        """On a schedule, whether or not earlier signals have been answered."""
-        start = time.monotonic()
-        for number in range(rate * STEADY_S):
+    async def steady(self, round, rate, seconds=STEADY_S, cases=None):
+        """On a schedule, whether or not earlier signals have been answered. `cases` are terms that take turns."""
+        start, cases = time.monotonic(), [*(cases or {"": None}).items()]
+        for number in range(rate * seconds):
             await asyncio.sleep(start + number / rate - time.monotonic())
-            await self.open(round)
+            case, terms = cases[number % len(cases)]
+            await self.open(round, case=case, terms=terms)
 
     async def burst(self, round, signals):
         for _ in range(signals):
             await self.open(round)
 
-    async def play(self, system, load, **options):
-        round, before = Round(system), self.cpu_s()
+    async def play(self, system, load, *, closing=True, **options):
+        """Unless `closing` is off, its lots are then closed, or their sweeps would weigh on the next round."""
+        before, round = self.cpu_s(), Round(system)
         await load(self, round, **options)
-        while True:
-            await self.quiet()
-            round.cpu_s = self.cpu_s() - before
-            if system != "onceward" or await self._is_answered(round):
-                break
+        await self._until_all_are("protected", round)
+        round.cpu_s, round.ended_at = self.cpu_s() - before, now_ms()
         self.rounds.append(round)
-        if system == "onceward":  # Or its sweeps of these lots would weigh on the next round.
-            await self.close(round)
+        if system == "onceward" and closing:
+            for name in dict.fromkeys(trade.account for trade in round.trades):
+                await self.publish(system, account=name, action="close")
+            await self._until_all_are("closed", round)
+            self._closed.add(round.began_at)
         return round
 
-    async def _is_answered(self, round):
-        """A pause can pass for the end, and a close would then supersede the signals that are still waiting."""
-        statuses = await self.statuses()
-        return all(statuses[name, signal_id] for (name, _), (signal_id, _) in round.published.items())
+    async def _until_all_are(self, status, round):
+        """And until all is quiet. That alone would not do, since a pause can pass for the end."""
+        async with asyncio.timeout(ANSWERED_WITHIN_S):
+            while True:
+                await self.quiet()
+                if round.system == "relay":
+                    return
+                statuses = await self.statuses()
+                told = [statuses[trade.account, trade.signal_id] for trade in round.trades]
+                assert not (failed := [each for each in told if each.keys() & {*FAILURES, "invalid"}]), failed[:5]
+                if all(status in each for each in told):
+                    return
 
-    async def close(self, round):
-        """All its lots at once."""
-        round.closed_ms = time.time() * 1000
-        for name in dict.fromkeys(name for name, _ in round.published):
-            await self.publish("onceward", account=name, action="close")
-        await self.quiet()
-
-    async def records(self, topic):
+    async def records(self, topic, read_to=None):
+        """`read_to` has the offset to go on from in each partition, and is kept up to date."""
+        read_to = Counter() if read_to is None else read_to
         for partition in range(PARTITIONS):
-            async for records in self.log.read(topic, partition, *await self.log.bounds(topic, partition)):
+            first, end = await self.log.bounds(topic, partition)
+            async for records in self.log.read(topic, partition, max(first, read_to[partition]), end):
                 for record in records:
                     yield orjson.loads(record.value)
+            read_to[partition] = end
 
     async def statuses(self):
         """By account and signal: each status that it has had, with its reason."""
-        statuses = defaultdict(dict)
-        async for result in self.records(Topic.RESULTS):
-            statuses[result["account"], result["signal_id"]][result["status"]] = result.get("reason")
-        return statuses
+        async for result in self.records(Topic.RESULTS, self._read_to):
+            self._statuses[result["account"], result["signal_id"]][result["status"]] = result.get("reason")
+        return self._statuses
 
     async def judge(self):
         """Fills in the times. Each signal must have one entry and one stop; ours must be `protected`, and sold once."""
-        arrivals, statuses = defaultdict(list), await self.statuses()
-        for name in self._sizes:
-            for request in (await self.paper.account(name)).requests:
-                if request.operation in ("entry", "stop", "close") and request.executed:
-                    arrivals[name, Decimal(request.params["quantity"]), request.operation].append(request.arrived_ms)
-        for round in self.rounds:
-            began_ms = min(at for _, at in round.published.values())
-            for (name, amount), (signal_id, published_ms) in round.published.items():
-                entries, stops = arrivals[name, amount, "entry"], arrivals[name, amount, "stop"]
-                told = statuses[name, signal_id]
-                assert len(entries) == len(stops) == 1, f"{name} {signal_id}: {entries=}, {stops=}, {told}"
-                assert round.system != "onceward" or "protected" in told, f"{name} {signal_id}: {told}"
-                round.entry_ms.append(entries[0] - published_ms)
-                round.stop_ms.append(stops[0] - entries[0])
-                round.last_entry_ms = max(round.last_entry_ms, entries[0])
-                round.last_stop_s = max(round.last_stop_s, (stops[0] - began_ms) / 1000)
-                if round.closed_ms:
-                    [close_ms] = arrivals[name, amount, "close"]
-                    round.last_close_s = max(round.last_close_s, (close_ms - round.closed_ms) / 1000)
+        statuses = await self.statuses()
+        requests_of = {name: (await self.paper.account(name)).requests for name in self._sizes}
+        for round, following in pairwise([*self.rounds, Round(began_at=math.inf)]):
+            round.judge(requests_of, following.began_at, is_closed=round.began_at in self._closed)
+            for trade in round.trades if round.system == "onceward" else ():
+                assert "protected" in (told := statuses[trade.account, trade.signal_id]), f"{trade}: {told}"
+
+
+def _name_of(child_of_up):
+    words = child_of_up.cmdline()
+    return words[words.index("run") + 1] if "run" in words else "read model"
 
 
 @asynccontextmanager
-async def rigged(broker, accounts, limits=None):
+async def rigged(broker, accounts, limits=None, *, policy=None, away_ms=0):
     """The venue and the topics, with no service yet. Besides `all`, each 200 accounts are a group: g0, g1, ..."""
-    tables = {f"a{number}": {"groups": ["all", f"g{number // 200}"]} for number in range(accounts)}
+    port = free_port()
+    where = {"base_url": f"http://{LOOPBACK}:{port}"} if away_ms else {}
+    tables = {f"a{number}": {"groups": ["all", f"g{number // 200}"], **where} for number in range(accounts)}
     async with AsyncExitStack() as exits:
-        venue = running(broker, tables, partitions=PARTITIONS, services=(), limits=limits)
+        venue = running(broker, tables, partitions=PARTITIONS, services=(), limits=limits, policy=policy)
         stack, paper = await exits.enter_async_context(venue)
         stack.collector.keeps = False
         await ensure_topics(stack.settings)
         producer = await exits.enter_async_context(AIOKafkaProducer(bootstrap_servers=broker.address))
-        yield Rig(broker, stack, producer, paper, await exits.enter_async_context(KafkaLog(stack.settings)))
+        rig = Rig(broker, stack, producer, paper, await exits.enter_async_context(KafkaLog(stack.settings)), exits)
+        if away_ms:
+            await rig.start_program("distance", port, urlsplit(stack.paper_url).port, away_ms)
+        yield rig

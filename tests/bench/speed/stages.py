@@ -13,11 +13,9 @@ from tests.bench.speed.rig import Rig, rigged
 STAGES = (
     "Published, until intake has it",
     "Dedup, and through `orders`, until placement has it",
-    "The position is read",
-    "The intent is made durable",
+    "The position is read, and the intents are made durable",
     "The entry travels to the venue",
-    "Its reply comes back, and the stop travels",
-    "The stop is read back, and that is made durable",
+    "The stop is confirmed, and that is made durable",
 )
 
 
@@ -35,27 +33,19 @@ async def stages(broker, count):
         traces[span.trace_id].setdefault(span.name, span)
         if span.name == "process signals":
             trace_of[span.attributes[SIGNAL_ID]] = span.trace_id
-    lengths = [
-        _lengths(traces[trace_of[signal_id]], published_ms, entry_ms, stop_ms)
-        for round in rounds
-        for (signal_id, published_ms), entry_ms, stop_ms in zip(
-            round.published.values(), round.entry_ms, round.stop_ms, strict=True
-        )
-    ]
+    lengths = [_lengths(traces[trace_of[trade.signal_id]], trade) for round in rounds for trade in round.trades]
     table = Table("Stage", "median (ms)", box=None)
     for stage, times in zip(STAGES, zip(*lengths, strict=True), strict=True):
         table.add_row(stage, f"{median(times):.1f}")
-    return table
+    return [table]
 
 
-def _lengths(trace, published_ms, entry_ms, stop_ms):
+def _lengths(trace, trade):
     times = [
-        published_ms,
+        trade.published_at,
         *(1000 * trace[f"process {topic}"].start_s for topic in ("signals", "orders")),
-        1000 * trace["read position"].end_s,
         1000 * trace["place entry"].start_s,
-        published_ms + entry_ms,
-        published_ms + entry_ms + stop_ms,
+        trade.entry_at,
         1000 * trace["result protected"].start_s,
     ]
     return [later - earlier for earlier, later in pairwise(times)]

@@ -1,0 +1,14 @@
+"""What races the relay."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+POLICIES = {"default": {}}
+"""The `[policy]` of each kind of account that is timed. The first leads: a quick run gives the others one race."""
+
+
+class Contender(NamedTuple):
+    name: str
+    policy: dict
+    source: Path | None = None
+    """The folder with another commit's packages."""
