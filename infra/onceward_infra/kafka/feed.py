@@ -5,7 +5,7 @@ position has not moved since the fetch, so no seek and no failure can skip or re
 """
 
 import logging
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Iterable, Iterator, Sequence
 from contextlib import aclosing
 from functools import partial
 from typing import Any, NamedTuple
@@ -57,6 +57,13 @@ class Feed:
             self._link.client.pause(place)
 
     async def arrivals(self) -> AsyncGenerator[Fetched | Lost, None]:
+        async with aclosing(self.replies()) as replies:
+            async for reply in replies:
+                for arrival in reply:
+                    yield arrival
+
+    async def replies(self) -> AsyncGenerator[Iterable[Fetched | Lost], None]:
+        """The arrivals of each fetch. A position moves only as its batch is taken from them."""
         async with aclosing(self._link):
             while True:
                 try:
@@ -64,15 +71,18 @@ class Feed:
                 except _OutOfRange as error:
                     if (offset := self._positions.get(error.place)) is not None:
                         self.pause(error.place)
-                        yield Lost(error.place, offset)
+                        yield [Lost(error.place, offset)]
                     continue
-                # Whoever takes one batch may move the position of the next.
-                for place, asked in [(place, self._positions.get(place)) for place in fetched]:
-                    if asked is None or asked != self._positions.get(place):
-                        continue
-                    if records := records_of(each for each in fetched[place] if each.offset >= asked):
-                        self._positions[place] = records[-1].offset + 1
-                        yield Fetched(place, records)
+                yield self._batches(fetched)
+
+    def _batches(self, fetched: dict[TopicPartition, list[Any]]) -> Iterator[Fetched]:
+        # Whoever takes one batch may move the position of the next.
+        for place, asked in [(place, self._positions.get(place)) for place in fetched]:
+            if asked is None or asked != self._positions.get(place):
+                continue
+            if records := records_of(each for each in fetched[place] if each.offset >= asked):
+                self._positions[place] = records[-1].offset + 1
+                yield Fetched(place, records)
 
     def _prepare(self, consumer: Any) -> None:
         consumer.assign(self._places)

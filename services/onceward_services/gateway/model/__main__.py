@@ -26,6 +26,9 @@ from onceward_services.operations.history.index import History
 
 logger = logging.getLogger("onceward_services.gateway.model")
 
+NICENESS = 10
+"""Trading goes first. On a full processor this still gets a tenth of a service's share, which answers an operator."""
+
 
 async def serve(settings: Settings, seat: Path, socket: str) -> None:
     await ensure_topics(settings, wait=True)
@@ -53,7 +56,16 @@ def _end_with_the_gateway(socket: Path) -> None:
     os._exit(0)
 
 
+def _yield_to_trading() -> None:
+    os.nice(NICENESS)
+    # Linux may share the processor among sessions before it looks at a process's niceness, and this is a session.
+    if os.getsid(0) == os.getpid():
+        with suppress(OSError):
+            Path("/proc/self/autogroup").write_text(str(NICENESS))
+
+
 def main(seat: Path, socket: str) -> None:
+    _yield_to_trading()
     settings = Settings.model_validate_json(sys.stdin.buffer.readline())
     threading.Thread(target=_end_with_the_gateway, args=[Path(socket)], daemon=True).start()
     start_telemetry("gateway")

@@ -12,7 +12,7 @@ from functools import partial
 from aiokafka import TopicPartition
 
 from onceward_infra.errors import Refusal
-from onceward_infra.kafka.clients import topic_name
+from onceward_infra.kafka.clients import PARTITION_BYTES, topic_name
 from onceward_infra.kafka.feed import Feed, Fetched
 from onceward_infra.kafka.pulses import Pulses
 from onceward_infra.kafka.topics import partition_count
@@ -33,6 +33,12 @@ from onceward_services.operations.views.signs import Signs, SweepReport, alive_i
 MEASURE_EVERY_S = 1
 CURRENT_EVERY_S = 0.01
 STALE_AFTER_MS = 8_000
+FETCH_EVERY_MS = 200
+"""Unless there is a backlog. A fetch and a transaction for each record would cost more than the record."""
+RECORDS_AT_ONCE = 200
+"""Once a step has this many it takes no further partition, since a page may be waiting."""
+
+Step = list[tuple[Place, list[Record]]]
 
 
 class Follower:
@@ -89,8 +95,8 @@ class Follower:
 
     async def follow_history(self) -> None:
         starts = {place: self._history.start_of(place) for place in self._kept}
-        async for (topic, partition), records in self._batches(starts):
-            self._history.take(topic, partition, records)
+        async for step in self._steps(starts):
+            self._history.take_together(step)
 
     async def keep_measuring(self) -> None:
         while True:
@@ -99,17 +105,21 @@ class Follower:
             await asyncio.sleep(MEASURE_EVERY_S)
 
     async def _fold(self, starts: Mapping[Place, int]) -> None:
-        async for (topic, partition), records in self._batches(starts):
-            for raw in records:
-                if topic is Topic.EVENTS:
-                    if raw.offset > self.folds[partition].offset:
-                        raise Refusal("Part of the journal is gone, so the dashboard's books are read again.")
-                    self.folds[partition].take(raw)
-                elif alive := alive_in(raw):
-                    self.has_reconciler[partition] = alive.offset
-                    self._sweeps |= reports_in(alive, raw.timestamp)
-                elif b'"kind":"marks"' in raw.value:
-                    self.marks.take(raw)
+        async for step in self._steps(starts):
+            for (topic, partition), records in step:
+                for raw in records:
+                    self._take(topic, partition, raw)
+
+    def _take(self, topic: Topic, partition: int, raw: Record) -> None:
+        if topic is Topic.EVENTS:
+            if raw.offset > self.folds[partition].offset:
+                raise Refusal("Part of the journal is gone, so the dashboard's books are read again.")
+            self.folds[partition].take(raw)
+        elif alive := alive_in(raw):
+            self.has_reconciler[partition] = alive.offset
+            self._sweeps |= reports_in(alive, raw.timestamp)
+        elif b'"kind":"marks"' in raw.value:
+            self.marks.take(raw)
 
     async def _follow_signs(self) -> None:
         async with Pulses(self._settings) as pulses:
@@ -137,20 +147,31 @@ class Follower:
             self._history.disown()
             raise Refusal("The topics are not those that the dashboard's history was read from. It is built again.")
 
-    async def _batches(self, starts: Mapping[Place, int]) -> AsyncIterator[tuple[Place, list[Record]]]:
+    async def _steps(self, starts: Mapping[Place, int]) -> AsyncIterator[Step]:
         places = {TopicPartition(topic_name(self._settings, place[0]), place[1]): place for place in starts}
-        feed = Feed(self._settings, list(places), fetch_max_wait_ms=500)
+        feed = Feed(self._settings, list(places), fetch_min_bytes=PARTITION_BYTES, fetch_max_wait_ms=FETCH_EVERY_MS)
         for name, place in places.items():
             feed.start_at(name, starts[place])
-        async with aclosing(feed.arrivals()) as arrivals:
-            async for arrival in arrivals:
-                place = places[arrival.place]
-                if isinstance(arrival, Fetched):
-                    yield place, arrival.records
-                    await asyncio.sleep(0)  # A page may be waiting.
-                    continue
-                first, end = await insist(partial(self._log.bounds, *place))
-                self._check(arrival.offset <= end)
-                feed.start_at(arrival.place, max(first, arrival.offset))  # Retention has taken what came before.
-                if place in self._kept:
-                    self._history.positions[place] = max(first, self._history.positions.get(place, 0))
+        async with aclosing(feed.replies()) as replies:
+            async for reply in replies:
+                step: Step = []
+                for arrival in reply:
+                    place = places[arrival.place]
+                    if isinstance(arrival, Fetched):
+                        step.append((place, arrival.records))
+                    else:
+                        feed.start_at(arrival.place, await self._after_a_gap(place, arrival.offset))
+                    if sum(len(records) for _, records in step) >= RECORDS_AT_ONCE:
+                        yield step
+                        step = []
+                        await asyncio.sleep(0)
+                if step:
+                    yield step
+
+    async def _after_a_gap(self, place: Place, offset: int) -> int:
+        """Retention has taken what came before."""
+        first, end = await insist(partial(self._log.bounds, *place))
+        self._check(offset <= end)
+        if place in self._kept:
+            self._history.positions[place] = max(first, self._history.positions.get(place, 0))
+        return max(first, offset)

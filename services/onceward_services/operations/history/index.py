@@ -50,6 +50,7 @@ class History:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database, self._trades = database, TradeWriter(database)
         self.positions = positions_in(database)
+        self._copied_bytes = 0  # In this transaction.
 
     def start_of(self, place: Place) -> int:
         """Where to read from. The journal is folded, and its last fold may have been saved a little earlier."""
@@ -66,28 +67,39 @@ class History:
             self._trades.save_all()
 
     def take(self, topic: Topic, partition: int, records: Sequence[Record]) -> None:
-        """The rows and the position go in one transaction, so each record is taken once, whenever we are killed."""
-        position = max(self.positions.get((topic, partition), 0), records[-1].offset + 1)
+        self.take_together([((topic, partition), records)])
+
+    def take_together(self, batches: Sequence[tuple[Place, Sequence[Record]]]) -> None:
+        """One batch of each place. Rows and positions share a transaction, so no kill makes a record count twice."""
+        positions = {place: max(self.positions.get(place, 0), records[-1].offset + 1) for place, records in batches}
+        self._copied_bytes = 0
         with self._database:
-            if topic is Topic.EVENTS:
-                self._take_journal(partition, records)
-            elif topic is Topic.RESULTS:
-                for raw, result in _readable(Result, records):
-                    with suppress(OverflowError):  # A number that is too large for SQLite is not one of ours.
-                        self._add_result(raw, result)
-            elif topic is Topic.DEAD_LETTERS:
-                for raw, letter in _readable(DeadLetter, records):
-                    self._add_dead_letter(raw, letter)
-            else:
-                self._take_signals(partition, records)
-            self._database.execute("REPLACE INTO positions VALUES (?, ?, ?)", (topic.value, partition, position))
-            if self._database.execute("SELECT copied_bytes FROM origin").fetchone()[0] > MAX_COPIED_BYTES:
+            for (topic, partition), records in batches:
+                self._take_batch(topic, partition, records)
+            rows = [(topic.value, partition, position) for (topic, partition), position in positions.items()]
+            self._database.executemany("REPLACE INTO positions VALUES (?, ?, ?)", rows)
+            counting = "UPDATE origin SET copied_bytes = copied_bytes + ? RETURNING copied_bytes"
+            [(copied_bytes,)] = self._database.execute(counting, [self._copied_bytes])
+            if copied_bytes > MAX_COPIED_BYTES:
                 self._drop_the_oldest()
-        self.positions[topic, partition] = position
+        self.positions |= positions
+
+    def _take_batch(self, topic: Topic, partition: int, records: Sequence[Record]) -> None:
+        if topic is Topic.EVENTS:
+            self._take_journal(partition, records)
+        elif topic is Topic.RESULTS:
+            for raw, result in _readable(Result, records):
+                with suppress(OverflowError):  # A number that is too large for SQLite is not one of ours.
+                    self._add_result(raw, result)
+        elif topic is Topic.DEAD_LETTERS:
+            for raw, letter in _readable(DeadLetter, records):
+                self._add_dead_letter(raw, letter)
+        else:
+            self._take_signals(partition, records)
 
     def _copy(self, statement: str, row: tuple[object, ...], value: bytes) -> int | None:
         cursor = self._database.execute(statement, (*row, value))
-        self._database.execute("UPDATE origin SET copied_bytes = copied_bytes + ?", [len(value) * cursor.rowcount])
+        self._copied_bytes += len(value) * cursor.rowcount
         return cursor.lastrowid
 
     def _drop_the_oldest(self) -> None:
