@@ -22,7 +22,6 @@ from onceward_infra.kafka.topics import ensure_topics
 from onceward_infra.ports import LOOPBACK, free_port
 from onceward_schemas.topics import Topic
 from onceward_services.operations.views.reading import read_status
-from onceward_services.runtime.spans import FAILURES
 from onceward_services.tools.local.child import Child
 from onceward_services.tools.local.stack import PIPELINE, ready
 from tests.bench.speed.rounds import Round, Trade, now_ms
@@ -34,6 +33,7 @@ UP = (*PIPELINE, "gateway", "read model", "up")
 STEADY_S = 5
 QUIET_S, QUIET_SHARE = 0.25, 0.3
 ANSWERED_WITHIN_S = 180
+FAILED = {"invalid", "duplicate", "expired", "denied", "rejected", "not_placed"}
 
 
 class Rig:
@@ -55,10 +55,12 @@ class Rig:
 
     def _kill_up(self):
         """Left to themselves its children would drain, beside whatever is timed next."""
-        processes = [process for name, process in self._processes() if name in UP]
-        for process in processes:
-            with suppress(psutil.NoSuchProcess):
-                process.kill()
+        for child in self.stack.running("up"):
+            its_children = psutil.Process(child.pid).children(recursive=True)
+            child.kill()
+            for process in its_children:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
 
     async def start_relay(self):
         settings = self.stack.settings
@@ -170,7 +172,7 @@ class Rig:
                     return
                 statuses = await self.statuses()
                 told = [statuses[trade.account, trade.signal_id] for trade in round.trades]
-                assert not (failed := [each for each in told if each.keys() & {*FAILURES, "invalid"}]), failed[:5]
+                assert not (failed := [each for each in told if each.keys() & FAILED]), failed[:5]
                 if all(status in each for each in told):
                     return
 
