@@ -10,7 +10,7 @@ import threading
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime
-from pkgutil import resolve_name
+from importlib import import_module
 from typing import Any, Literal
 
 from opentelemetry import trace
@@ -27,7 +27,7 @@ QUEUED_SPANS = 16_384
 FLUSH_TIMEOUT_S = 1
 REPEAT_AFTER_S = 60
 PROTOCOLS = {"http/protobuf": "http", "grpc": "grpc"}
-EXPORTERS = {"TRACES": "trace_exporter:OTLPSpanExporter", "METRICS": "metric_exporter:OTLPMetricExporter"}
+EXPORTERS = {"TRACES": ("trace_exporter", "OTLPSpanExporter"), "METRICS": ("metric_exporter", "OTLPMetricExporter")}
 
 # The least that each library may log. ccxt's debug lines hold keys and signed requests.
 LIBRARY_LEVELS = {
@@ -86,7 +86,11 @@ def otlp_exporter(kind: Literal["TRACES", "METRICS"]) -> Any:
     protocol = env(f"OTEL_EXPORTER_OTLP_{kind}_PROTOCOL") or env("OTEL_EXPORTER_OTLP_PROTOCOL") or "http/protobuf"
     if (package := PROTOCOLS.get(protocol.strip().lower())) is None:
         raise Refusal(f"The OTLP protocol {protocol!r} is not supported. Use {' or '.join(PROTOCOLS)}.")
-    return resolve_name(f"opentelemetry.exporter.otlp.proto.{package}.{EXPORTERS[kind]}")()
+    module_name, class_name = EXPORTERS[kind]
+    module: Any = import_module(f"opentelemetry.exporter.otlp.proto.{package}.{module_name}")
+    if kind == "TRACES":  # An exporter cannot be given an encoder. One that no longer used this name would still work.
+        module.encode_spans = import_module("onceward_infra.span_encoding").encode_spans
+    return getattr(module, class_name)()
 
 
 def _provider(service: str) -> TracerProvider:
