@@ -36,7 +36,7 @@ REASON = "onceward.reason"
 DIFFERENCES = "onceward.differences"
 
 
-_tracer = trace.get_tracer("onceward")
+tracer = trace.get_tracer("onceward")
 
 
 class span:
@@ -63,7 +63,7 @@ class span:
         linked = [Link(remote) for remote in remotes if remote.is_valid]
         start_ns = time.time_ns() - ago_ms * 1_000_000 if ago_ms else None
         within = None if parent is None else context_of(parent)
-        self._span = _tracer.start_span(name, within, kind, attributes, linked, start_ns)
+        self._span = tracer.start_span(name, within, kind, attributes, linked, start_ns)
 
     def __enter__(self) -> Span:
         self._token = context.attach(trace.set_span_in_context(self._span))

@@ -6,7 +6,8 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from decimal import Decimal
 
-from onceward_infra.tracing import CLIENT_ORDER_ID, span
+from onceward_infra.request_spans import step
+from onceward_infra.tracing import CLIENT_ORDER_ID
 from onceward_schemas.event import Home, Leg
 from onceward_schemas.message import Millis
 from onceward_schemas.venue import Margin, Market
@@ -152,7 +153,7 @@ class ReadCache:
                 await self._read_order(subject)
             else:
                 waiting = self._first_waiting()
-                with span(f"read {request}", parent=waiting.traceparent if waiting else None):
+                with step(f"read {request}", parent=waiting.traceparent if waiting else None):
                     await readers[request](subject)
         except (ReadFailed, Unlisted):
             await asyncio.sleep(AFTER_FAILURE_S)
@@ -263,7 +264,7 @@ class ReadCache:
         if self._session.now() < order.asked_at + BETWEEN_LOOKS_MS:
             await asyncio.sleep(BETWEEN_LOOKS_MS / 1000)
         priority = Priority.PROTECT if order.leg is Leg.STOP else priority_of_look(lot, order)
-        with span(f"read back {order.leg}", parent=self._trace_of(lot.id), attributes={CLIENT_ORDER_ID: order.id}):
+        with step(f"read back {order.leg}", parent=self._trace_of(lot.id), attributes={CLIENT_ORDER_ID: order.id}):
             evidence = await self._session.look_up(OrderRef.of(self._book, lot, order), priority)
         self._host.post(self._account, evidence)
 

@@ -4,7 +4,8 @@ import asyncio
 from contextlib import suppress
 
 from onceward_infra import tracing
-from onceward_infra.tracing import mark_failed, span
+from onceward_infra.request_spans import step
+from onceward_infra.tracing import mark_failed
 from onceward_schemas.event import Ack, Cancel, Found, Intent, Leg, Reject, Terms
 from onceward_schemas.result import Reason
 from onceward_schemas.venue import OrderReport
@@ -48,7 +49,7 @@ async def _protect(context: AccountContext, entry: Intent, terms: Terms, ack: Ac
     """The entry's intent covers its first stop, so that leaves now, without waiting for Kafka."""
     report = ack.report
     if terms.stop.relative and report.average_price is None:
-        with suppress(ReadFailed, Unlisted, TimeoutError), span("read fill price", parent=context.trace_of(entry.lot)):
+        with suppress(ReadFailed, Unlisted, TimeoutError), step("read fill price", parent=context.trace_of(entry.lot)):
             async with asyncio.timeout(FILL_PRICE_MS / 1000):
                 found = await context.session.at(Priority.PROTECT).look_up(
                     OrderRef(entry, terms, entry, report.venue_id, frozenset())
@@ -75,7 +76,7 @@ async def _place(context: AccountContext, intent: Intent, terms: Terms) -> Outco
         tracing.CLIENT_ORDER_ID: intent.client_id,
         tracing.LEG: intent.leg.value,
     }
-    with span(
+    with step(
         f"place {intent.leg}", parent=context.trace_of(intent.signal_id or intent.lot), attributes=attributes
     ) as current:
         if _has_moved(context, terms):
@@ -108,7 +109,7 @@ async def send_cancel(context: AccountContext, cancel: Cancel, order: OrderRef) 
         return
     attributes = {tracing.ACCOUNT: context.account, tracing.CLIENT_ORDER_ID: intent.client_id}
     parent = context.trace_of(intent.lot)
-    with span(f"cancel {intent.leg}", parent=parent, attributes=attributes), suppress(ReadFailed, Unlisted):
+    with step(f"cancel {intent.leg}", parent=parent, attributes=attributes), suppress(ReadFailed, Unlisted):
         adapter = session.at(Priority.CLOSE, try_timeout_ms(context.policy) / 1000)
         if report := await context.reply_to(adapter.cancel(order, cancel.deadline)):
             context.host.post(context.account, Found(report=report, asked_at=asked_at))

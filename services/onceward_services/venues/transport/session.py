@@ -5,12 +5,8 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from opentelemetry.semconv._incubating.attributes.url_attributes import URL_TEMPLATE
-from opentelemetry.semconv.attributes.http_attributes import HTTP_RESPONSE_STATUS_CODE
-from opentelemetry.trace import SpanKind
-
+from onceward_infra.request_spans import request_span
 from onceward_infra.settings import Account
-from onceward_infra.tracing import http_request, mark_failed, span
 from onceward_schemas.event import Found, Home, Interrupted, Missing, Reject, Unknown
 from onceward_schemas.message import Millis, ms
 from onceward_schemas.result import Reason
@@ -123,18 +119,13 @@ class VenueSession:
             self.orders.spend(request.orders, now)
         if request.route:
             self.budgets_of(request.route, request.method).spend(request.route)
-        attributes = http_request(request.method, self.wire.locate(request))
-        with span(
-            f"{request.method} {attributes[URL_TEMPLATE]}", kind=SpanKind.CLIENT, attributes=attributes
-        ) as current:
+        with request_span(request.method, self.wire.locate(request)) as current:
             reply = await self.wire.send(request, timeout_s)
             endpoint.last_wait_ms = endpoint.clock.ticks() - began
             if isinstance(reply, NoResponse):
-                mark_failed(current, reply.reason.value)
+                current.failed(reply.reason.value)
                 return reply
-            current.set_attribute(HTTP_RESPONSE_STATUS_CODE, reply.status)
-            if reply.status >= 300:
-                mark_failed(current, str(reply.status))
+            current.answered(reply.status)
         endpoint.budget.observe(request.weight, now, reply.headers)
         if request.orders:
             self.orders.observe(request.orders, now, reply.headers)
