@@ -11,6 +11,8 @@ from onceward_infra import metrics
 
 MAX_QUEUED_BYTES = 4 * 2**20
 FLUSH_WITHIN_S = 1
+GATHER_S = 0.05
+"""After a write, lines below a warning wait this long for others. Waking the thread costs more than a line does."""
 
 
 class LogQueue(logging.Handler):
@@ -20,6 +22,7 @@ class LogQueue(logging.Handler):
         self._lines: deque[bytes] = deque()
         self._bytes = self._dropped = 0  # The first counts the line that is being written, too.
         self._changed = threading.Condition()
+        self._is_urgent = threading.Event()
         threading.Thread(target=self._write_for_ever, name="log", daemon=True).start()
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -33,9 +36,12 @@ class LogQueue(logging.Handler):
                 metrics.DROPPED_LOG_LINES.add(1)
             else:
                 self._add(line)
+        if record.levelno >= logging.WARNING:
+            self._is_urgent.set()
 
     def flush(self) -> None:
         """`logging` calls this as the process ends."""
+        self._is_urgent.set()
         with self._changed:
             self._changed.wait_for(lambda: not self._bytes, FLUSH_WITHIN_S)
 
@@ -65,6 +71,10 @@ class LogQueue(logging.Handler):
                     self._add(self._notice(f"{self._dropped} log lines were dropped, since nothing read them"))
                     self._dropped = 0
                 self._changed.notify_all()
+                has_caught_up = not self._lines
+            if has_caught_up:
+                self._is_urgent.wait(GATHER_S)
+                self._is_urgent.clear()
 
     def _write(self, piece: bytes) -> None:
         """Not through `sys.stderr`, whose lock a blocked thread would hold while Python shuts down."""

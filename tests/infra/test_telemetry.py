@@ -158,3 +158,16 @@ trace.get_tracer_provider().force_flush()
 def test_a_tracestate_passes_through_kafkas_headers():
     headers = [("traceparent", PARENT.encode()), ("tracestate", b"vendor=a, other=b")]
     assert (trace_headers(traceparent_in(headers)), trace_id_of(traceparent_in(headers))) == (headers, TRACE)
+
+
+@pytest.mark.parametrize("last", ["logging.warning('last')", "logging.info('last'); logging.root.handlers[0].flush()"])
+def test_a_warning_or_a_flush_does_not_wait_for_more_lines(last):
+    gathering = "import onceward_infra.log_queue as queue\nqueue.GATHER_S = 600\nstart_telemetry('x')\n"
+    code = gathering + f"logging.info('first'); input()\nlogging.info('second'); {last}; input()"
+    pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE, "bufsize": 0}
+    with subprocess.Popen([sys.executable, "-c", IMPORTS + code], **pipes) as process:
+        messages = [json.loads(process.stderr.readline())["message"]]
+        process.stdin.write(b"\n")
+        messages += [json.loads(process.stderr.readline())["message"] for _ in range(2)]
+        process.communicate(b"\n")
+    assert messages == ["first", "second", "last"]
