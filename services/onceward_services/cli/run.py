@@ -1,8 +1,6 @@
 """`onceward run`"""
 
 import asyncio
-import gc
-import sys
 from collections.abc import Callable, Coroutine
 from functools import partial
 from inspect import iscoroutinefunction
@@ -14,6 +12,7 @@ import typer
 from onceward_infra.config import load_settings
 from onceward_infra.errors import Refusal
 from onceward_infra.health import HEALTH
+from onceward_infra.interpreter import tune_the_interpreter
 from onceward_infra.monitoring import monitoring
 from onceward_infra.reloads import Reloads
 from onceward_infra.secrets import webhook_url
@@ -36,10 +35,6 @@ VETS = {
 }
 """What raises if a service could not run on a new config."""
 ROUTE_AFTER_S = 2
-SWITCH_S = 0.0005
-"""While a thread encodes spans, the event loop waits this long after every system call. Python's default is 5 ms."""
-YOUNG_OBJECTS = 20_000
-"""Between collections. With Python's 700, most of what a request allocates lives to be scanned several times."""
 
 
 def command(
@@ -57,8 +52,7 @@ def command(
         announce(f"{name} is ready at {address}" if address else f"{name} is ready")
 
     start_telemetry(name)
-    sys.setswitchinterval(SWITCH_S)
-    gc.set_threshold(YOUNG_OBJECTS)
+    tune_the_interpreter()
     # Those that route signals wait, so that placement knows a new account before its first signal.
     vet, after_s = VETS.get(name), 0 if name in ("placement", "reconciler") else ROUTE_AFTER_S
     reloads = ConfigWatch(name, config, settings, resolve_name(vet) if vet else lambda _: None, after_s).start()

@@ -1,6 +1,7 @@
 """The read model's SQLite file, fed with records as the topics hold them."""
 
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
@@ -132,3 +133,21 @@ def test_copies_stay_within_their_bound_and_every_signal_stays_findable(database
     ids = [signal_id for (signal_id,) in database.execute("SELECT signal_id FROM results ORDER BY id")]
     assert (size <= 1_000_000, ids[-1], 50 < len(ids) < 100) == (True, "s499", True)
     assert len(found(database)) == 500
+
+
+def test_batches_that_are_taken_together_count_together_or_not_at_all(database):
+    def records(*messages):
+        return [Record(offset, each.encode()) for offset, each in enumerate(messages)]
+
+    answers = ((Topic.RESULTS, 1), records(result("a", "protected", 1)))
+    journal = ((Topic.EVENTS, 0), records(OWNER, received("a")))
+    with pytest.raises(AttributeError):
+        History(database).take_together([answers, journal, ((Topic.SIGNALS, 0), [SimpleNamespace(offset=0)])])
+    assert not index.positions_in(database)
+    assert not database.execute("SELECT * FROM signals").fetchall()
+
+    History(database).take_together([answers, journal])
+    assert index.positions_in(database) == {(Topic.RESULTS, 1): 1, (Topic.EVENTS, 0): 2}
+    assert database.execute("SELECT signal_id, status, received FROM signals").fetchall() == [("a", "protected", 1)]
+    copied = len(answers[1][0].value) + len(journal[1][1].value)
+    assert database.execute("SELECT copied_bytes FROM origin").fetchall() == [(copied,)]

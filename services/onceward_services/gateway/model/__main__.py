@@ -13,6 +13,7 @@ from aiohttp import web
 
 from onceward_infra import locks
 from onceward_infra.errors import Refusal
+from onceward_infra.interpreter import tune_the_interpreter
 from onceward_infra.kafka.log import KafkaLog
 from onceward_infra.kafka.topics import ensure_topics
 from onceward_infra.settings import Settings
@@ -26,8 +27,8 @@ from onceward_services.operations.history.index import History
 
 logger = logging.getLogger("onceward_services.gateway.model")
 
-NICENESS = 10
-"""Trading goes first. On a full processor this still gets a tenth of a service's share, which answers an operator."""
+NICENESS = 5
+"""Trading goes first. On a full processor this still gets a third of a service's share: a halt comes this way."""
 
 
 async def serve(settings: Settings, seat: Path, socket: str) -> None:
@@ -66,6 +67,7 @@ def _yield_to_trading() -> None:
 
 def main(seat: Path, socket: str) -> None:
     _yield_to_trading()
+    tune_the_interpreter()
     settings = Settings.model_validate_json(sys.stdin.buffer.readline())
     threading.Thread(target=_end_with_the_gateway, args=[Path(socket)], daemon=True).start()
     start_telemetry("gateway")
