@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from opentelemetry.exporter.otlp.proto.common import trace_encoder
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
-from opentelemetry.proto.trace.v1.trace_pb2 import Span, SpanFlags
+from opentelemetry.proto.trace.v1.trace_pb2 import Span, SpanFlags, Status
 from opentelemetry.sdk.trace import ReadableSpan
 
 _VALUE_FIELDS = {str: "string_value", int: "int_value", bool: "bool_value", float: "double_value"}
@@ -44,9 +44,9 @@ def _plain(span: ReadableSpan) -> bytes | None:
     own = Span(
         trace_id=context.trace_id.to_bytes(16),
         span_id=context.span_id.to_bytes(8),
-        parent_span_id=parent.span_id.to_bytes(8) if parent else None,
-        start_time_unix_nano=span.start_time,
-        end_time_unix_nano=span.end_time,
+        parent_span_id=parent.span_id.to_bytes(8) if parent else b"",
+        start_time_unix_nano=span.start_time or 0,
+        end_time_unix_nano=span.end_time or 0,
     )
     common = _common(span.name, span.kind.name, status.status_code.name, bool(parent and parent.is_remote))
     # Protobuf reads messages that are joined as one with the fields of all.
@@ -56,12 +56,13 @@ def _plain(span: ReadableSpan) -> bytes | None:
 @lru_cache(256)
 def _common(name: str, kind: str, status: str, has_remote_parent: bool) -> bytes:
     flags = _REMOTE_PARENT if has_remote_parent else _LOCAL_PARENT
-    span = Span(name=name, kind=f"SPAN_KIND_{kind}", status={"code": f"STATUS_CODE_{status}"}, flags=flags)
-    return span.SerializeToString()
+    code = Status.StatusCode.Value(f"STATUS_CODE_{status}")
+    span = Span(name=name, kind=Span.SpanKind.Value(f"SPAN_KIND_{kind}"), status=Status(code=code), flags=flags)
+    return bytes(span.SerializeToString())
 
 
 @lru_cache(4096, typed=True)
 def _attribute(key: str, value: object) -> bytes:
     span = Span()
     setattr(span.attributes.add(key=key).value, _VALUE_FIELDS[type(value)], value)
-    return span.SerializeToString()
+    return bytes(span.SerializeToString())

@@ -10,6 +10,7 @@ from rich.table import Table
 from tests.bench.speed.rig import UP, Rig, rigged
 
 AWAY_MS = 50
+ACCOUNTS, RATES, BURST, GROUP = 200, (20, 100), 3000, 1000
 SIZES = {"amount": "1.5", "notional": "150", "equity_percent": "2", "risk_percent": "0.1"}
 STOPS = {"price": "95", "percent": "2%"}
 CASES = {
@@ -115,27 +116,27 @@ async def away(broker, count, contender, curves):
 
 async def loopback(broker, count, contender, curves):
     """Adds to `curves` every latency of a steady load."""
-    async with _warm(broker, contender, 200) as rig:
-        steady = {f"{rate}/s": await _alternate(rig, count, Rig.steady, rate=rate) for rate in (20, 100)}
-        bursts = await _alternate(rig, count, Rig.burst, is_last=True, signals=3000)
+    async with _warm(broker, contender, ACCOUNTS) as rig:
+        steady = {f"{rate}/s": await _alternate(rig, count, Rig.steady, rate=rate) for rate in RATES}
+        bursts = await _alternate(rig, count, Rig.burst, is_last=True, signals=BURST)
         await rig.judge()
     reports = []
     for load, sides in steady.items():
-        reports.append(report := Report(f"Loopback, {load} over 200 accounts", contender))
+        reports.append(report := Report(f"Loopback, {load} over {ACCOUNTS} accounts", contender))
         report.add_figures(sides, STEADY)
         report.add_requests(sides[0])
         report.add_cpu(sides)
         for rounds in sides:
             curves.setdefault((rounds[0].system, load), [trade.entry_ms for round in rounds for trade in round.trades])
-    return [*reports, _crowd("Loopback, a burst of 3,000 over 200 accounts", contender, bursts)]
+    return [*reports, _crowd(f"Loopback, a burst of {BURST:,} over {ACCOUNTS} accounts", contender, bursts)]
 
 
 async def group(broker, count, contender, curves):
-    async with _warm(broker, contender, 1000) as rig:
+    async with _warm(broker, contender, GROUP) as rig:
         sides = await _alternate(rig, count, Rig.open, is_last=True, group="all")
         memory_mib = rig.memory_mib()
         await rig.judge()
-    report = _crowd("Loopback, one signal to 1,000 accounts", contender, sides)
+    report = _crowd(f"Loopback, one signal to {GROUP:,} accounts", contender, sides)
     report.add_row("Memory of all of `up` (MiB)", f"{memory_mib:.0f}")
     return [report]
 

@@ -21,7 +21,7 @@ from onceward_infra.kafka.log import KafkaLog
 from onceward_infra.kafka.topics import ensure_topics
 from onceward_infra.ports import LOOPBACK, free_port
 from onceward_schemas.topics import Topic
-from onceward_services.operations.views.reading import read_status
+from onceward_services.operations.views.reading import load_folds, read_status
 from onceward_services.tools.local.child import Child
 from onceward_services.tools.local.stack import PIPELINE, ready
 from tests.bench.speed.rounds import Round, Trade, now_ms
@@ -51,7 +51,17 @@ class Rig:
         stack.children.append(Child("up", ["up", "--config", str(stack.config)], log=log, env=stack.env | older))
         self._exits.callback(self._kill_up)
         await ready(stack.children[-1])
-        await self.status()
+        async with asyncio.timeout(ANSWERED_WITHIN_S):
+            await (self._resynced() if source else self.status())
+
+    async def _resynced(self):
+        """Today's `status` may take another commit's services for dead, so this asks the journal alone."""
+        while True:
+            folds = await load_folds(self.log, range(PARTITIONS))
+            synced = sum(bool(book.synced) for fold in folds.values() for book in fold.books.values())
+            if synced == len(self.stack.settings.accounts):
+                return
+            await asyncio.sleep(0.5)
 
     def _kill_up(self):
         """Left to themselves its children would drain, beside whatever is timed next."""
