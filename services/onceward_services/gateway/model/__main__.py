@@ -13,6 +13,7 @@ from aiohttp import web
 
 from onceward_infra import locks
 from onceward_infra.errors import Refusal
+from onceward_infra.interpreter import tune_the_interpreter
 from onceward_infra.kafka.log import KafkaLog
 from onceward_infra.kafka.topics import ensure_topics
 from onceward_infra.settings import Settings
@@ -25,6 +26,9 @@ from onceward_services.operations.history.file import FILE, LOCK, birth_of, conn
 from onceward_services.operations.history.index import History
 
 logger = logging.getLogger("onceward_services.gateway.model")
+
+NICENESS = 5
+"""Trading goes first. On a full processor this still gets a third of a service's share: a halt comes this way."""
 
 
 async def serve(settings: Settings, seat: Path, socket: str) -> None:
@@ -53,7 +57,17 @@ def _end_with_the_gateway(socket: Path) -> None:
     os._exit(0)
 
 
+def _yield_to_trading() -> None:
+    os.nice(NICENESS)
+    # Linux may share the processor among sessions before it looks at a process's niceness, and this is a session.
+    if os.getsid(0) == os.getpid():
+        with suppress(OSError):
+            Path("/proc/self/autogroup").write_text(str(NICENESS))
+
+
 def main(seat: Path, socket: str) -> None:
+    _yield_to_trading()
+    tune_the_interpreter()
     settings = Settings.model_validate_json(sys.stdin.buffer.readline())
     threading.Thread(target=_end_with_the_gateway, args=[Path(socket)], daemon=True).start()
     start_telemetry("gateway")
