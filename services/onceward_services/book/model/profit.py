@@ -84,12 +84,18 @@ def exits_of(lot: Lot) -> list[Exit]:
             Exit(event.quantity, booked.average_price if booked else None, booked.at if booked else at, booked)
         )
     left = lot.entered - sum(each.quantity for each in exits)
-    for order in sorted((order for order in lot.exits.values() if order.filled), key=lambda order: order.filled_at):
+    for order in sorted((order for order in lot.exits.values() if order.filled), key=_when_filled):
         if (quantity := min(order.filled, left)) > 0:
             booked, left = _booking_of(lot, order), left - quantity
             price, at = (booked.average_price, booked.at) if booked else (order.average_price, order.filled_at)
             exits.append(Exit(quantity, price, at, booked, order.intent.signal_id))
     return sorted(exits, key=lambda each: each.at)
+
+
+def _when_filled(order: Order) -> tuple[Millis, int, str]:
+    """Within one millisecond, by the venue's own numbering."""
+    number = order.venue_id or ""
+    return order.filled_at, len(number), number
 
 
 def _booking_of(lot: Lot, order: Order) -> Booked | None:
