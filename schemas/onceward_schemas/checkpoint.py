@@ -231,6 +231,7 @@ class SavedAccount(Saved):
     realised: dict[str, Decimal]
     time: Millis
     early_stop_refused_at: Millis | None
+    intrusion: str | None
     oversold: dict[str, str]
     finished: dict[str, str]
     """By signal, oldest first: a `Finished`, as a JSON array."""

@@ -338,6 +338,13 @@ class Doubted(Part):
     """Set once fills have been read too, and do not explain it."""
 
 
+class Intruded(Part):
+    """Something else trades an account that is marked `exclusive`. It no longer counts as that, until a `resume`."""
+
+    kind: Literal["intruded"] = "intruded"
+    detail: str
+
+
 class Squared(Part):
     """The book and the venue agree on a symbol."""
 
@@ -543,6 +550,7 @@ class AlertCode(StrEnum):
     INTERNAL_ERROR = "internal_error"
     NOT_CONFIGURED = "not_configured"
     SWEEP_OVERDUE = "sweep_overdue"
+    NOT_EXCLUSIVE = "not_exclusive"
 
 
 class Alert(Part):
@@ -580,6 +588,7 @@ Event = (
     | Absent
     | Doubted
     | Squared
+    | Intruded
     | Measured
     | Margined
     | Oversold

@@ -32,6 +32,8 @@ class Policy(Section):
     default_stop_loss: Level | None = None
     on_unprotected: Literal["close", "alert"] = "close"
     break_even: bool = False
+    exclusive: bool = False
+    """Nothing else trades the account, so no position is read before an entry."""
     size_multiplier: Positive = Decimal(1)
     size_multipliers: dict[str, Annotated[Decimal, Field(ge=0)]] = {}
     """By strategy, without regard to case."""

@@ -54,9 +54,9 @@ def from_format_1(fold: Json) -> Json:
 
 
 def from_format_2(checkpoint: Json) -> Json:
-    """Changes its argument. Nothing was booked then, and no unit or repair was noted."""
+    """Changes its argument. Nothing was booked then, and no unit, repair or intrusion was noted."""
     for account in checkpoint["accounts"]:
-        account |= {"funding_read_at": 0, "funding_counted": {}, "units": {}}
+        account |= {"funding_read_at": 0, "funding_counted": {}, "units": {}, "intrusion": None}
         if outage := account["outage"]:
             outage["repairs"] = []
         for lot in filter(None, (signal["lot"] for signal in account["signals"])):

@@ -1,5 +1,6 @@
 """A deployment on virtual time with the default policy. A test acts on it, lets time pass, and reads the ledger."""
 
+from contextlib import ExitStack
 from decimal import Decimal
 
 from onceward_infra.log import Outgoing
@@ -11,6 +12,7 @@ from onceward_schemas.topics import Topic
 from onceward_services.gateway.tradingview import signal_fields
 from onceward_services.paper.commands import ManualOrder
 from tests.simulation.kafka import values
+from tests.simulation.sockets import on_virtual_time
 from tests.simulation.stage import events, send, unwind
 from tests.simulation.world import Simulation
 
@@ -34,6 +36,7 @@ class Scene:
     def __init__(self, venue=USDM, *, accounts=("a",), partitions=1, hedge=False, early_stops=True):
         self.sim = Simulation(SEED_BY_PARTITIONS[partitions], venue)
         assert self.sim.cluster.partitions == partitions
+        self._exits = ExitStack()
         self.engine, self.faults, self.hedge = self.sim.venue.engine, self.sim.venue.faults, hedge
         for name in accounts:
             self.engine.set_account(name, hedge=hedge, kind=self.sim.profile.kind)
@@ -51,8 +54,14 @@ class Scene:
         self.configure(*(each.model_copy(update={"policy": policy}) for each in self.sim.settings.accounts.values()))
         return self
 
+    def with_streams(self):
+        self.sim.has_sockets = True
+        self._exits.enter_context(on_virtual_time(self.sim.scheduler))
+        return self
+
     def end(self):
         unwind(self.sim)
+        self._exits.close()
 
     # Time
 

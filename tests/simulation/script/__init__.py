@@ -10,6 +10,7 @@ from tests.simulation.script.provider import Provider
 from tests.simulation.script.sender import Sender
 from tests.simulation.script.service_faults import ServiceFaults
 from tests.simulation.script.venue_faults import VenueFaults
+from tests.simulation.world import POLICY
 
 
 class Script:
@@ -25,6 +26,8 @@ class Script:
     async def play(self):
         random, troubles, plot = self.random, self._choose_troubles(), plots.deal(self.sim.seed, self.sim.profile.name)
         self._set_the_scene()
+        if not plot and self.owner.act not in troubles and Random(f"exclusive {self.sim.seed}").random() < 0.5:
+            self._mark_exclusive()
         if plot:
             self.sim.note(f"plot: {plot.__name__}")
             await plot(self)
@@ -60,6 +63,12 @@ class Script:
         if random.random() < 0.35:
             for account in sim.settings.accounts:
                 self.owner.hold(account, self.sender.side)
+
+    def _mark_exclusive(self):
+        """The owner may hold a position from before, but trades no more."""
+        self.sim.note("the accounts are exclusive")
+        accounts, policy = self.sim.settings.accounts, POLICY.model_copy(update={"exclusive": True})
+        self.sim.configure({name: account.model_copy(update={"policy": policy}) for name, account in accounts.items()})
 
     async def start(self, wait_s):
         self.sim.start_all()

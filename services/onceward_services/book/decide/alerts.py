@@ -44,6 +44,10 @@ def _of_account(plan: Plan, book: Book) -> Iterator[Cause]:
         yield AlertCode.UNSAFE_KEY, "", book.objection
     if plan.context.key_fault:
         yield AlertCode.NO_KEY, "", plan.context.key_fault
+    if book.intrusion and policy.exclusive:
+        remedy = f"Once nothing else trades it: onceward resume --account {book.account}"
+        detail = f"{book.intrusion} The account is marked `exclusive`, but its position is read before entries again."
+        yield AlertCode.NOT_EXCLUSIVE, "", f"{detail} {remedy}"
     for symbol, detail in book.oversold.items():
         yield AlertCode.OVERSOLD, symbol, detail
     for at, fault in book.topic_faults:

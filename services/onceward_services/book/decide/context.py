@@ -85,6 +85,14 @@ class Writes(NamedTuple):
 class Readings(Protocol):
     """What has been read at the venue for one account. A reading that is missing or stale is None."""
 
+    @property
+    def snapshot_at(self) -> Millis:
+        """When the reconciler last read the account's positions."""
+
+    @property
+    def unreadable_positions(self) -> tuple[str, ...]:
+        """The symbols whose position it could not make out then."""
+
     def price(self, symbol: str) -> Decimal | None: ...
 
     def is_price_ageing(self, symbol: str) -> bool:

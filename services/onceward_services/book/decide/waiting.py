@@ -23,6 +23,7 @@ from onceward_services.book.decide.context import (
 )
 from onceward_services.book.decide.early import stands_early
 from onceward_services.book.decide.entry import current_position_check, entry_for
+from onceward_services.book.decide.exclusive import knows_the_position
 from onceward_services.book.decide.margin import see_to_margin
 from onceward_services.book.decide.moves import decide_move
 from onceward_services.book.decide.partial_close import CROWD_OF_CLOSES, decide_partial_close
@@ -183,6 +184,8 @@ def _too_old(context: PlanContext, signal_state: SignalState) -> str:
 
 def _position_check(plan: Plan, book: Book, signal_state: SignalState) -> PositionCheck | None:
     """One read of the position serves every signal that had arrived before it."""
+    if knows_the_position(plan.context, book, signal_state.symbol):
+        return PositionCheck(None, plan.context.readings.snapshot_at or plan.context.now, book.version)
     read_at = max((lot.terms.position_read_at for lot in book.lots(signal_state.symbol)), default=0)
     if signal_state.received_at <= read_at and plan.context.now < read_at + FRESH_MS:
         return PositionCheck(None, read_at, book.version)

@@ -96,6 +96,8 @@ def apply(book: Book, event: e.Event, at: Millis) -> list[str]:
             lot = book.lot(event.lot)
             lot.terms = lot.terms.model_copy(update={"market": event.market})
             return _lot_changed(book, lot, at, at)
+        case e.Intruded():
+            book.intrusion = event.detail
         case e.Measured():
             book.units[event.symbol] = event.unit
         case e.Doubted() | e.Squared() | e.Margined() | e.Listed():

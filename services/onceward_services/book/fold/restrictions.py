@@ -21,7 +21,7 @@ def obey(book: Book, event: Commanded) -> None:
 
 
 def _resume(book: Book, *, spares_own_halt: bool) -> None:
-    book.oversold, book.topic_faults = {}, []
+    book.oversold, book.topic_faults, book.intrusion = {}, [], None
     if spares_own_halt:
         book.restriction = book.own_halt
         return

@@ -180,6 +180,7 @@ class Book:
     realised: dict[str, Decimal] = field(default_factory=dict)  # By lot, on `day`, in dollars.
     time: Millis = 0  # Of the last event.
     early_stop_refused_at: Millis | None = None
+    intrusion: str | None = None  # What has shown that it is not `exclusive`, until a person resumes.
     oversold: dict[str, str] = field(default_factory=dict)  # By symbol: what to tell a person, until they resume.
     finished: dict[str, str] = field(default_factory=dict)  # Packed `Finished` signals, oldest first.
     own_halt: Restricted | None = None  # One that was for this account alone.

@@ -27,6 +27,7 @@ from onceward_services.book.model.lot import FARTHEST_STOP, Lot, is_past_liquida
 from onceward_services.book.model.order import TRANSITIONS, ZERO, Order, State
 from onceward_services.book.model.state import Book
 from onceward_services.book.model.weekend import has_weekends, shut_ms
+from onceward_services.book.reconcile.intrusion import counted_fills, intrusions
 from onceward_services.book.reconcile.positions import square
 
 LIQUIDATION_DRIFT = Decimal("0.005")
@@ -78,7 +79,10 @@ def review(book: Book, snapshot: AccountSnapshot, policy: Policy, home: Home | N
         elif symbol in moving or symbol in snapshot.unreadable_positions:
             continue
         elif looked or not (book.lots(symbol) or snapshot.only_asked):
+            counted = counted_fills(book, symbol)
             yield from square(book, symbol, snapshot, policy)
+            if policy.exclusive:
+                yield from intrusions(book, symbol, snapshot, counted)
             yield from _absences(book, symbol, snapshot, policy)
             yield from _margin(book, symbol, snapshot)
     is_a_resync = snapshot.hedged is not None and snapshot.basis >= book.resync_from

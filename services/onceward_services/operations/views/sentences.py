@@ -33,7 +33,7 @@ LotEvent = (
     | TargetEvent
 )
 SymbolEvent = e.Doubted | e.Squared | e.Measured | e.Margined | e.Listed
-SteeringEvent = e.Restricted | e.Commanded | e.ControlSeen | e.TopicFault
+SteeringEvent = e.Restricted | e.Intruded | e.Commanded | e.ControlSeen | e.TopicFault
 AccountEvent = (
     e.Interrupted | e.Synced | e.ClockStepped | e.Vetted | e.OutageReport | e.Alert | FundingRead | SteeringEvent
 )
@@ -213,6 +213,8 @@ def _of_account(event: AccountEvent) -> str:
             return f"The outage lasted {(event.until - event.since) / 1000:.1f} s. {counts}"
         case e.Restricted() | e.TopicFault():
             return event.detail
+        case e.Intruded():
+            return f"{event.detail} The account no longer counts as exclusive."
         case FundingRead():
             return "The account's funding has been read."
         case e.ControlSeen():
