@@ -27,9 +27,12 @@ class Answer:
 
 
 class Session:
-    def __init__(self, venue, world, process, random):
+    def __init__(self, venue, world, process, random, one_way_s=None):
         self.venue, self.world, self.process, self.random = venue, world, process, random
-        self.serving = set()
+        self.serving, self.one_way_s = set(), one_way_s
+
+    def travel_s(self):
+        return self.one_way_s or self.random.uniform(0.002, 0.03)
 
     @asynccontextmanager
     async def request(self, method, url, *, data, headers, **_):
@@ -38,10 +41,10 @@ class Session:
         answer = self.process.create_future()
 
         async def serve():
-            await asyncio.sleep(self.random.uniform(0.002, 0.03))
+            await asyncio.sleep(self.travel_s())
             reply = await self.venue.serve(request)
             outcome = ERRORS[reply]() if isinstance(reply, Broken) else Answer(reply)
-            self.process.settle(answer, self.random.uniform(0.002, 0.03), outcome)
+            self.process.settle(answer, self.travel_s(), outcome)
 
         self.serving.add(self.world.start(serve()))
         yield await answer

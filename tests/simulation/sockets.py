@@ -20,7 +20,7 @@ class Socket:
     def __init__(self, session, url):
         self.session, self.url = session, URL(url)
         self.closed, self.inbox = False, asyncio.Queue()
-        self.latency_s = session.random.uniform(0.002, 0.03)  # One for all frames, which keeps them in order.
+        self.latency_s = session.travel_s()  # One for all frames, which keeps them in order.
 
     async def __aenter__(self):
         await asyncio.sleep(2 * self.latency_s)

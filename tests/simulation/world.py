@@ -56,7 +56,7 @@ class Service:
             self.process.name,
             SimulatedLog(sim.cluster, self.process),
             self.group,
-            Session(sim.venue, sim.world, self.process, sim.random),
+            Session(sim.venue, sim.world, self.process, sim.random, sim.one_way_s),
             lambda: sim.scheduler.wall_ms() + self.skew_ms,
             Random(sim.random.random()),
             has_sockets=sim.has_sockets,
@@ -113,6 +113,8 @@ class Simulation:
         self.services, self.crashes, self.diary = [], [], []
         self.has_sockets = False
         """Whether the reconcilers that start from now on open order streams."""
+        self.one_way_s = None
+        """How far the venue is from the services that start from now on. None: another time for each request."""
         self.facts = Facts()
         for symbol, price in self.venue.engine.prices.items():
             self._note_price(Quote(symbol, price))

@@ -219,8 +219,10 @@ class Batch:
                 _trace_no_response(context, found[1])
             elif isinstance(event, Refused | StopMoved | TargetsMoved | Adopted):
                 context.decided(entered=False)
-            elif _is_entry(event):
+            elif isinstance(event, Intent) and _is_entry(event):
                 context.decided(entered=True)
+                if context.account not in self.failed:
+                    context.expect_more_like(event)
         if not plan.events:  # Otherwise the next pass asks again for whatever it still lacks.
             for request, subject in plan.reads:
                 context.readings.start(request, subject)

@@ -2,11 +2,13 @@
 
 from collections.abc import Awaitable, Container
 
-from onceward_schemas.event import Home
+from onceward_schemas.event import Home, Intent
 from onceward_schemas.message import Millis
 from onceward_schemas.policy import Policy
 from onceward_schemas.venue import Traits
 from onceward_services.book.decide.context import Writes
+from onceward_services.book.decide.entry import is_sized_by_equity
+from onceward_services.book.decide.exclusive import is_exclusive
 from onceward_services.book.decide.home import lots_elsewhere
 from onceward_services.book.model.markets import Markets
 from onceward_services.book.model.order import State
@@ -119,6 +121,7 @@ class AccountContext:
     def take_over(self) -> None:
         """Forget what was cached for the last books. They may have run ahead, and used the same versions."""
         self.at_rest.clear()
+        self.readings.ahead.forget()
         self._stepped_ms = self.session.endpoint.clock.stepped_ms
 
     def read_the_clock(self, book_time: Millis) -> int | None:
@@ -155,6 +158,18 @@ class AccountContext:
         """A waiting signal has been decided. The next one gets a turn and readings of its own."""
         self.turns.end_entry_turn(entered=entered)
         self.readings.forget_for_next_signal(entered=entered)
+
+    def expect_more_like(self, entry: Intent) -> None:
+        if self.policy.exclusive and entry.terms:
+            signal = self.host.book(self.account).signals[entry.lot].signal
+            self.readings.ahead.entered(entry.terms.market, by_equity=is_sized_by_equity(signal))
+
+    def read_ahead(self) -> None:
+        if not (self.readings.ahead.has_traded and self.takes_entries and self.has_key):
+            return
+        book = self.host.book(self.account)
+        if is_exclusive(self, book) and book.synced and not book.restriction:
+            self.readings.read_ahead()
 
     def keep_only(self, signal_ids: Container[str]) -> None:
         self.causes = {signal_id: cause for signal_id, cause in self.causes.items() if signal_id in signal_ids}

@@ -7,6 +7,7 @@ from onceward_infra.tasks import Tasks
 from onceward_schemas.event import Evidence
 from onceward_schemas.message import Millis
 from onceward_services.book.model.state import Book
+from onceward_services.placement.read_ahead import VenueReadAhead
 from onceward_services.runtime.admission import AdmissionQueue
 from onceward_services.venues.transport.endpoint import Endpoint
 
@@ -15,6 +16,7 @@ class PartitionHost(Protocol):
     prefix: str
     tasks: Tasks
     admission_at: Callable[[Endpoint], AdmissionQueue]
+    read_ahead_at: Callable[[Endpoint], VenueReadAhead]
 
     @property
     def has_reconciler(self) -> bool: ...

@@ -26,6 +26,7 @@ from onceward_services.placement.context import AccountContext
 from onceward_services.placement.dispatch import announce, halts, send_all, withhold_entries
 from onceward_services.placement.inbox import Inbox
 from onceward_services.placement.outbox import Outbox
+from onceward_services.placement.read_ahead import VenueReadAhead
 from onceward_services.placement.shutdown import CLOSE_DOWN_S, SUCCESSOR_S, cannot_be_left, has_successor, is_in_motion
 from onceward_services.placement.signals import has_come, is_overdue_close
 from onceward_services.runtime.admission import AdmissionQueue
@@ -51,10 +52,12 @@ class PartitionOwner:
         instance: Instance[Any],
         partition: int,
         admission_at: Callable[[Endpoint], AdmissionQueue],
+        read_ahead_at: Callable[[Endpoint], VenueReadAhead],
         route: Callable[[str, Evidence, int], None],
     ) -> None:
         self.ready = asyncio.Event()
         self.prefix, self.tasks, self.admission_at = instance.settings.kafka.topic_prefix, instance.tasks, admission_at
+        self.read_ahead_at = read_ahead_at
         self._evidence: list[tuple[str, Evidence]] = []
         self.journal: Journal | None = None
         self._instance, self._world, self._partition, self._route = instance, instance.world, partition, route
@@ -243,6 +246,8 @@ class PartitionOwner:
         while True:
             await asyncio.sleep(TICK_S if self._retire_at is None else TICK_S / 10)
             self._timers.wake()
+            for context in self._contexts.values():
+                context.read_ahead()
 
     async def _work(self, batch: Batch, journal: Journal, inbox: Inbox, outbox: Outbox) -> None:
         beat_every_s = min(

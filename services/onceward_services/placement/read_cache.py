@@ -26,6 +26,7 @@ from onceward_services.book.model.priority import Priority, priority_of_look
 from onceward_services.book.model.state import FLAT, Book, SignalState
 from onceward_services.placement.host import PartitionHost
 from onceward_services.placement.margin import read_margin, set_margin
+from onceward_services.placement.read_ahead import AccountReadAhead
 from onceward_services.venues.adapter import OrderRef, ReadFailed, T, Unlisted
 from onceward_services.venues.transport.session import VenueSession
 
@@ -37,6 +38,8 @@ AFTER_FAILURE_S = 0.5
 BETWEEN_LOOKS_MS = 20
 LEVERAGE_MS = 600_000
 """How long a symbol's leverage is relied on. A change meanwhile shows in the position's liquidation price."""
+LEVERAGE_LEAD_MS = 30_000
+"""How long before that it is read again, where it is read ahead."""
 PRICE_RANGE_MS = 500
 SEARCH_AGAIN_S = 2.0
 
@@ -58,6 +61,7 @@ class ReadCache:
         """The symbols whose position it could not make out then."""
         self._session, self._host, self._account = session, host, session.account.name
         self._now, self._trace_of = now, trace_of
+        self.ahead = AccountReadAhead(session, host.read_ahead_at(session.endpoint), lambda: self._book)
         self._under_way: set[tuple[ReadRequest, str]] = set()
         self._search: tuple[HomeSearch, bool] | None = None
         # Each with the time at which it goes stale.
@@ -133,6 +137,15 @@ class ReadCache:
         if (request, subject) not in self._under_way:
             self._under_way.add((request, subject))
             self._host.tasks.spawn(self._read(request, subject))
+
+    def read_ahead(self) -> None:
+        self.ahead.refresh(self._is_leverage_due, self._read_leverage_ahead)
+
+    def _is_leverage_due(self, symbol: str) -> bool:
+        if self._session.endpoint.kind.leverage_weight is None or wish_of(self._session.account.policy):
+            return False
+        _, stale_at = self._leverages.get(symbol, (None, 0))
+        return not self.is_setting_margin and self._session.now() >= stale_at - LEVERAGE_LEAD_MS
 
     async def _read(self, request: ReadRequest, subject: str) -> None:
         readers: dict[ReadRequest, Callable[[str], Awaitable[None]]] = {
@@ -223,6 +236,11 @@ class ReadCache:
                     leverage = await session.at(Priority.ENTER).isolated_leverage(market) or ZERO
                     good_for_ms = LEVERAGE_MS
         self._leverages[symbol] = leverage, session.now() + good_for_ms
+
+    async def _read_leverage_ahead(self, market: Market) -> None:
+        leverages = self._leverages  # If they are forgotten meanwhile, so is this one.
+        leverage = await self._session.at(Priority.BOOKKEEPING).isolated_leverage(market) or ZERO
+        leverages[market.key] = leverage, self._session.now() + LEVERAGE_MS
 
     async def _read_margin(self, signal_id: str) -> None:
         if asked := self._margin_asked_by(signal_id):

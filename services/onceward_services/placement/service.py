@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 
 from onceward_infra.log import LogError, Outgoing
 from onceward_infra.reloads import Reloads
@@ -15,6 +15,7 @@ from onceward_schemas.topics import Topic
 from onceward_services.placement.admission import new_admission_queue
 from onceward_services.placement.express import Express
 from onceward_services.placement.owner import PartitionOwner
+from onceward_services.placement.read_ahead import VenueReadAhead
 from onceward_services.placement.shutdown import CLOSE_DOWN_S, SUCCESSOR_S
 from onceward_services.runtime.instance import Instance, World, serve
 
@@ -25,6 +26,7 @@ class Placement(Instance[PartitionOwner]):
     def __init__(self, world: World) -> None:
         super().__init__(world)
         self._admission_at = cache(new_admission_queue)
+        self._read_ahead_at = cache(partial(VenueReadAhead, tasks=self.tasks))
         self._partition_of = cache(world.settings.partition_of)
         self.express = Express(lambda: self.settings, self._offer_close)
 
@@ -37,7 +39,7 @@ class Placement(Instance[PartitionOwner]):
         return owner is not None and owner.offer_close(routed, traceparent)
 
     def new_worker(self, partition: int) -> PartitionOwner:
-        return PartitionOwner(self, partition, self._admission_at, self._route)
+        return PartitionOwner(self, partition, self._admission_at, self._read_ahead_at, self._route)
 
     async def after_leaving(self) -> None:
         if closing := [self.tasks.spawn(owner.close_down()) for owner in self.workers.values()]:

@@ -11,7 +11,7 @@ from onceward_schemas.message import Millis, ms
 from onceward_schemas.policy import Policy
 from onceward_schemas.result import Reason
 from onceward_schemas.signal import Side
-from onceward_schemas.venue import Margin, Position, Traits
+from onceward_schemas.venue import Margin, Market, Position, Traits
 from onceward_services.book.model.markets import Markets
 from onceward_services.book.model.order import Order
 from onceward_services.book.model.priority import Priority
@@ -82,8 +82,19 @@ class Writes(NamedTuple):
         return cls(orders, sum(isinstance(event, Cancel) for event in events))
 
 
+class ReadAhead(Protocol):
+    """What was read before any signal asked for it. It may be older than a reading that a signal has waited for."""
+
+    def price(self, symbol: str) -> Decimal | None: ...
+
+    def equity(self, market: Market) -> Decimal | None: ...
+
+
 class Readings(Protocol):
     """What has been read at the venue for one account. A reading that is missing or stale is None."""
+
+    @property
+    def ahead(self) -> ReadAhead: ...
 
     @property
     def snapshot_at(self) -> Millis:

@@ -1,15 +1,17 @@
 """From an open signal to its intent: the market, the size, the checks and the terms, all fixed once."""
 
+from contextlib import suppress
 from decimal import Decimal
 
 from onceward_schemas.event import Event, Intent, Leg, Noted, Terms
 from onceward_schemas.message import Millis, ms
 from onceward_schemas.result import Reason
-from onceward_schemas.signal import Side
+from onceward_schemas.signal import Side, Signal
 from onceward_schemas.venue import Market
 from onceward_services.book.decide import checks
-from onceward_services.book.decide.context import Deny, Plan, PositionCheck, ReadRequest, Wait
+from onceward_services.book.decide.context import Deny, Plan, PositionCheck, ReadAhead, ReadRequest, Wait
 from onceward_services.book.decide.early import goes_first
+from onceward_services.book.decide.exclusive import is_exclusive
 from onceward_services.book.decide.margin import isolated_leverage
 from onceward_services.book.decide.merging import fit_targets
 from onceward_services.book.decide.slots import check_slots
@@ -18,9 +20,32 @@ from onceward_services.book.model.lot import stop_at, to_tick
 from onceward_services.book.model.markets import DOLLARS, LISTING_MS, Markets
 from onceward_services.book.model.state import Book, SignalState
 
+NEAR_STOP = Decimal("0.005")
+"""With the stop nearer than this part of the price, a second's move changes the risk too much."""
+
+
+class _NeedsTheVenue(Exception):
+    """What was read ahead will not do for this entry."""
+
 
 def entry_for(plan: Plan, book: Book, signal_state: SignalState, position_read_at: Millis) -> list[Event]:
     """The entry's intent, last. Raises `Deny`, or `Wait` for a reading that it has asked for."""
+    if _may_use_what_was_read_ahead(plan, book, signal_state):
+        with suppress(Deny, _NeedsTheVenue):  # Only the present price and equity can deny a signal.
+            return _entry_for(plan, book, signal_state, position_read_at, ahead=plan.context.readings.ahead)
+    return _entry_for(plan, book, signal_state, position_read_at, ahead=None)
+
+
+def _may_use_what_was_read_ahead(plan: Plan, book: Book, signal_state: SignalState) -> bool:
+    """Not for a limit entry, nor where the signal is to be held against the price of this moment."""
+    signal = signal_state.signal
+    is_price_checked = signal.signal_price and plan.context.policy.max_price_move_percent
+    return is_exclusive(plan.context, book) and not (signal.price or is_price_checked or signal_state.refusals)
+
+
+def _entry_for(
+    plan: Plan, book: Book, signal_state: SignalState, position_read_at: Millis, ahead: ReadAhead | None
+) -> list[Event]:
     context, signal, policy = plan.context, signal_state.signal, plan.context.policy
     side, level = signal.side, signal.stop_loss or signal.trailing_stop or policy.default_stop_loss
     assert side is not None and level is not None
@@ -29,7 +54,8 @@ def entry_for(plan: Plan, book: Book, signal_state: SignalState, position_read_a
     checks.check_venue(signal, market, traits)
     # Asked for before the price, so that the requests travel together.
     leverage = isolated_leverage(plan, signal_state)
-    mark = price_of(plan, market)
+    equity = _equity(plan, signal_state, market, ahead)
+    mark = price_of(plan, market, ahead)
     limit = signal.price and to_tick(signal.price, market, up=side is Side.SHORT)
     # A limit beyond the market fills at the market.
     better = min if side is Side.LONG else max
@@ -38,12 +64,14 @@ def entry_for(plan: Plan, book: Book, signal_state: SignalState, position_read_a
     checks.check_prices(signal, limit, mark, market, policy)
     stop = stop_at(level, side, price, market)
     checks.check_stop(stop, level, side, price, market)
-    quantity = _size(plan, signal_state, market, price, stop)
+    if ahead and abs(price - stop) < price * NEAR_STOP:
+        raise _NeedsTheVenue
+    quantity = _size(plan, signal_state, market, price, stop, equity)
     sellable = market.round_down(quantity * (1 - traits.base_fee_rate))
     checks.check_size(quantity, sellable, price, stop, market)
     targets, merged = fit_targets(signal.take_profit, side, sellable, price, market)
     checks.check_targets(targets, side, sellable, price, price, market)
-    rate = dollars_per(plan, markets, market.quote)
+    rate = dollars_per(plan, markets, market.quote, ahead)
     checks.check_limits(book, market, side, quantity, price, rate, policy, context.now)
     check_slots(book, market, traits, has_target=bool(signal.take_profit))
     attached = traits.attaches_stop == "always" or (traits.attaches_stop == "market" and limit is None)
@@ -117,7 +145,9 @@ def _market(markets: Markets, signal_state: SignalState) -> Market:
             raise Deny(Reason.AMBIGUOUS_SYMBOL, f"{spelling} could mean {names}. Write one of those.")
 
 
-def price_of(plan: Plan, market: Market) -> Decimal:
+def price_of(plan: Plan, market: Market, ahead: ReadAhead | None = None) -> Decimal:
+    if ahead and not plan.context.readings.price(market.key) and (price := ahead.price(market.key)):
+        return price
     if (price := plan.price(market.key)) is None:
         raise Wait(Reason.VENUE_UNREACHABLE, f"The price of {market.symbol} could not be read.")
     return price
@@ -132,17 +162,34 @@ def current_position_check(plan: Plan, book: Book, symbol: str) -> PositionCheck
     return check
 
 
-def dollars_per(plan: Plan, markets: Markets, asset: str) -> Decimal:
+def dollars_per(plan: Plan, markets: Markets, asset: str, ahead: ReadAhead | None = None) -> Decimal:
     """Limits are in dollars, or a limit of 10,000 would let 10,000 BTC of ETH/BTC through."""
     if asset in DOLLARS:
         return Decimal(1)
     if (found := markets.dollar_rate(asset)) is None:
         raise Deny(Reason.MAX_ORDER_NOTIONAL, f"No market prices {asset} in dollars, so no limit could be checked.")
-    price = price_of(plan, found[0])
+    price = price_of(plan, found[0], ahead)
     return 1 / price if found[1] else price
 
 
-def _size(plan: Plan, signal_state: SignalState, market: Market, price: Decimal, stop: Decimal) -> Decimal:
+def is_sized_by_equity(signal: Signal) -> bool:
+    return signal.amount is None and signal.notional is None
+
+
+def _equity(plan: Plan, signal_state: SignalState, market: Market, ahead: ReadAhead | None) -> Decimal | None:
+    """None: it is not needed, or has been asked for."""
+    if signal_state.refusals or not is_sized_by_equity(signal_state.signal):
+        return None
+    if (equity := plan.context.readings.equity(market.key)) is None and ahead:
+        equity = ahead.equity(market)
+    if equity is None:
+        plan.reads.append((ReadRequest.EQUITY, market.key))
+    return equity
+
+
+def _size(
+    plan: Plan, signal_state: SignalState, market: Market, price: Decimal, stop: Decimal, equity: Decimal | None
+) -> Decimal:
     signal = signal_state.signal
     if signal_state.refusals:
         return market.round_down(signal_state.refusals[-1][0].quantity)  # Another attempt is never a larger one.
@@ -152,8 +199,7 @@ def _size(plan: Plan, signal_state: SignalState, market: Market, price: Decimal,
     one_contract = market.notional_of(Decimal(1), price)
     if signal.notional is not None:
         return market.round_down(signal.notional * multiplier / one_contract)
-    if (equity := plan.context.readings.equity(market.key)) is None:
-        plan.reads.append((ReadRequest.EQUITY, market.key))
+    if equity is None:
         raise Wait(Reason.VENUE_UNREACHABLE, "The account's equity could not be read.")
     if signal.equity_percent is not None:
         return market.round_down(equity * signal.equity_percent * multiplier / (100 * one_contract))

@@ -45,5 +45,9 @@ class Polls:
 
     def _round_ms(self, entries: int, part: float) -> int:
         """How long it takes to afford one look at each."""
+        return round(self.ms_to_afford(entries * self._weight, part))
+
+    def ms_to_afford(self, weight: int, part: float) -> float:
+        """With this process's share of that part of the limit."""
         ms_per_weight = max((limit.per_ms / limit.most for limit in self._budget.limits), default=0)
-        return round(entries * self._weight * ms_per_weight / (part * (self._share() or 1)))
+        return weight * ms_per_weight / (part * (self._share() or 1))
