@@ -61,6 +61,9 @@ class Unreachable(Part):
     interrupted: Interrupted
 
 
+StreamState = Literal["trusted", "silent"]
+
+
 class Sweep(Part):
     """How punctually one account is swept. A sweep that finds nothing leaves no other trace than its snapshot."""
 
@@ -70,6 +73,8 @@ class Sweep(Part):
     """Since the next was due. Negative until then."""
     queued_ms: int = 0
     """About how long that one has waited for the rate budget."""
+    stream: StreamState | None = None
+    """Silent: the order stream has missed an order of ours, or was trusted and has long been down."""
 
 
 class Alive(Part):

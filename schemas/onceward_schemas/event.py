@@ -551,6 +551,7 @@ class AlertCode(StrEnum):
     NOT_CONFIGURED = "not_configured"
     SWEEP_OVERDUE = "sweep_overdue"
     NOT_EXCLUSIVE = "not_exclusive"
+    STREAM_SILENT = "stream_silent"
 
 
 class Alert(Part):

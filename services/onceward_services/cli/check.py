@@ -66,6 +66,8 @@ def _print_capacity(capacity: Capacity) -> None:
         say(f"  An address may spend a weight of {' and '.join(capacity.limits)}.")
         fit = f"{carries:,} of them" if carries < accounts else f"them all, and up to {carries:,}"
         say(f"  With a position each, it carries {fit}.", "yellow" if carries < accounts else None)
+        if capacity.carries_with_streams and carries < accounts:
+            say(f"  While their order streams are trusted, it carries {capacity.carries_with_streams:,}.")
     _print_load("All flat", capacity.flat)
     if capacity.exposed:
         _print_load("All with a position", capacity.exposed)

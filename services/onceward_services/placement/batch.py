@@ -170,8 +170,8 @@ class Batch:
         for account, sweep in sweeps.items():
             if context := self.contexts.get(account):
                 overdue = overdue_sweep(self.book(account), sweep, context.policy)
-                if overdue != context.overdue_sweep:
-                    context.overdue_sweep = overdue
+                if (overdue, sweep.stream) != (context.overdue_sweep, context.stream):
+                    context.overdue_sweep, context.stream = overdue, sweep.stream
                     self.now(account)
 
     def plan_all(self) -> None:

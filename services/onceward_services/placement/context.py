@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Container
 
+from onceward_schemas.correction import StreamState
 from onceward_schemas.event import Home, Intent
 from onceward_schemas.message import Millis
 from onceward_schemas.policy import Policy
@@ -29,6 +30,7 @@ class AccountContext:
         self.now: Millis = session.now()
         self.broker_behind_ms = 0
         self.overdue_sweep: str | None = None
+        self.stream: StreamState | None = None
         self.readings = ReadCache(session, host, lambda: self.now, self.trace_of)
         self.turns = AccountTurns(session, host, lambda: self.now, party=self)
         self.at_rest: dict[str, int] = {}

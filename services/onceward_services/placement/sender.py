@@ -47,7 +47,7 @@ def _shared(outcome: Outcome, client_id: str) -> Outcome:
 async def _protect(context: AccountContext, entry: Intent, terms: Terms, ack: Ack) -> None:
     """The entry's intent covers its first stop, so that leaves now, without waiting for Kafka."""
     report = ack.report
-    if terms.stop.relative and report.average_price is None:
+    if terms.stop.relative and not terms.stop_first and report.average_price is None:
         with suppress(ReadFailed, Unlisted, TimeoutError), span("read fill price", parent=context.trace_of(entry.lot)):
             async with asyncio.timeout(FILL_PRICE_MS / 1000):
                 found = await context.session.at(Priority.PROTECT).look_up(

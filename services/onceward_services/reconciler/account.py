@@ -24,10 +24,12 @@ from onceward_services.book.model.order import Order
 from onceward_services.book.model.priority import RESTING_MS, Priority, priority_of_look
 from onceward_services.book.model.state import STEP_MS, Book
 from onceward_services.book.reconcile.questions import doubts, next_look, next_snapshot, resting_entries, trailing_lots
-from onceward_services.book.reconcile.review import is_news
+from onceward_services.book.reconcile.review import is_news, shows_a_change
 from onceward_services.reconciler.hints import StreamHints
 from onceward_services.reconciler.punctuality import Punctuality
 from onceward_services.reconciler.snapshot import SnapshotReader
+from onceward_services.reconciler.stretch import LONGEST_MS, Stretch
+from onceward_services.reconciler.trust import SUBSCRIBE_MS, StreamTrust
 from onceward_services.runtime.admission import AdmissionQueue
 from onceward_services.runtime.timers import next_beat
 from onceward_services.venues.adapter import OrderRef, ReadFailed, Unlisted
@@ -67,9 +69,11 @@ class ReconcilerHost(Protocol):
 
     def is_streamed(self, account: str) -> bool: ...
 
+    def stream_tells_of_stops_since(self, account: str) -> Millis | None: ...
+
 
 class AccountReconciler:
-    def __init__(self, session: VenueSession, host: ReconcilerHost, sweeps: AdmissionQueue) -> None:
+    def __init__(self, session: VenueSession, host: ReconcilerHost, sweeps: AdmissionQueue, stretch: Stretch) -> None:
         self._session, self._host, self._sweeps, self._account = session, host, sweeps, session.account.name
         self._looked_at: dict[str, Millis] = {}
         self._looking: set[str] = set()
@@ -81,7 +85,9 @@ class AccountReconciler:
         self._wanted_at: Millis | None = None
         self._repeats = 0  # Snapshots in a row that failed, or did not end the outage.
         self._resync_from = -1
-        self._hints = StreamHints()
+        self._hints, self._trust, self._stretch = StreamHints(), StreamTrust(), stretch
+        self._was_prompted = False  # The stream brought the last sweep about.
+        self._allowed_ms = 0  # The longest period that the next sweep has been given.
         self._vetted_at: Millis = 0
         self._punctuality = Punctuality()
         self._failures = FailureStreak()  # Of snapshots. One kind of read can fail while the rest answer.
@@ -89,6 +95,7 @@ class AccountReconciler:
 
     def retire(self) -> None:
         self._session.endpoint.polls.count(self._account)
+        self._stretch.count(self._account, is_relying=False)
 
     def _now(self) -> Millis:
         """The times kept here follow each step of the venue's clock, so the waits are those of the monotonic one."""
@@ -99,6 +106,7 @@ class AccountReconciler:
             self._snapshot_at, self._swept_at, self._vetted_at = (at and at + step for at in times)
             self._wanted_at = self._wanted_at and self._wanted_at + step
             self._hints = StreamHints()
+            self._trust.follow_the_clock(step, self._session.now())
         return self._session.now()
 
     async def _publish(self, fact: Fact) -> None:
@@ -111,16 +119,28 @@ class AccountReconciler:
         self._looked_at, self._snapshot_at, self._swept_at, self._repeats = {}, 0, 0, 0
 
     def sweep_report(self) -> Sweep:
-        every_ms = ms(self._session.account.policy.sweep_every_s)
+        now = self._now()
+        self._check_the_connection(now)
+        every_ms = max(ms(self._session.account.policy.sweep_every_s), self._allowed_ms)
         if self._was_flat:  # Its own point of the period can be nearly two periods away.
             every_ms = max(every_ms, 2 * flat_every_ms(self._session.endpoint))
         # It waits for the budget in the queue of sweeps, and again between its own requests.
         is_held_up = self._wanted_at is not None and not (self._is_reading and self._session.affords(Priority.SWEEP))
-        return self._punctuality.report(every_ms, is_held_up=is_held_up)
+        return self._punctuality.report(every_ms, self._trust.state(now), is_held_up=is_held_up)
+
+    def _check_the_connection(self, now: Millis) -> None:
+        """Also at each report, which is how soon a sweep that was put off for a stream is due once that has gone."""
+        was_trusted = self._trust.is_trusted
+        self._trust.connected(self._host.stream_tells_of_stops_since(self._account), now)
+        if was_trusted and not self._trust.is_trusted:
+            self._host.revisit(self._account)
 
     def take_hint(self, update: Update) -> None:
         now = self._now()
+        if self._hints.is_full:
+            self._trust.distrust()
         self._hints.add(update, now)
+        self._trust.hear(update, now)
         self._host.revisit(self._account)
 
     def reconcile(self) -> int | None:
@@ -128,9 +148,24 @@ class AccountReconciler:
         book, now = self._host.book(self._account), self._now()
         self._session.endpoint.polls.count(self._account, *resting_entries(book), trailing_lots(book))
         if book.abandoned:
+            self._stretch.count(self._account, is_relying=False)
             return None
-        times = (self._hints.sort(book, now), *self._reconcile_orders(book, now), self._reconcile_account(book, now))
+        times = (
+            *self._follow_the_stream(book, now),
+            *self._reconcile_orders(book, now),
+            self._reconcile_account(book, now),
+        )
         return min((time - now for time in times if time), default=None)
+
+    def _follow_the_stream(self, book: Book, now: Millis) -> tuple[Millis | None, ...]:
+        self._check_the_connection(now)
+        exclusive = self._session.account.policy.exclusive
+        times = self._hints.sort(book, now, exclusive=exclusive), self._trust.compare(book, now)
+        for report in self._hints.take_prices(book):
+            if self._trust.is_trusted:
+                self._run(partial(self._publish, OrderEvidence(evidence=(Found(report=report, asked_at=now),))))
+        self._stretch.count(self._account, is_relying=self._trust.is_trusted and bool(book.lots()))
+        return times
 
     def _reconcile_orders(self, book: Book, now: Millis) -> list[Millis]:
         later, looked_at = [], {}
@@ -161,7 +196,8 @@ class AccountReconciler:
 
     def _reconcile_account(self, book: Book, now: Millis) -> Millis | None:
         if self._was_flat and book.lots() and self._swept_at:
-            self._swept_at = now  # Placement has just read it. After a group's signal all would be due at once.
+            # Placement has just read it, or nothing else trades it. After a group's signal all would be due at once.
+            self._swept_at = now
             self._punctuality.count_from_now()
         self._was_flat = not book.lots()
         if self._is_reading:
@@ -172,23 +208,25 @@ class AccountReconciler:
         self._wanted_at = self._wanted_at or now
         may_wait = priority is Priority.SWEEP and not self._has_turn
         if may_wait and not self._sweeps.ask(self._account, self._admit, self._lane(book)):
+            self._stretch.wait(self._account, is_waiting=self._allowed_ms >= LONGEST_MS)
             return self._next_doubt(book) if book.synced and not self._repeats else None
+        self._stretch.wait(self._account, is_waiting=False)
         self._is_reading, self._has_turn = True, False
         whole = not book.synced or bool(self._failures) or self._next_sweep(book) <= now
+        foreign_markets = set(self._hints.foreign_markets)
         if whole:
-            self._swept_at = now
+            self._swept_at, self._was_prompted = now, self._hints.snapshot_due_at is not None
             self._hints.taking_snapshot(now)
-        self._run(lambda: self._take_snapshot(min(priority, Priority.ENTER), whole=whole))
+        self._run(lambda: self._take_snapshot(min(priority, Priority.ENTER), foreign_markets, whole=whole))
         return None
 
     def _lane(self, book: Book) -> int:
         if not book.lots():
             return FLAT_LANE
-        return (
-            STREAMED_LANE
-            if self._host.is_streamed(self._account) and not self._hints.snapshot_due_at
-            else UNWATCHED_LANE
-        )
+        is_silent = self._trust.state(self._now()) == "silent"
+        has_waited = self._allowed_ms >= LONGEST_MS
+        is_watched = self._host.is_streamed(self._account) and not (is_silent or self._hints.snapshot_due_at)
+        return STREAMED_LANE if is_watched and not has_waited else UNWATCHED_LANE
 
     def _admit(self) -> None:
         self._has_turn = True
@@ -226,7 +264,15 @@ class AccountReconciler:
             # Each at its own point of the period. Accounts that were resynced together would otherwise stay a crowd.
             # Nearly a whole period goes by first, so that no backlog builds up behind a long resync.
             sweep = int(next_beat(self._swept_at + 0.9 * period, period, self._phase))
+        elif self._may_stretch(book) and (period := self._stretch.period_ms(every)) > every:
+            sweep = min(int(next_beat(sweep, period, self._phase)), self._swept_at + period)
+            self._allowed_ms = max(self._allowed_ms, period)
         return min(sweep, self._hints.snapshot_due_at or sweep)
+
+    def _may_stretch(self, book: Book) -> bool:
+        """Not over a gap between two connections, nor after a sweep that may have come too soon to see what it told."""
+        has_heard_all = self._swept_at >= (self._trust.up_since or 0) + SUBSCRIBE_MS and not self._was_prompted
+        return self._trust.is_trusted and has_heard_all and bool(book.lots()) and not book.objection
 
     def _run(self, read: Callable[[], Awaitable[None]]) -> None:
         async def run() -> None:
@@ -277,7 +323,7 @@ class AccountReconciler:
         self._looked_at[order.id] = now
         self._looking.discard(order.id)
 
-    async def _take_snapshot(self, priority: Priority, *, whole: bool) -> None:
+    async def _take_snapshot(self, priority: Priority, foreign_markets: set[str], *, whole: bool) -> None:
         session, book, started_at = self._session, self._host.book(self._account), self._now()
         name, reader = "sweep" if book.synced else "resync", None
         links = [each.traceparent for each in book.active_signals() if each.traceparent]
@@ -296,7 +342,7 @@ class AccountReconciler:
                 doubted = doubts(book, session.account.policy)
                 reader = SnapshotReader(
                     book,
-                    self._markets(book, set(doubted)),
+                    self._markets(book, set(doubted), foreign_markets),
                     set(doubted),
                     self._names,
                     ms(session.account.policy.absent_after_s),
@@ -308,6 +354,9 @@ class AccountReconciler:
                 self._failures.clear()
                 if whole:
                     self._punctuality.swept(took_ms=self._now() - self._snapshot_at)
+                    self._allowed_ms = 0
+                if self._trust.is_trusted and not self._was_prompted and shows_a_change(book, snapshot):
+                    self._trust.distrust()
                 self._vetted_at = started_at if snapshot.vetted else self._vetted_at
                 await self._publish(snapshot)
             except (ReadFailed, Unlisted) as failure:
@@ -326,9 +375,10 @@ class AccountReconciler:
         units = {key: Unit.of(market) for key in snapshot.positions if (market := markets.get(key))}
         return snapshot.model_copy(update={"units": units})
 
-    def _markets(self, book: Book, doubted: set[str]) -> dict[str, tuple[Market, bool]]:
+    def _markets(self, book: Book, doubted: set[str], foreign_markets: set[str]) -> dict[str, tuple[Market, bool]]:
         """The symbols worth reading one by one: reading all at once costs forty times as much."""
         markets = self._session.endpoint.markets
         assert markets is not None
-        known = {symbol: (market, True) for symbol in sorted(doubted) if (market := markets.get(symbol))}
+        traded = (market for symbol in sorted({*doubted, *book.symbols}) if (market := markets.get(symbol)))
+        known = {m.key: (m, True) for m in traded if m.key in doubted or m.id in foreign_markets}
         return known | {lot.market.key: (lot.market, markets.latest(lot.market) is not None) for lot in book.lots()}

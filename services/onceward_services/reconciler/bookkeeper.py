@@ -24,6 +24,7 @@ from onceward_services.book.model.state import Book, SignalState
 from onceward_services.book.reconcile.booking import Portions, assets_to_price, booking, match
 from onceward_services.book.reconcile.funding import ended_lots, funding_from
 from onceward_services.reconciler.account import ReconcilerHost
+from onceward_services.reconciler.stretch import Stretch
 from onceward_services.venues.adapter import Adapter, OrderRef, ReadFailed, Unlisted
 from onceward_services.venues.transport.session import VenueSession
 from onceward_services.venues.transport.stream_clients import Update
@@ -52,9 +53,9 @@ class _Try(NamedTuple):
 
 
 class Bookkeeper:
-    def __init__(self, session: VenueSession, host: ReconcilerHost, turns: asyncio.Semaphore) -> None:
+    def __init__(self, session: VenueSession, host: ReconcilerHost, turns: asyncio.Semaphore, stretch: Stretch) -> None:
         self._session, self._host, self._turns, self._account = session, host, turns, session.account.name
-        self._clock = asyncio.get_running_loop().time
+        self._clock, self._stretch = asyncio.get_running_loop().time, stretch
         self._running: dict[str, asyncio.Task[None]] = {}
         self._tries: dict[str, _Try] = {}
         self._streamed: dict[tuple[str, str], Fill] = {}  # By market id and fill id.
@@ -99,6 +100,7 @@ class Bookkeeper:
     async def _attempt(self, name: str, read: Callable[[Adapter], Awaitable[None]]) -> bool:
         """Whether it worked. A failure here is no outage."""
         async with self._turns:
+            await self._stretch.make_way()
             with span(name, parent="", attributes={tracing.ACCOUNT: self._account}) as current:
                 try:
                     await read(self._session.at(Priority.BOOKKEEPING))

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from onceward_schemas.correction import Sweep
+from onceward_schemas.correction import StreamState, Sweep
 from onceward_schemas.message import ms
 
 
@@ -22,11 +22,12 @@ class Punctuality:
         """For an account that was flat, and so rarely swept. Its first lot does not make it late."""
         self._counts_from, self._queued_s = self._clock(), 0.0
 
-    def report(self, every_ms: int, *, is_held_up: bool) -> Sweep:
+    def report(self, every_ms: int, stream: StreamState | None, *, is_held_up: bool) -> Sweep:
         """A sweep that the rate budget holds up now is taken to have been so since the last report."""
         now = self._clock()
         if is_held_up:
             self._queued_s += now - max(self._reported_at, self._counts_from)
         self._reported_at = now
         age_ms = None if self._swept_at is None else ms(now - self._swept_at)
-        return Sweep(age_ms=age_ms, late_ms=ms(now - self._counts_from) - every_ms, queued_ms=ms(self._queued_s))
+        late_ms = ms(now - self._counts_from) - every_ms
+        return Sweep(age_ms=age_ms, late_ms=late_ms, queued_ms=ms(self._queued_s), stream=stream)

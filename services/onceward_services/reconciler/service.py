@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from itertools import count
 
 from onceward_infra.errors import lost_offset
@@ -13,6 +13,7 @@ from onceward_infra.settings import Settings
 from onceward_infra.tasks import insist
 from onceward_schemas.correction import Alive, Correction, Fact, Marks
 from onceward_schemas.event import Home, Owner
+from onceward_schemas.message import Millis
 from onceward_schemas.topics import Topic
 from onceward_schemas.traces import traceparent
 from onceward_schemas.venue import Market
@@ -23,6 +24,7 @@ from onceward_services.journal.fold import Fold
 from onceward_services.reconciler.account import AccountReconciler
 from onceward_services.reconciler.bookkeeper import AT_ONCE, Bookkeeper
 from onceward_services.reconciler.marks import LOOK_EVERY_S, MarkReader
+from onceward_services.reconciler.stretch import Stretch
 from onceward_services.runtime.admission import AdmissionQueue
 from onceward_services.runtime.instance import Instance, World, serve
 from onceward_services.runtime.timers import Timers
@@ -61,11 +63,15 @@ class PartitionReconciler:
             if account not in self._accounts or account in rekeyed:
                 session = self._reconciler.venues.sessions[account]
                 self._streams.close(account)
-                self._accounts[account] = AccountReconciler(session, self, self._reconciler.sweeps_of(session.endpoint))
+                sweeps, stretch = (
+                    self._reconciler.sweeps_of(session.endpoint),
+                    self._reconciler.stretch_at(session.endpoint),
+                )
+                self._accounts[account] = AccountReconciler(session, self, sweeps, stretch)
                 if former := self._bookkeepers.get(account):
                     former.retire()
                 self._bookkeepers[account] = Bookkeeper(
-                    session, self, self._reconciler.bookkeeping_at(session.endpoint)
+                    session, self, self._reconciler.bookkeeping_at(session.endpoint), stretch
                 )
         for account in self._accounts:
             self.revisit(account)
@@ -83,6 +89,9 @@ class PartitionReconciler:
 
     def is_streamed(self, account: str) -> bool:
         return self._streams.is_up(account)
+
+    def stream_tells_of_stops_since(self, account: str) -> Millis | None:
+        return self._streams.tells_of_stops_since(account)
 
     async def publish(self, account: str | None, fact: Fact, home: Home | None = None) -> None:
         """Whoever's turn it is appends all that is waiting, so a fill never queues behind other accounts' snapshots.
@@ -179,6 +188,7 @@ class Reconciler(Instance[PartitionReconciler]):
     def __init__(self, world: World) -> None:
         super().__init__(world)
         self.streams = Streams(self.settings, self.venues, world.http, self.tasks, enabled=world.has_sockets)
+        self.stretch_at = cache(Stretch)
         self._sweeps: dict[str, AdmissionQueue] = {}
         self._bookkeeping: dict[str, asyncio.Semaphore] = {}
 
@@ -212,11 +222,16 @@ def _has_room(endpoint: Endpoint) -> bool:
 
 
 def _stream_priority(book: Book) -> Priority | None:
-    """A resting entry gains most from a stream: its fill has no stop until it is seen."""
+    """A resting entry gains most from a stream: its fill has no stop until it is seen.
+
+    A flat account has one so that it is there for the next entry, and can be trusted from then on.
+    """
     lots = book.lots()
     if any(lot.entry.intent.price is not None and not lot.entry.settled for lot in lots):
+        return Priority.RESOLVE
+    if any(lot.open for lot in lots):
         return Priority.ENTER
-    return Priority.SWEEP if any(lot.open for lot in lots) else None
+    return Priority.SWEEP if book.synced else None
 
 
 async def run_reconciler(

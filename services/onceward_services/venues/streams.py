@@ -1,4 +1,4 @@
-"""Keeps a private order stream open for each account that has something at risk, as far as the venue allows."""
+"""Keeps a private order stream open for as many accounts as the venue allows, first for those at risk."""
 
 import asyncio
 import copy
@@ -15,6 +15,7 @@ from onceward_infra.ports import stream_url_of
 from onceward_infra.secrets import Credentials
 from onceward_infra.settings import Account, Settings
 from onceward_infra.tasks import Tasks
+from onceward_schemas.message import Millis
 from onceward_services.book.model.priority import Priority
 from onceward_services.venues.registry import Venues
 from onceward_services.venues.transport.budget import CEILING, Budget
@@ -25,8 +26,8 @@ from onceward_services.venues.transport.wire import Reply, Request
 
 logger = logging.getLogger(__name__)
 
-MOST_STREAMS = 500
-"""With a priority's ceiling, this leaves most of the usual 1,024 file descriptors to the requests that matter."""
+MOST_STREAMS = 600
+"""With a priority's ceiling, this leaves nearly half of the usual 1,024 file descriptors to requests."""
 CONNECT_WEIGHT = 4
 PING_MS = 18_000
 KEEP_OPEN_S = 60
@@ -43,6 +44,7 @@ class _Stream:
     on_update: Callable[[Update], None]
     task: asyncio.Task[None] | None = None
     closing: asyncio.TimerHandle | None = None
+    connected_at: Millis = 0
 
 
 class Streams:
@@ -67,9 +69,10 @@ class Streams:
         return self._templates[place]
 
     def want(self, account: str, priority: Priority | None, on_update: Callable[[Update], None]) -> None:
-        """With no priority, the account has no more need of a stream."""
+        """With no priority, the account has no more need of a stream. At the lowest it makes way for others."""
         stream, session = self._streams.get(account), self._venues.sessions[account]
-        if priority is None:
+        others = len(self._streams) - bool(stream)
+        if priority is None or (priority >= Priority.SWEEP and others >= MOST_STREAMS * CEILING[priority]):
             if stream and not stream.closing:
                 stream.closing = asyncio.get_running_loop().call_later(KEEP_OPEN_S, self.close, account)
         elif stream:
@@ -82,6 +85,12 @@ class Streams:
 
     def is_up(self, account: str) -> bool:
         return self._streams.get(account) in self._connected
+
+    def tells_of_stops_since(self, account: str) -> Millis | None:
+        """When its present connection was made. None: it has none, or one that leaves stops out."""
+        if (stream := self._streams.get(account)) is None or stream not in self._connected:
+            return None
+        return stream.connected_at if CLIENTS[stream.session.endpoint.kind.exchange_id].tells_of_stops else None
 
     def close(self, account: str) -> None:
         if stream := self._streams.pop(account, None):
@@ -123,6 +132,7 @@ class Streams:
         # A task of its own, since ccxt ends some waits by cancelling them. No update is left to end this one.
         watching = asyncio.ensure_future(client.watch_orders())
         self._connected.add(stream)
+        stream.connected_at = session.now()
         try:
             await asyncio.wait([watching])
         finally:

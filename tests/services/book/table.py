@@ -50,7 +50,7 @@ class Table:
     home, finds_lots_here, broker_behind_ms = Home(endpoint="table", key=""), None, 0
     takes_entries, closing_down, can_poll_another = True, False, True
     has_key, key_fault, sets_margin, is_setting_margin = True, None, False, False
-    overdue_sweep = None
+    overdue_sweep = stream = None
 
     def __init__(self, **policy):
         self.policy, self.now, self.book, self.intents = Policy(**policy), NOON, Book("main"), []

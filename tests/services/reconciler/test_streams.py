@@ -72,9 +72,9 @@ async def test_polling_alone_finds_the_fill_and_the_stop_out(start, paper, fault
     assert "listenKey" not in caplog.text
 
 
-async def test_a_stream_is_open_only_while_there_is_risk_and_the_partition_is_ours(start):
+async def test_a_stream_is_open_before_the_first_entry_and_only_while_the_partition_is_ours(start):
     services = await start("binanceusdm", sweep_every_s=0.1)
-    assert not (await services.after(3, "positions")).streams
+    await services.ledger(lambda ledger: ledger.streams)
     _, ledger = await streaming(services)
     assert not [request for request in ledger.requests if "leverageBracket" in request.path]  # ccxt's own reads
     services.instances["reconciler"].assigned(frozenset())

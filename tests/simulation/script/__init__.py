@@ -31,6 +31,8 @@ class Script:
         if plot:
             self.sim.note(f"plot: {plot.__name__}")
             await plot(self)
+        elif (chance := Random(f"trust {self.sim.seed}")).random() < 0.3:
+            await self._lose_a_trusted_stream(chance)
         else:
             await self.start(random.choice([0.1, 0.8]))
         signals = random.randint(1, 4) if plot else random.randint(3, 7)
@@ -63,6 +65,14 @@ class Script:
         if random.random() < 0.35:
             for account in sim.settings.accounts:
                 self.owner.hold(account, self.sender.side)
+
+    async def _lose_a_trusted_stream(self, random):
+        """It is up before the first entry, tells of that one's stop, and falls silent at some time after."""
+        self.sim.has_sockets = True
+        await self.start(5)
+        self.sender.signal()
+        await asyncio.sleep(5)
+        self.sim.world.call_later(random.uniform(0, 3), self.venue.silence_streams, random.choice([5, 30]))
 
     def _mark_exclusive(self):
         """The owner may hold a position from before, but trades no more."""

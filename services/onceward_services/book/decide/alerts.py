@@ -60,6 +60,9 @@ def _of_account(plan: Plan, book: Book) -> Iterator[Cause]:
         yield code, "", outage.detail
     if book.synced and plan.context.overdue_sweep:
         yield AlertCode.SWEEP_OVERDUE, "", plan.context.overdue_sweep
+    if plan.context.stream == "silent" and any(lot.committed for lot in book.lots()):
+        detail = "The order stream does not tell of this account's orders, so only sweeps notice a change to its stops."
+        yield AlertCode.STREAM_SILENT, "", detail
     if abs(skew := plan.context.clock_skew_ms) > SKEW_MS:
         where = "behind" if skew > 0 else "ahead of"
         yield (

@@ -6,6 +6,7 @@ from decimal import Decimal
 from enum import StrEnum
 from typing import NamedTuple, Protocol
 
+from onceward_schemas.correction import StreamState
 from onceward_schemas.event import Cancel, Cleared, Event, Home, Intent
 from onceward_schemas.message import Millis, ms
 from onceward_schemas.policy import Policy
@@ -169,6 +170,10 @@ class PlanContext(Protocol):
     @property
     def overdue_sweep(self) -> str | None:
         """What to tell a person, if by the reconciler's last report the account's sweep is too late."""
+
+    @property
+    def stream(self) -> StreamState | None:
+        """The account's order stream, by the reconciler's last report."""
 
     @property
     def banned_until(self) -> Millis:

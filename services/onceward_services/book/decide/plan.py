@@ -25,6 +25,7 @@ from onceward_services.book.model.state import Book
 
 UNANSWERED_MS = 1_000
 """An entry or a close with no reply for this long is unknown, although its request is still open."""
+STREAM_MS = 250
 
 
 def make_plan(book: Book, context: PlanContext) -> Plan:
@@ -119,8 +120,18 @@ def _plan_readings(plan: Plan, lot: Lot) -> None:
         is_pending = order.state is State.ACKED or (order.state is State.OPEN and order.intent.price is None)
         # After a while the reconciler's slower look-ups are enough.
         is_recent = plan.context.now < order.state_at + ms(plan.context.policy.protect_within_s)
-        if is_recent and (order.unpriced or (is_pending and not order.cancels)):
+        needs_its_price = order.unpriced and not (order is lot.entry and _awaits_the_stream(plan, lot))
+        if is_recent and (needs_its_price or (is_pending and not order.cancels)):
             plan.keep_reading(order)
+
+
+def _awaits_the_stream(plan: Plan, lot: Lot) -> bool:
+    """A trusted stream has a moment to give the entry's price, which saves a read.
+
+    It confirms no stop: it would tell of one that the venue accepts and then loses, just as the reply does.
+    """
+    is_expected = plan.context.stream == "trusted" and plan.context.has_reconciler and lot.may_be_priced_by_a_stream
+    return is_expected and not plan.due(lot.entry.state_at + STREAM_MS)
 
 
 def _is_unanswered(order: Order) -> bool:

@@ -193,6 +193,14 @@ class Lot:
     def came_attached(self, stop: Order) -> bool:
         return stop.id == self.terms.first_stop_id and self.terms.attached_stop is not None
 
+    @property
+    def may_be_priced_by_a_stream(self) -> bool:
+        """Its entry has filled at a price that the venue's reply left out, and no first stop is waiting for that."""
+        if self.entry.state is not State.FILLED or not self.entry.unpriced or self.terms.traits.spot:
+            return False
+        has_early_stop = self.early and any(not stop.settled for stop in self.legs(Leg.STOP))
+        return has_early_stop or not self.terms.stop.relative
+
     def awaits_a_full_fill(self, stop: Order) -> bool:
         """OKX creates an attached stop only when its entry has filled completely."""
         is_not_created_yet = self.terms.traits.attaches_stop == "always" and self.entry.state is not State.FILLED

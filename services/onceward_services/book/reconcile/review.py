@@ -25,7 +25,7 @@ from onceward_schemas.venue import OrderReport
 from onceward_services.book.fold.evidence import is_altered, is_late_copy
 from onceward_services.book.model.lot import FARTHEST_STOP, Lot, is_past_liquidation
 from onceward_services.book.model.order import TRANSITIONS, ZERO, Order, State
-from onceward_services.book.model.state import Book
+from onceward_services.book.model.state import FLAT, Book
 from onceward_services.book.model.weekend import has_weekends, shut_ms
 from onceward_services.book.reconcile.intrusion import counted_fills, intrusions
 from onceward_services.book.reconcile.positions import square
@@ -35,7 +35,7 @@ LIQUIDATION_DRIFT = Decimal("0.005")
 
 def is_news(book: Book, evidence: Evidence) -> bool:
     """Whether evidence from the reconciler is worth a place in the journal."""
-    found = book.find(evidence.report.client_id if hasattr(evidence, "report") else evidence.client_id)
+    found = book.find(_client_id(evidence))
     if not found:
         return False
     order = found[1]
@@ -58,6 +58,23 @@ def is_stale(book: Book, symbol: str, snapshot: AccountSnapshot) -> bool:
     """We may have traded the symbol since the snapshot began, so its position says nothing about the book."""
     symbol_state = book.symbols.get(symbol)
     return snapshot.basis < max(book.resync_from, symbol_state.changed if symbol_state else 0)
+
+
+def shows_a_change(book: Book, snapshot: AccountSnapshot) -> bool:
+    """Whether a position, or an order that was standing, is not as the book has it."""
+    for symbol in {*snapshot.symbols, *snapshot.positions}:
+        if not is_stale(book, symbol, snapshot) and snapshot.positions.get(symbol, FLAT) != book.expected(symbol):
+            return True
+    for seen in snapshot.symbols.values():
+        for evidence in _evidence_in(book, seen, snapshot.asked_at):
+            found = book.find(_client_id(evidence))
+            if found and found[1].standing and is_news(book, evidence):
+                return True
+    return False
+
+
+def _client_id(evidence: Evidence) -> str:
+    return evidence.report.client_id if hasattr(evidence, "report") else evidence.client_id
 
 
 def review(book: Book, snapshot: AccountSnapshot, policy: Policy, home: Home | None = None) -> Iterator[Event]:

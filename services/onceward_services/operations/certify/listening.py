@@ -5,10 +5,10 @@ import asyncio
 from onceward_services.book.model.priority import Priority
 from onceward_services.operations.certify.certificate import Failed
 from onceward_services.operations.certify.trader import Trader
+from onceward_services.reconciler.trust import SUBSCRIBE_MS
 from onceward_services.venues.transport.stream_clients import Update
 
-SUBSCRIBE_S = 3
-"""Nothing says when a stream has logged in and subscribed, and it replays nothing."""
+SUBSCRIBE_S = SUBSCRIBE_MS / 1000
 TRIES = 2
 
 
@@ -37,6 +37,6 @@ async def _told_of_an_entry(trader: Trader, told: list[Update]) -> list[Update] 
     entry = await trader.buy()
 
     async def updates() -> list[Update]:
-        return [update for update in told if update.client_id == entry.id]
+        return [update for update in told if update.client_id == entry.id and not update.accepted]
 
     return await trader.until(updates, trader.policy.absent_after_s)

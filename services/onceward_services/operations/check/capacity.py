@@ -10,9 +10,12 @@ from onceward_services.book.model.state import FLAT, Book, SymbolState
 from onceward_services.reconciler.account import flat_every_ms
 from onceward_services.reconciler.service import SWEEPS_AT_ONCE
 from onceward_services.reconciler.snapshot import SnapshotReader
+from onceward_services.reconciler.stretch import LONGEST_MS, TRUSTED_SHARE
+from onceward_services.venues.streams import MOST_STREAMS
 from onceward_services.venues.transport.budget import CEILING, Limit
 from onceward_services.venues.transport.endpoint import SERVICES_PER_ADDRESS
 from onceward_services.venues.transport.session import VenueSession
+from onceward_services.venues.transport.stream_clients import CLIENTS
 from onceward_services.venues.transport.wire import NoResponse, Reply, Request
 
 
@@ -32,6 +35,8 @@ class Capacity(Part):
     limits: tuple[str, ...]
     carries: int | None
     """How many accounts can hold a symbol each and still be swept on time. Absent: the venue limits keys only."""
+    carries_with_streams: int | None = None
+    """The same while their streams are trusted, if that is more."""
     flat: Load
     exposed: Load | None
 
@@ -50,16 +55,20 @@ async def capacity(session: VenueSession, accounts: list[Account]) -> Capacity:
     assert endpoint.markets is not None
     endpoint.accounts = len(accounts)
     every_ms = min(ms(account.policy.sweep_every_s) for account in accounts)
-    exposed, carries = None, None
+    exposed, carries, with_streams = None, None, 0
     if limits:  # Otherwise there is nothing to learn, and a key's own limits are low.
         exposed = await _load(session, next(m for m in endpoint.markets if m.active), every_ms, Priority.RESOLVE)
         room = min(_room(limit, Priority.SWEEP) * every_ms / limit.per_ms for limit in limits)
         carries = int(room / exposed.sweep_weight)
+        if (client := CLIENTS.get(endpoint.kind.exchange_id)) and client.tells_of_stops:
+            stretched = room * LONGEST_MS / every_ms * TRUSTED_SHARE / CEILING[Priority.SWEEP]
+            with_streams = int(min(stretched / exposed.sweep_weight, MOST_STREAMS * CEILING[Priority.SWEEP]))
     return Capacity(
         endpoint=endpoint.name,
         accounts=len(accounts),
         limits=tuple(f"{limit.most:,} per {limit.per_ms / 1000:g} s" for limit in limits),
         carries=carries,
+        carries_with_streams=with_streams if with_streams > (carries or 0) else None,
         flat=await _load(session, None, max(every_ms, flat_every_ms(endpoint)), Priority.SWEEP),
         exposed=exposed,
     )

@@ -29,6 +29,7 @@ TITLES: dict[str, str] = {
     AlertCode.DELISTED: "A symbol that is held is no longer listed",
     AlertCode.UNREACHABLE: "Accounts cannot be read",
     AlertCode.SWEEP_OVERDUE: "Sweeps are overdue",
+    AlertCode.STREAM_SILENT: "Order streams are silent",
     AlertCode.NOT_EXCLUSIVE: "Something else trades an exclusive account",
     AlertCode.MANAGE_ONLY: "Accounts are manage-only",
     AlertCode.HALTED: "Accounts are halted",

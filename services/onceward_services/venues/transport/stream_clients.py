@@ -1,7 +1,7 @@
 """ccxt.pro's clients for the private order streams, cut down to connecting, logging in and keeping alive.
 
-An update only says where to look, and what a fill cost. So ccxt's parsers and caches are bypassed, and a client
-needs no markets.
+An update only says where to look, what a fill cost, and how a stop stands. So ccxt's parsers and caches are bypassed,
+and a client needs no markets.
 """
 
 import asyncio
@@ -30,13 +30,25 @@ class StreamedFill(NamedTuple):
     at: Millis
 
 
+class Accepted(NamedTuple):
+    """The terms at which an order stands, when it is new or has been edited."""
+
+    quantity: Decimal
+    trigger_price: Decimal
+
+    @classmethod
+    def of(cls, quantity: str | None, trigger_price: str | None) -> "Accepted":
+        return cls(Decimal(quantity or 0), Decimal(trigger_price or 0))
+
+
 class Update(NamedTuple):
-    """An order has traded, triggered or ended. That one was accepted is no news: its reply says so."""
+    """An order stands as `accepted` says, or else it has traded, triggered or ended."""
 
     market_id: str
     client_id: str
     venue_id: str
     fill: StreamedFill | None = None
+    accepted: Accepted | None = None
 
 
 class StreamClient:
@@ -45,6 +57,8 @@ class StreamClient:
     connections: ClassVar[Limit]
     """How many one address may open."""
     presets: ClassVar[Mapping[str, Any]] = {}
+    tells_of_stops: ClassVar[bool] = True
+    """Otherwise it is never trusted."""
 
     on_update: Callable[[Update], None]
     on_refusal: Callable[[Reply], None]
@@ -87,8 +101,8 @@ class _Binance(StreamClient):
         row = message if message["e"] == "executionReport" else message["o"]
         # A spot order that is cancelled takes the cancel's id, and keeps its own in `C`.
         client_id = row.get("caid") or row.get("C") or row["c"]
-        if row["X"] != "NEW":
-            self.on_update(Update(row["s"], client_id, str(row.get("aid") or row["i"]), self._fill(row)))
+        accepted = Accepted.of(row.get("q"), row.get("tp") or row.get("P")) if row["X"] == "NEW" else None
+        self.on_update(Update(row["s"], client_id, str(row.get("aid") or row["i"]), self._fill(row), accepted))
 
     @staticmethod
     def _fill(row: dict[str, Any]) -> StreamedFill | None:
@@ -128,8 +142,9 @@ class _Bybit(StreamClient):
 
     def handle_order(self, client: Any, message: dict[str, Any]) -> None:
         for row in message["data"]:
-            if row["orderStatus"] not in ("New", "Untriggered"):
-                self.on_update(Update(row["symbol"], row["orderLinkId"], row["orderId"], self._fill(row)))
+            stands = row["orderStatus"] in ("New", "Untriggered")
+            accepted = Accepted.of(row.get("qty"), row.get("triggerPrice")) if stands else None
+            self.on_update(Update(row["symbol"], row["orderLinkId"], row["orderId"], self._fill(row), accepted))
 
     @staticmethod
     def _fill(row: dict[str, Any]) -> StreamedFill | None:
@@ -143,6 +158,7 @@ class _Bybit(StreamClient):
 
 class _Okx(StreamClient):
     connections = Limit(3, 1_000)
+    tells_of_stops = False
 
     def handle_orders(self, client: Any, message: dict[str, Any]) -> None:
         """Stops have a channel of their own, on another connection. The order that one sends is on this one."""
