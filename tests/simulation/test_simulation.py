@@ -73,6 +73,10 @@ def test_planning_changes_nothing_by_itself():
         assert [run(seed).fingerprint for seed in range(10)] == once
 
 
+def test_a_trailing_lot_keeps_a_first_stop_that_a_new_owner_sent_before_it_knew_the_fills_price():
+    assert run(333).violations == []
+
+
 def test_a_seed_replays_exactly():
     first, other, again = run(3), run(4), run(3)
     assert first.fingerprint == again.fingerprint != other.fingerprint

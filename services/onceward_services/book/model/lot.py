@@ -281,7 +281,9 @@ class Lot:
             return exact
         early = stop_at(self.terms.stop, self.side, self.terms.reference_price, self.market)
         if self.terms.trail and (early - exact) * self.side.sign > 0:  # It never loosens, even to suit the fill.
-            return early if self.terms.stop_first or self.terms.attached_stop else exact
+            first = self.exits.get(self.terms.first_stop_id)
+            has_stood = first is not None and first.venue_id and first.intent.price == early
+            return early if self.terms.stop_first or self.terms.attached_stop or has_stood else exact
         if not self.early:
             return exact
         return early if abs(early - exact) <= abs(self.price - exact) * EARLY_STOP_SLACK else exact
