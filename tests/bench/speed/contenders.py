@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
-POLICIES = {"default": {}}
+POLICIES = {"exclusive": {"exclusive": True}, "default": {}}
 """The `[policy]` of each kind of account that is timed. The first leads: a quick run gives the others one race."""
 
 

@@ -6,12 +6,13 @@ from decimal import Decimal
 from enum import StrEnum
 from typing import NamedTuple, Protocol
 
+from onceward_schemas.correction import StreamState
 from onceward_schemas.event import Cancel, Cleared, Event, Home, Intent
 from onceward_schemas.message import Millis, ms
 from onceward_schemas.policy import Policy
 from onceward_schemas.result import Reason
 from onceward_schemas.signal import Side
-from onceward_schemas.venue import Margin, Position, Traits
+from onceward_schemas.venue import Margin, Market, Position, Traits
 from onceward_services.book.model.markets import Markets
 from onceward_services.book.model.order import Order
 from onceward_services.book.model.priority import Priority
@@ -82,8 +83,27 @@ class Writes(NamedTuple):
         return cls(orders, sum(isinstance(event, Cancel) for event in events))
 
 
+class ReadAhead(Protocol):
+    """What was read before any signal asked for it. It may be older than a reading that a signal has waited for."""
+
+    def price(self, symbol: str) -> Decimal | None: ...
+
+    def equity(self, market: Market) -> Decimal | None: ...
+
+
 class Readings(Protocol):
     """What has been read at the venue for one account. A reading that is missing or stale is None."""
+
+    @property
+    def ahead(self) -> ReadAhead: ...
+
+    @property
+    def snapshot_at(self) -> Millis:
+        """When the reconciler last read the account's positions."""
+
+    @property
+    def unreadable_positions(self) -> tuple[str, ...]:
+        """The symbols whose position it could not make out then."""
 
     def price(self, symbol: str) -> Decimal | None: ...
 
@@ -150,6 +170,10 @@ class PlanContext(Protocol):
     @property
     def overdue_sweep(self) -> str | None:
         """What to tell a person, if by the reconciler's last report the account's sweep is too late."""
+
+    @property
+    def stream(self) -> StreamState | None:
+        """The account's order stream, by the reconciler's last report."""
 
     @property
     def banned_until(self) -> Millis:

@@ -25,8 +25,9 @@ from onceward_schemas.venue import OrderReport
 from onceward_services.book.fold.evidence import is_altered, is_late_copy
 from onceward_services.book.model.lot import FARTHEST_STOP, Lot, is_past_liquidation
 from onceward_services.book.model.order import TRANSITIONS, ZERO, Order, State
-from onceward_services.book.model.state import Book
+from onceward_services.book.model.state import FLAT, Book
 from onceward_services.book.model.weekend import has_weekends, shut_ms
+from onceward_services.book.reconcile.intrusion import counted_fills, intrusions
 from onceward_services.book.reconcile.positions import square
 
 LIQUIDATION_DRIFT = Decimal("0.005")
@@ -34,7 +35,7 @@ LIQUIDATION_DRIFT = Decimal("0.005")
 
 def is_news(book: Book, evidence: Evidence) -> bool:
     """Whether evidence from the reconciler is worth a place in the journal."""
-    found = book.find(evidence.report.client_id if hasattr(evidence, "report") else evidence.client_id)
+    found = book.find(_client_id(evidence))
     if not found:
         return False
     order = found[1]
@@ -59,6 +60,23 @@ def is_stale(book: Book, symbol: str, snapshot: AccountSnapshot) -> bool:
     return snapshot.basis < max(book.resync_from, symbol_state.changed if symbol_state else 0)
 
 
+def shows_a_change(book: Book, snapshot: AccountSnapshot) -> bool:
+    """Whether a position, or an order that was standing, is not as the book has it."""
+    for symbol in {*snapshot.symbols, *snapshot.positions}:
+        if not is_stale(book, symbol, snapshot) and snapshot.positions.get(symbol, FLAT) != book.expected(symbol):
+            return True
+    for seen in snapshot.symbols.values():
+        for evidence in _evidence_in(book, seen, snapshot.asked_at):
+            found = book.find(_client_id(evidence))
+            if found and found[1].standing and is_news(book, evidence):
+                return True
+    return False
+
+
+def _client_id(evidence: Evidence) -> str:
+    return evidence.report.client_id if hasattr(evidence, "report") else evidence.client_id
+
+
 def review(book: Book, snapshot: AccountSnapshot, policy: Policy, home: Home | None = None) -> Iterator[Event]:
     """Each event must be applied before the next is drawn: positions are judged against the orders just found."""
     if snapshot.vetted and snapshot.vetted.objection != book.objection:
@@ -78,7 +96,10 @@ def review(book: Book, snapshot: AccountSnapshot, policy: Policy, home: Home | N
         elif symbol in moving or symbol in snapshot.unreadable_positions:
             continue
         elif looked or not (book.lots(symbol) or snapshot.only_asked):
+            counted = counted_fills(book, symbol)
             yield from square(book, symbol, snapshot, policy)
+            if policy.exclusive:
+                yield from intrusions(book, symbol, snapshot, counted)
             yield from _absences(book, symbol, snapshot, policy)
             yield from _margin(book, symbol, snapshot)
     is_a_resync = snapshot.hedged is not None and snapshot.basis >= book.resync_from
