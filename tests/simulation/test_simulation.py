@@ -77,6 +77,10 @@ def test_a_trailing_lot_keeps_a_first_stop_that_a_new_owner_sent_before_it_knew_
     assert run(333).violations == []
 
 
+def test_a_lot_that_is_sold_by_hand_before_the_rest_of_its_entry_is_cancelled_gets_its_profit():
+    assert run(259).violations == []
+
+
 def test_a_seed_replays_exactly():
     first, other, again = run(3), run(4), run(3)
     assert first.fingerprint == again.fingerprint != other.fingerprint

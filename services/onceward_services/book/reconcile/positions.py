@@ -216,8 +216,7 @@ def _shrink(
             excess = _deepest_cut(book, symbol, side, held, fills)
         sales = [fill for fill in fills if fill.quantity * side.sign < 0]
         price = sales[-1].price if sales else None
-        takings = Takings(book, symbol, side, _towards(book, held, side), _on_side(book, fills, side))
-        takings.add_oversales(book, symbol, side, all_fills)
+        takings = Takings(book, symbol, side, _towards(book, held, side), _on_side(book, fills, side), all_fills)
         for lot in book.lots(symbol, side):
             if (quantity := min(excess, lot.open)) > 0:
                 excess -= quantity
