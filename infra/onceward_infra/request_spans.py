@@ -1,41 +1,38 @@
 """Spans for requests to a venue. A step that is one good request has one span, where two would say the same."""
 
 import time
-from contextvars import ContextVar
 from types import TracebackType
-from typing import Any, Self
+from typing import Any, Self, cast
 
-from opentelemetry import trace
+from opentelemetry import context, trace
 from opentelemetry.semconv._incubating.attributes.url_attributes import URL_TEMPLATE
 from opentelemetry.semconv.attributes.http_attributes import HTTP_REQUEST_METHOD, HTTP_RESPONSE_STATUS_CODE
-from opentelemetry.trace import Span, SpanKind
+from opentelemetry.trace import SpanKind
 
 from onceward_infra.tracing import http_request, mark_failed, span, tracer
 
 AT_ONCE_NS = 50_000_000
 """A request that starts later than this into its step has waited for something, which its own span shows."""
 
-_step: ContextVar["step | None"] = ContextVar("step", default=None)
+_STEP = context.create_key("step")
 
 
 class step(span):
     """A span that takes on the attributes of its request, if it has only one, and that went at once and went well."""
 
-    __slots__ = ("_began_ns", "_is_over", "_only", "_requests", "_step_token")
+    __slots__ = ("_began_ns", "_is_over", "_only", "_requests")
 
     def __init__(self, name: str, **options: Any) -> None:
         super().__init__(name, kind=SpanKind.CLIENT, **options)
         self._began_ns, self._requests, self._is_over = time.time_ns(), 0, False
         self._only: request_span | None = None
 
-    def __enter__(self) -> Span:
-        self._step_token = _step.set(self)
-        return super().__enter__()
+    def _context(self) -> context.Context:
+        return context.set_value(_STEP, self, super()._context())
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        _step.reset(self._step_token)
         self._is_over = True  # A task that began inside it may go on.
         if self._only:
             self._span.set_attributes(self._only.attributes)
@@ -64,7 +61,8 @@ class request_span:
         self._failure: str | None = None
 
     def __enter__(self) -> Self:
-        self.parent, self.began_ns, self._step = trace.get_current_span(), time.time_ns(), _step.get()
+        self.parent, self.began_ns = trace.get_current_span(), time.time_ns()
+        self._step = cast("step | None", context.get_value(_STEP))
         if self._step:
             self._step.note_request()
         return self

@@ -66,8 +66,11 @@ class span:
         self._span = tracer.start_span(name, within, kind, attributes, linked, start_ns)
 
     def __enter__(self) -> Span:
-        self._token = context.attach(trace.set_span_in_context(self._span))
+        self._token = context.attach(self._context())
         return self._span
+
+    def _context(self) -> context.Context:
+        return trace.set_span_in_context(self._span)
 
     def __exit__(self, kind: type[BaseException] | None, _: BaseException | None, __: TracebackType | None) -> None:
         if kind and issubclass(kind, Exception):
