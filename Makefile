@@ -15,7 +15,7 @@ demo: $(INSTALLED)
 	@$(BIN)/onceward demo $(ARGS)
 
 test: $(INSTALLED)
-	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 quick: $(INSTALLED)
 	$(BIN)/pytest --quiet --numprocesses 2 tests/schemas tests/services/book tests/services/journal tests/docs \

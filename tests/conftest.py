@@ -55,3 +55,9 @@ def broker(tmp_path_factory):
     started.start()
     yield started
     started.kill()
+
+
+def pytest_collection_modifyitems(items):
+    """The files that take minutes go first, so that no worker is left alone with one at the end."""
+    slow = ("simulation", "e2e")
+    items.sort(key=lambda item: slow.index(folder) if (folder := item.path.parent.name) in slow else len(slow))

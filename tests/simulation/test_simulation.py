@@ -81,6 +81,10 @@ def test_a_lot_that_is_sold_by_hand_before_the_rest_of_its_entry_is_cancelled_ge
     assert run(259).violations == []
 
 
+def test_a_lot_that_an_ended_lots_stop_has_sold_gets_its_profit():
+    assert run(218).violations == []
+
+
 def test_a_seed_replays_exactly():
     first, other, again = run(3), run(4), run(3)
     assert first.fingerprint == again.fingerprint != other.fingerprint

@@ -25,11 +25,12 @@ class Takings:
             held += (added := fill.quantity * side.sign)
             if added < 0 and fill.at >= opened_at and (taken := min(-added, lowest - max(held, ZERO))) > 0:
                 self._left[fill.id], lowest = taken, lowest - taken
-        self._add_oversales(book, symbol, side, fills)
+        self._add_oversales(book, side, fills)
 
-    def _add_oversales(self, book: Book, symbol: str, side: Side, fills: tuple[Fill, ...]) -> None:
-        """What one lot's last exits sold beyond it."""
-        for lot in book.lots(symbol, side):
+    def _add_oversales(self, book: Book, side: Side, fills: tuple[Fill, ...]) -> None:
+        """What one lot's last exits sold beyond it. That lot may have ended since."""
+        owners = (found[0] for fill in fills if (found := book.find(fill.client_id or "")))
+        for lot in {lot.id: lot for lot in owners if lot.side is side}.values():
             beyond = lot.sold_too_much
             for fill in sorted(fills, key=lambda fill: fill.at)[::-1]:
                 if fill.client_id in lot.exits and beyond > 0:
