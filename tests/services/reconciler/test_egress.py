@@ -125,9 +125,9 @@ async def test_a_proxy_that_fails_from_the_start_stops_no_other_account(desk, pa
 
 
 async def test_a_stream_that_the_proxy_refuses_does_not_go_round_it_nor_show_the_password(desk, paper, caplog):
+    desk.proxy.refuses_streams = True
     services = await desk.start("bybit", ann="proxy")
     await services.until(lambda: services.events("synced"))
-    desk.proxy.refuses_streams = True
     await desk.open("ann")
     await services.until(lambda: "Stream lost" in caplog.text)
     gc.collect()  # An error that nobody has retrieved is logged now.
