@@ -53,6 +53,9 @@ async def test_profit_agrees_with_the_ledger_wherever_it_is_shown(private_rig, p
         rig.stack.config.write_text(rig.stack.config.read_text() + SOURCES)
         await rig.stack.start(*PIPELINE, "gateway")
         address = find_gateway(rig.stack.settings)
+        await onceward(rig, "halt", "--account", "cy")  # Its page shows that the webhook's sender has begun to look.
+        await rig.until(lambda: announced)
+        await onceward(rig, "resume", "--account", "cy")
 
         await a_sender_waits_and_sees_only_its_own(rig, address)
         await rig.paper.set_price("BTCUSDT", 61000)
