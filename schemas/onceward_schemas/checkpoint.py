@@ -176,6 +176,7 @@ class SavedSymbol(Saved):
     listed: bool
     foreign_stops: int
     liquidation_prices: dict[Side, Decimal]
+    sure_from: Millis = 0
 
 
 @dataclass(slots=True)

@@ -4,7 +4,7 @@ from decimal import Decimal
 from enum import StrEnum
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from onceward_schemas.booking import Booked, Funded, FundingRead
 from onceward_schemas.chain import Step
@@ -12,6 +12,7 @@ from onceward_schemas.control import Command
 from onceward_schemas.message import Message, Millis, Part
 from onceward_schemas.result import Reason, Status
 from onceward_schemas.routing import Routed
+from onceward_schemas.sharing import one_copy
 from onceward_schemas.signal import Level, Side, Signal, Target
 from onceward_schemas.units import Unit
 from onceward_schemas.venue import Market, OrderReport, Position, Traits
@@ -186,8 +187,8 @@ class Located(Part):
 class Terms(Part):
     """What an entry's intent fixes for its lot."""
 
-    market: Market
-    traits: Traits = Traits()
+    market: Annotated[Market, AfterValidator(one_copy)]
+    traits: Annotated[Traits, AfterValidator(one_copy)] = Traits()
     hedged: bool = False
     reference_price: Decimal
     """The price that the entry was sized and checked at."""
@@ -206,7 +207,7 @@ class Terms(Part):
     """When the account's position on this symbol was last known."""
     dollar_rate: Decimal = Decimal(1)
     """Dollars per unit of the quote currency."""
-    home: Home | None = None
+    home: Annotated[Home, AfterValidator(one_copy)] | None = None
     """Absent in format 1."""
     trail: Level | None = None
     multiplier: Decimal = Decimal(1)
@@ -402,7 +403,8 @@ class Shrunk(Part):
     price: Decimal | None = None
     detail: str
     fills: dict[str, Decimal] | None = None
-    """How much each fill took of it, by the fill's id. Absent: no fills are known to add up to it."""
+    """How much each fill took of it, by the fill's id, or by `order` and its order's id if it was not listed yet.
+    Absent: no fills are known to add up to it."""
 
 
 class Dusted(Part):

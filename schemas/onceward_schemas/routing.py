@@ -32,6 +32,10 @@ class Routed(Part):
     adopts: bool = False
     """An open that `onceward adopt` made. Its lot is taken from a foreign position, and no entry is sent."""
 
+    def to(self, account: str) -> "Routed":
+        """The same signal, for another account of its group."""
+        return self.model_copy(update={"account": account})
+
     @property
     def scope(self) -> Scope:
         strategy = self.signal.strategy
@@ -60,16 +64,24 @@ class Release(Part):
 class Keyed(Message):
     """A record on `keyed`."""
 
-    v: Literal[1, 2] = 1  # type: ignore[assignment]
-    """Format version. 2 adds fields and actions to a signal. One that uses none of them is written as 1."""
+    v: Literal[1, 2, 3] = 1  # type: ignore[assignment]
+    """Format version. 2 adds fields and actions to a signal, and 3 adds `also`. The oldest that will do is written."""
     item: Annotated[Routed | Release, Field(discriminator="kind")]
+    also: tuple[str, ...] | None = None
+    """Further accounts of this partition that the signal is for, in order."""
 
 
 class JudgedSignal(Message):
     """A record on `orders`: a signal with dedup's verdict."""
 
-    v: Literal[1, 2] = 1  # type: ignore[assignment]
-    """Format version. 2 adds fields and actions to a signal. One that uses none of them is written as 1."""
+    v: Literal[1, 2, 3] = 1  # type: ignore[assignment]
+    """Format version. 2 adds fields and actions to a signal, and 3 adds `also`. The oldest that will do is written."""
     routed: Routed
     duplicate_of: str | None = None
     """The id of the signal that holds the window. Absent: accepted."""
+    also: dict[str, str | None] | None = None
+    """Further accounts of this partition that the signal is for, in order, each with its own `duplicate_of`."""
+
+    def for_each_account(self) -> list["JudgedSignal"]:
+        others = (self.also or {}).items()
+        return [self, *(JudgedSignal(routed=self.routed.to(name), duplicate_of=first) for name, first in others)]

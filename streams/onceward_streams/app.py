@@ -72,11 +72,11 @@ class Pipeline:
 
     def _dedup(self, arrival: Arrival) -> list[Output]:
         try:
-            item = Keyed.decode(arrival.value or b"").item
+            keyed = Keyed.decode(arrival.value or b"")
         except ValueError:
             detail = "This record is from the topic keyed, which only onceward may write to. It could not be read."
             return [dead_letter(arrival, Invalid(Reason.BAD_VALUE, detail))]
-        return decide(self._settings, self._claims.of(item.account), item)
+        return decide(self._settings, self._claims.of, keyed)
 
     def _add_agent(self, name: str, source: Topic, handle: Callable[[Any], Awaitable[Deliveries]]) -> None:
         async def agent(stream: Any) -> None:
@@ -152,7 +152,12 @@ def _describe(span: Span, outputs: list[Output]) -> None:
             span.set_attributes(
                 {tracing.SIGNAL_ID: signal.id, tracing.SYMBOL: signal.symbol, tracing.OUTCOME: "routed"}
             )
-            log.debug("signal routed", extra={"signal_id": signal.id, "accounts": len(outputs)})
+            log.debug("signal routed", extra={"signal_id": signal.id, "records": len(outputs)})
+        case JudgedSignal(routed=routed, duplicate_of=first, also=dict(also)):
+            verdicts = [first, *also.values()]
+            span.set_attributes({tracing.SIGNAL_ID: routed.signal.id, tracing.OUTCOME: "judged"})
+            counts = {"accepted": verdicts.count(None), "duplicates": len(verdicts) - verdicts.count(None)}
+            log.info("signal judged", extra={"signal_id": routed.signal.id, **counts})
         case JudgedSignal(routed=routed, duplicate_of=first):
             outcome = "accepted" if first is None else "duplicate"
             span.set_attributes(

@@ -9,33 +9,40 @@ from onceward_schemas.topics import Topic
 from onceward_schemas.window import Claims, free, judge, release
 from onceward_streams.output import Output
 
+ClaimsOf = Callable[[str], MutableMapping[str, Claims]]
+"""Gives an account's part of the table."""
 
-def decide(settings: Settings, claims_by_key: MutableMapping[str, Claims], item: Routed | Release) -> list[Output]:
-    """Update the claims of the item's account. Every signal is forwarded, with its verdict."""
+
+def decide(settings: Settings, claims_of: ClaimsOf, keyed: Keyed) -> list[Output]:
+    """Update the claims of the record's accounts. Every signal is forwarded, with its verdicts."""
+    item = keyed.item
     if isinstance(item, Release):
-        release(claims_by_key, item)
+        release(claims_of(item.account), item)
         return []
-    # An account that has left the config is still forwarded, so that placement answers its signal.
-    account = settings.accounts.get(item.account)
-    policy = account.policy if account else settings.policy
-    if item.signal.action is Action.CANCEL or (item.signal.action is Action.CLOSE and item.signal.amount):
-        # So that a new entry may follow at once. Placement knows whether any of the old one is left, and judges again.
-        free(claims_by_key, item, item.signal.sides)
-    duplicate_of = judge(claims_by_key, item, round(policy.dedup_window_s * 1000))
-    order = JudgedSignal(v=item.format, routed=item, duplicate_of=duplicate_of)
+    duplicate_of = _judge(settings, claims_of(item.account), item)
+    also = {name: _judge(settings, claims_of(name), item.to(name)) for name in keyed.also or ()}
+    order = JudgedSignal(v=3 if also else item.format, routed=item, duplicate_of=duplicate_of, also=also or None)
     return [Output(Topic.ORDERS, settings.partition_of(item.account), item.account, order)]
 
 
-def decide_at_once(
-    settings: Settings, claims_of: Callable[[str], MutableMapping[str, Claims]], partition: int, routed: list[Output]
-) -> list[Output]:
+def _judge(settings: Settings, claims_by_key: MutableMapping[str, Claims], routed: Routed) -> str | None:
+    # An account that has left the config is still forwarded, so that placement answers its signal.
+    account, signal = settings.accounts.get(routed.account), routed.signal
+    policy = account.policy if account else settings.policy
+    if signal.action is Action.CANCEL or (signal.action is Action.CLOSE and signal.amount):
+        # So that a new entry may follow at once. Placement knows whether any of the old one is left, and judges again.
+        free(claims_by_key, routed, signal.sides)
+    return judge(claims_by_key, routed, round(policy.dedup_window_s * 1000))
+
+
+def decide_at_once(settings: Settings, claims_of: ClaimsOf, partition: int, routed: list[Output]) -> list[Output]:
     """Turns intake's outputs into dedup's, if the signal is for one account and came on that account's partition.
 
     A duplicate still goes through `keyed`, where the release of the claim that it met may be ahead of it.
     """
     match routed:
-        case [Output(message=Keyed(item=item)) as output] if output.partition == partition:
-            match decided := decide(settings, claims_of(item.account), item):
+        case [Output(message=Keyed(also=None) as keyed) as output] if output.partition == partition:
+            match decided := decide(settings, claims_of, keyed):
                 case [Output(message=JudgedSignal(duplicate_of=None))]:
                     return decided
     return routed

@@ -1,8 +1,8 @@
 """Intake's decision: where one record of `signals` goes. It is pure, so a replay gives the same records."""
 
-from collections.abc import Container
+from collections import defaultdict
+from collections.abc import Container, Iterator
 from datetime import UTC, datetime
-from functools import partial
 from typing import NamedTuple
 
 from onceward_infra.settings import Settings
@@ -18,6 +18,9 @@ from onceward_schemas.values import shown, signed
 from onceward_streams.names import public_names, quoted
 from onceward_streams.output import Output
 
+ACCOUNTS_A_RECORD = 32
+"""Placement takes a record whole, so a larger one would hold up the stops that are due meanwhile."""
+
 
 class Arrival(NamedTuple):
     """A record, as the broker holds it."""
@@ -30,20 +33,37 @@ class Arrival(NamedTuple):
 
 
 def route(settings: Settings, arrival: Arrival, trace_id: str | None = None) -> list[Output]:
-    """One record on `keyed` for each of the signal's accounts; or a dead letter, and a result if the id is readable."""
+    """Records on `keyed`, for the partitions of its accounts; or a dead letter, and a result if the id is readable."""
     signal = None
     try:
         signal = parse_signal(arrival.value)
-        routed = routed_for(settings, arrival, signal)
+        routed, accounts = routed_for(settings, arrival, signal)
     except Invalid as invalid:
         result = _invalid_result(settings, arrival, invalid, signal, trace_id)
         return [dead_letter(arrival, invalid, public_names(settings, invalid, signal)), *result]
-    keyed = partial(Keyed, v=routed[0].format)
-    return [Output(Topic.KEYED, settings.partition_of(each.account), each.account, keyed(item=each)) for each in routed]
+    return [
+        Output(
+            Topic.KEYED,
+            partition,
+            first,
+            Keyed(v=3 if also else routed.format, item=routed.to(first), also=also or None),
+        )
+        for partition, (first, *also) in _by_partition(settings, accounts)
+    ]
 
 
-def routed_for(settings: Settings, arrival: Arrival, signal: Signal) -> list[Routed]:
-    """Raises `Invalid` if it is for no account."""
+def _by_partition(settings: Settings, accounts: list[str]) -> Iterator[tuple[int, list[str]]]:
+    shares: defaultdict[int, list[str]] = defaultdict(list)
+    for account in accounts:
+        shares[settings.partition_of(account)].append(account)
+    for start in range(0, max(map(len, shares.values())), ACCOUNTS_A_RECORD):
+        for partition, share in shares.items():
+            if some := share[start : start + ACCOUNTS_A_RECORD]:
+                yield partition, some
+
+
+def routed_for(settings: Settings, arrival: Arrival, signal: Signal) -> tuple[Routed, list[str]]:
+    """The signal as its first account gets it, and all of its accounts. Raises `Invalid` if it is for no account."""
     accounts = accounts_of(settings, signal)
     source = arrival.source
     if signal.group and source is not None and not (accounts := allowed_to(settings, source, accounts)):
@@ -61,7 +81,7 @@ def routed_for(settings: Settings, arrival: Arrival, signal: Signal) -> list[Rou
         source=source,
         step=_step_of(signal) if source else None,
     )
-    return [routed.model_copy(update={"account": name}) for name in accounts[first:] + accounts[:first]]
+    return routed, accounts[first:] + accounts[:first]
 
 
 def _with_default_strategy(settings: Settings, source: str | None, signal: Signal) -> Signal:

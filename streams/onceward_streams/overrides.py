@@ -20,6 +20,8 @@ from typing import Any
 import faust
 import uvloop
 from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka.errors import InconsistentGroupProtocolError
+from faust.assignor import PartitionAssignor
 from faust.tables import TableManager
 from faust.transport.drivers import aiokafka as driver
 from mode.threads import WorkerThread
@@ -28,6 +30,7 @@ from onceward_infra.errors import Refusal, lost_offset
 from onceward_infra.kafka.clients import GROUP_METADATA_MS, PARTITION_BYTES, REPLY_TIMEOUT_S
 from onceward_infra.kafka.internals import tolerate_any_header
 
+KEYED_FORMAT = 3
 FETCH_WAIT_MS = 100
 FETCH_TIMEOUT_S = 0.1
 MAX_FETCH_RECORDS = 500
@@ -215,11 +218,21 @@ class _Tables(TableManager):  # type: ignore[misc]
         await self.recovery.start()
 
 
+class _Assignor(PartitionAssignor):  # type: ignore[misc]
+    @property
+    def name(self) -> str:
+        """Kafka lets in no member whose name differs from the group's.
+
+        So no dedup writes `keyed` in a format that another, which still runs, would take for a dead letter.
+        """
+        return f"onceward-keyed-{KEYED_FORMAT}"
+
+
 class App(faust.App):  # type: ignore[misc]
     def __init__(self, group: str, connection: dict[str, Any], **options: Any) -> None:
         tolerate_any_header()
         self.connection = connection
-        super().__init__(group, TableManager=_Tables, **options)
+        super().__init__(group, TableManager=_Tables, PartitionAssignor=_Assignor, **options)
 
     def _new_transport(self) -> _Transport:
         return _Transport(self.conf.broker_consumer, self)
@@ -266,7 +279,13 @@ class App(faust.App):  # type: ignore[misc]
     @property
     def failure(self) -> BaseException | None:
         services = (self, self.consumer, self.consumer._thread, self.producer, self._fetcher, self.tables.recovery)
-        return next((service.crash_reason for service in services if service.crash_reason), None)
+        return next((service.crash_reason for service in services if service.crash_reason), self._refusal_to_join())
+
+    def _refusal_to_join(self) -> BaseException | None:
+        """aiokafka keeps it for the next fetch, and Faust makes none before it has joined."""
+        coordinator = getattr(self.consumer._thread._consumer, "_coordinator", None)
+        error = getattr(coordinator, "_pending_exception", None)
+        return error if isinstance(error, InconsistentGroupProtocolError) else None
 
     def stalled_s(self) -> float:
         """For how long it has had work, or been rebalancing, without getting anywhere."""

@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 
 import uvloop
+from aiokafka.errors import InconsistentGroupProtocolError
 
 from onceward_infra.errors import Refusal
 from onceward_infra.health import HEALTH
@@ -62,6 +63,9 @@ class _Service:
                 loop.run_until_complete(self._live())
             except Refusal:
                 raise
+            except InconsistentGroupProtocolError:
+                HEALTH.not_serving = None  # Or a rolling upgrade would never stop the other.
+                log.warning("A dedup of another release is running. This one waits until it has stopped")
             except Exception:
                 log.exception("dedup failed, and starts again from its committed offsets")
             finally:
@@ -102,7 +106,7 @@ class _Service:
                 if helper.done():
                     helper.result()
             if failure := pipeline.failure or app.failure:
-                if isinstance(failure, Refusal):
+                if isinstance(failure, Refusal | InconsistentGroupProtocolError):
                     raise failure
                 raise RuntimeError("Faust has stopped working") from failure
             if app.stalled_s() > patience_s:

@@ -51,6 +51,8 @@ class Facts:
     """By the stop's id at the venue."""
     liquidations: set = field(default_factory=set)
     """The times of those that the script forced, whatever the price."""
+    new_keys: list = field(default_factory=list)
+    """(account, time)."""
     wrong_keys: list = field(default_factory=list)
     """(account, whose key it was given)."""
 

@@ -153,9 +153,10 @@ class SimulatedGroup:
         try:
             await asyncio.Event().wait()
         finally:
+            if not self.process.dead:
+                self.member, self.positions = None, {}
             if not self.process.dead and self in self.cluster.members[self.name]:
                 self.cluster.members[self.name].remove(self)
-                self.member, self.positions = None, {}
                 self.cluster.rebalance(self.name)
 
     def join(self):

@@ -92,8 +92,8 @@ async def _play(sim, verdict):
         await _resolve(sim, verdict)
     unmet = await until(verdict, verdict.convergence)
     if unmet and (unsettled := [*_left_to_a_person(sim, verdict)]):
-        for account, signal_id in unsettled:
-            sim.command("resolve", account=account, signal_id=signal_id, outcome="not_placed")
+        for account, signal_id, outcome in unsettled:
+            sim.command("resolve", account=account, signal_id=signal_id, outcome=outcome)
         unmet = await until(verdict, verdict.convergence)
     if unmet:
         return unmet
@@ -128,7 +128,7 @@ def _charge_funding(sim):
 
 async def _resolve(sim, verdict):
     """Where absence cannot be proven, a person looks at the account and settles what never arrived."""
-    await asyncio.sleep(2 * LATE_S + POLICY.max_signal_age_s)
+    await asyncio.sleep(2 * LATE_S + POLICY.max_signal_age_s + _set_back_s(sim.facts))
     for _ in range(RESOLVE_ROUNDS):
         verdict.catch_up()
         if not (unsettled := [*_never_arrived(verdict)]):
@@ -149,24 +149,30 @@ def _never_arrived(verdict):
 
 
 def _left_to_a_person(sim, verdict):
-    """The two cases in which an entry that never arrived rightly stays unknown."""
+    """The two cases in which an order that never arrived rightly stays unknown."""
     for history in verdict.histories:
         for lot in history.lots.values():
             result = history.result(lot.signal)
-            if not result or result.status != "unknown" or lot.entries:
+            if not result or not lot.labels or lot.entries:
                 continue
             # While the venue could not name its order, the owner's purchase was protected as our fill, and sold.
             sold_the_owners = sim.facts.lagged and lot.sales
             # The key has changed, and we have never had an order there by which to know the account again.
             is_unprovable = history.alerts("wrong_account") and not any(o.filled for o in history.lots.values())
-            if sold_the_owners or is_unprovable:
-                yield history.name, lot.id
+            if result.status == "unknown" and (sold_the_owners or is_unprovable):
+                yield history.name, lot.id, "not_placed"
+            elif is_unprovable:  # Its entry never left, and its early stop is unknown.
+                yield history.name, lot.id, "gone"
+
+
+def _set_back_s(facts):
+    """A deadline is by the venue's clock, so it comes that much later."""
+    return sum(-by_ms / 1000 for _, by_ms in facts.clock_steps if by_ms < 0)
 
 
 async def until(verdict, unmet):
     facts = verdict.sim.facts
-    # A rate budget that is spent comes back with the next minute, and a deadline is by a clock that may be set back.
-    longer_s = 120 * facts.is_crowded + sum(-by_ms / 1000 for _, by_ms in facts.clock_steps if by_ms < 0)
+    longer_s = 120 * facts.is_crowded + _set_back_s(facts)  # A rate budget comes back with the next minute.
     for _ in range(CONVERGE_S + int(longer_s)):
         await asyncio.sleep(1)
         verdict.catch_up()

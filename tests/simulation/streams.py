@@ -37,8 +37,7 @@ class Streams:
                 if keyed in self.places and self.positions[keyed] == len(self.cluster.topics[keyed]):
                     outputs = decide_at_once(self.settings, self.table.__getitem__, place[1], outputs)
             else:
-                item = Keyed.decode(record.value).item
-                outputs = decide(self.settings, self.table[item.account], item)
+                outputs = decide(self.settings, self.table.__getitem__, Keyed.decode(record.value))
             for output in outputs:
                 self.cluster.write(output.topic, output.partition, [Outgoing(output.message.encode(), output.key)])
 

@@ -46,10 +46,10 @@ def wait_for(condition, what, timeout_s=120):
 
 
 class Worker:
-    def __init__(self, settings, stem):
+    def __init__(self, settings, stem, first):
         self.stdout, self.stderr = stem.with_suffix(".out"), stem.with_suffix(".err")
         with self.stdout.open("w") as out, self.stderr.open("w") as err:
-            command = [sys.executable, "-c", MAIN, settings.model_dump_json()]
+            command = [sys.executable, "-c", first + MAIN, settings.model_dump_json()]
             self.process = subprocess.Popen(command, stdout=out, stderr=err, cwd=stem.parent)
 
     def ready(self):
@@ -105,8 +105,9 @@ class Rig:
     def topic(self, name):
         return f"{self.prefix}.{name}"
 
-    def start(self):
-        self.workers.append(Worker(self.settings, self._folder / f"dedup-{len(self.workers)}"))
+    def start(self, first=""):
+        """`first` is a line of Python that the process begins with."""
+        self.workers.append(Worker(self.settings, self._folder / f"dedup-{len(self.workers)}", first))
         return self.workers[-1]
 
     def publish(self, *values, topic="signals", **options):
@@ -130,6 +131,10 @@ class Rig:
 
     def order(self, id):
         return self.find("orders", lambda order: order["routed"]["signal"]["id"] == id)
+
+    def accounts_ordered(self, id):
+        orders = [order for order in self.records("orders") if order["routed"]["signal"]["id"] == id]
+        return sorted(name for order in orders for name in (order["routed"]["account"], *order.get("also", ())))
 
     def ordered(self):
         return [order["routed"]["signal"]["id"] for order in self.records("orders")]

@@ -3,7 +3,7 @@ from collections import defaultdict
 
 from onceward_infra.settings import Account, Settings
 from onceward_schemas.policy import Policy
-from onceward_schemas.routing import Release
+from onceward_schemas.routing import JudgedSignal, Keyed, Release
 from onceward_streams.dedup import decide, decide_at_once
 from onceward_streams.intake import Arrival, route
 
@@ -34,8 +34,34 @@ def test_a_signal_goes_to_its_accounts_partition_under_the_configured_name():
     assert (routed.partition, routed.offset, routed.appended_at) == (3, 7, NOW)
 
 
+def accounts_in(output):
+    return [output.message.item.account, *(output.message.also or ())]
+
+
+def test_a_large_group_takes_few_records_and_each_account_keeps_its_own_verdict():
+    names = [f"a{number}" for number in range(100)]
+    accounts = {name: SETTINGS.accounts["main"].model_copy(update={"name": name}) for name in names}
+    settings, table = Settings(kafka={"partitions": 2}, accounts=accounts), defaultdict(dict)
+
+    def orders(offset, **target):
+        signal = {"id": f"s{offset}", "created_at": NOW, "symbol": "BTCUSDT", "side": "long", "amount": 1} | target
+        keyed = route(settings, Arrival(json.dumps(signal).encode(), 0, offset, NOW))
+        return [decide(settings, table.__getitem__, Keyed.decode(each.message.encode()))[0] for each in keyed]
+
+    [alone] = orders(0, account="a70")
+    records = orders(1, group="followers")
+    judged = [
+        (r.partition, each) for r in records for each in JudgedSignal.decode(r.message.encode()).for_each_account()
+    ]
+
+    assert (alone.message.v, len(records), {each.message.v for each in records}) == (1, 4, {3})
+    assert sorted(each.routed.account for _, each in judged) == sorted(names)
+    assert all(partition == settings.partition_of(each.routed.account) for partition, each in judged)
+    assert {each.routed.account: each.duplicate_of for _, each in judged if each.duplicate_of} == {"a70": "s0"}
+
+
 def test_a_group_reaches_each_account_once_and_each_gets_to_be_first():
-    orders = [[output.message.item.account for output in routes(n, group=" FOLLOWERS")] for n in range(3)]
+    orders = [[name for output in routes(n, group=" FOLLOWERS") for name in accounts_in(output)] for n in range(3)]
     assert all(sorted(order) == ["Anna", "ben", "main"] for order in orders)
     assert len({order[0] for order in orders}) == 3
 
@@ -63,10 +89,10 @@ def test_without_an_id_there_is_only_the_dead_letter():
 
 
 def verdict_on_a_repeat_after_two_seconds(account):
-    claims = {}
-    first, second = (item(n, n * 2000, account="main").model_copy(update={"account": account}) for n in range(2))
-    decide(SETTINGS, claims, first)
-    [(topic, partition, key, order)] = decide(SETTINGS, claims, second)
+    claims_of = defaultdict(dict).__getitem__
+    first, second = (item(n, n * 2000, account="main").to(account) for n in range(2))
+    decide(SETTINGS, claims_of, Keyed(item=first))
+    [(topic, partition, key, order)] = decide(SETTINGS, claims_of, Keyed(item=second))
     assert (topic, partition, key, order.routed) == ("orders", SETTINGS.partition_of(account), account, second)
     return order.duplicate_of
 
@@ -76,7 +102,8 @@ def test_the_window_is_the_accounts_own_or_else_the_default():
 
 
 def test_a_release_is_not_forwarded():
-    assert decide(SETTINGS, {}, Release(account="main", symbol_key="BTCUSDT", side="long", signal_id="s0")) == []
+    release = Release(account="main", symbol_key="BTCUSDT", side="long", signal_id="s0")
+    assert decide(SETTINGS, defaultdict(dict).__getitem__, Keyed(item=release)) == []
 
 
 def test_only_an_accepted_signal_on_its_own_partition_is_decided_at_once():

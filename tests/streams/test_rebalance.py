@@ -71,3 +71,15 @@ def test_twenty_rebalances_under_load_lose_no_signal(broker, tmp_path):
                 old = new
         wait_for(lambda: set(rig.ordered()) == set(sent), lambda: sorted(set(sent) - set(rig.ordered())))
         assert not any("out of turn" in worker.stderr.read_text() for worker in rig.workers)
+
+
+def test_a_dedup_takes_nothing_while_one_of_another_release_runs(broker, tmp_path):
+    with Rig(broker, tmp_path) as rig:
+        older = rig.start(first="from onceward_streams import overrides; overrides.KEYED_FORMAT = 1").ready()
+        newer = rig.start()
+        wait_for(lambda: "another release" in newer.stderr.read_text() or newer.stdout.read_text(), "a refusal")
+        assert not newer.stdout.read_text()
+        older.stop()
+        rig.publish(signal("meanwhile"))
+        newer.ready()
+        rig.order("meanwhile")

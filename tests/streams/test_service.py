@@ -37,9 +37,8 @@ def test_a_keyless_signal_reaches_its_accounts_partition_in_the_senders_trace(ri
 
 def test_a_group_gets_an_order_for_each_account(rig):
     rig.publish(signal("grouped", account=None, group="ALL", meta={"pad": "x" * 60_000}))
-    wait_for(lambda: rig.ordered().count("grouped") == len(ACCOUNTS), "every account's order")
-    routed = [order["routed"] for order in rig.records("orders")]
-    assert sorted(each["account"] for each in routed if each["signal"]["id"] == "grouped") == sorted(ACCOUNTS)
+    wait_for(lambda: len(rig.accounts_ordered("grouped")) >= len(ACCOUNTS), "every account's order")
+    assert rig.accounts_ordered("grouped") == sorted(ACCOUNTS)
 
 
 UNUSABLE = {

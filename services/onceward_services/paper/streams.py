@@ -25,7 +25,8 @@ class Stream(ABC):
         self.faults = faults
         self.request = request
         self.outbox: asyncio.Queue[str | None] = asyncio.Queue()
-        self.account: Account | None = None
+        self.accounts: list[Account] = []
+        """Several only on Binance."""
         self.is_subscribed = False
         self.is_closed = False
 
@@ -83,16 +84,16 @@ class Streams:
 
     def disconnect(self, stream: Stream) -> None:
         stream.close()
-        if stream.account:
-            self._by_account[stream.account.name].pop(stream, None)
+        for account in stream.accounts:
+            self._by_account[account.name].pop(stream, None)
 
     def count(self, name: str) -> int:
         return sum(stream.is_subscribed and not stream.is_closed for stream in self._by_account.get(name, ()))
 
     def _enrol(self, stream: Stream) -> None:
-        if stream.account:
-            self._by_account[stream.account.name][stream] = None
-            if self._faults.drops_streams(stream.account.name):
+        for account in stream.accounts:
+            self._by_account[account.name][stream] = None
+            if self._faults.drops_streams(account.name):
                 stream.close()
 
     def _drop(self, fault: DropStream) -> None:

@@ -32,6 +32,7 @@ _NO_FAULT = Rule()
 _WIRES = (UsdmWire, SpotWire, BybitWire, OkxWire, OandaWire)
 _STREAMS: dict[str, type[Stream]] = {
     "/private/ws": UsdmStream,
+    "/private/stream": UsdmStream,
     "/ws-api/v3": SpotStream,
     "/v5/private": BybitStream,
     "/ws/v5/private": OkxStream,

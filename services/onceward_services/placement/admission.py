@@ -11,9 +11,14 @@ from onceward_services.runtime.admission import AdmissionQueue, Party
 from onceward_services.venues.transport.endpoint import Endpoint
 from onceward_services.venues.transport.session import VenueSession
 
-EXITS_LANE, ENTRIES_LANE = 1, 4
-"""Closes and moves go first, and entries have one turn in four."""
+EXITS_LANE, ENTRIES_LANE, PRICES_LANE = 1, 4, 1024
+"""Closes and moves go first, and entries have one turn in four. Prices of fills that no order needs go last."""
 TURNS_AT_ONCE = 32
+KEPT_FOR_EXITS = 8
+"""Further places. The entries of a partition whose append has stalled can hold all the others."""
+TURNS_A_PASS = 16
+PRICES_AT_ONCE = 16
+"""With so many places taken, orders are crowding in."""
 TURN_HOLD_S = 0.1
 SLOW_MS = 500
 """At twice this, orders become unknown and are looked up, which makes a crowded venue slower still."""
@@ -23,9 +28,13 @@ ENTRIES_WHEN_SLOW = 8
 
 def new_admission_queue(endpoint: Endpoint) -> AdmissionQueue:
     def places(lane: int) -> int:
-        return ENTRIES_WHEN_SLOW if lane == ENTRIES_LANE and endpoint.last_wait_ms > SLOW_MS else TURNS_AT_ONCE
+        if lane == EXITS_LANE:
+            return TURNS_AT_ONCE + KEPT_FOR_EXITS
+        if endpoint.last_wait_ms > SLOW_MS:
+            return ENTRIES_WHEN_SLOW
+        return PRICES_AT_ONCE if lane == PRICES_LANE else TURNS_AT_ONCE
 
-    return AdmissionQueue(places, TURN_HOLD_S)
+    return AdmissionQueue(places, TURN_HOLD_S, per_pass=TURNS_A_PASS)
 
 
 class AccountTurns:
@@ -35,11 +44,26 @@ class AccountTurns:
         self._session, self._host, self._now, self._party = session, host, now, party
         self._account = session.account.name
         self._since: dict[str, Millis] = {}
+        self._entry_waits_in: AdmissionQueue | None = None
+        self._is_turn_new = False  # One has come since the last plan.
+
+    @property
+    def awaits_a_plan(self) -> bool:
+        """An owner that is leaving will start no entry."""
+        return self._is_turn_new and self._host.takes_entries
 
     @property
     def _queue(self) -> AdmissionQueue:
         """A reload can give the account another egress. A place that it had in the former queue lapses."""
         return self._host.admission_at(self._session.endpoint)
+
+    @property
+    def is_crowded(self) -> bool:
+        return self._queue.is_crowded
+
+    @property
+    def is_entry_queued(self) -> bool:
+        return self._entry_waits_in is self._queue
 
     def since(self, lot: str) -> Millis | None:
         """A lot keeps its turn until its order is answered, however slow the look-up before it. An entry's lapses."""
@@ -50,6 +74,7 @@ class AccountTurns:
 
     def request(self, requests: Iterable[TurnRequest]) -> bool:
         """Carry out a plan's requests, until one changes the turns held. Then that plan is out of date: True."""
+        self._is_turn_new = False
         for lot, is_wanted in requests:
             before = dict(self._since)
             if not is_wanted:
@@ -90,11 +115,15 @@ class AccountTurns:
 
     def _ask(self, lot: str) -> None:
         lane = ENTRIES_LANE if lot == NEXT_ENTRY else EXITS_LANE
-        if self._queue.ask((self._account, lot), partial(self._admit_later, lot), lane, self._party):
+        if is_given := self._queue.ask((self._account, lot), partial(self._admit_later, lot), lane, self._party):
             self._since[lot] = self._now()
+        if lot == NEXT_ENTRY:
+            self._entry_waits_in = None if is_given else self._queue
 
     def _admit_later(self, lot: str) -> None:
-        self._since[lot] = self._session.now()
+        self._since[lot], self._is_turn_new = self._session.now(), True
+        if lot == NEXT_ENTRY:
+            self._entry_waits_in = None
         self._host.replan(self._account)
 
     def _give_up(self, lot: str) -> None:

@@ -6,6 +6,7 @@ from functools import partial
 
 from onceward_infra import tracing
 from onceward_infra.tracing import mark_failed, span
+from onceward_schemas.booking import Booked
 from onceward_schemas.correction import Sweep
 from onceward_schemas.event import (
     Ack,
@@ -50,6 +51,7 @@ logger = logging.getLogger(__name__)
 
 MOST_PASSES = 100
 AFTER_A_FAULT_MS = 1_000
+ROUTINE = (Received, Ack, Found, Booked)
 
 
 class Batch:
@@ -73,13 +75,17 @@ class Batch:
         self.wall_ms = wall_ms
         self._to_plan: dict[str, None] = {}
         self._recorded: set[str] = set()
-        self._is_routine = True
+        self._is_routine = self._is_only_bookings = True
 
     @property
     def can_linger(self) -> bool:
-        """It holds only routine news, and a reply is due for an account that the news is about."""
-        contexts = (self.contexts.get(account) for account in self._recorded)
-        return self._is_routine and any(context and context.is_busy for context in contexts)
+        """It holds only routine news. More is due, such as a reply or a crowd's orders, or no result waits for it."""
+        if not (self._is_routine and self._recorded):
+            return False
+        if self._is_only_bookings and not any(self.touched.values()):
+            return True
+        contexts = filter(None, map(self.contexts.get, self._recorded))
+        return any(context.is_busy or context.turns.is_crowded for context in contexts)
 
     def book(self, account: str) -> Book:
         return self._journal.fold.book(account)
@@ -120,7 +126,8 @@ class Batch:
 
     def _note(self, account: str, event: Event) -> None:
         self._recorded.add(account)
-        self._is_routine &= isinstance(event, Received | Ack | Found)
+        self._is_routine &= isinstance(event, ROUTINE)
+        self._is_only_bookings &= isinstance(event, Booked)
         if isinstance(event, Cleared | Cancel) or (isinstance(event, Intent) and not event.is_held):
             self.to_send.append((self.contexts[account], event))
             self.contexts[account].session.reserve_write()

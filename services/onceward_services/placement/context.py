@@ -7,7 +7,7 @@ from onceward_schemas.event import Home, Intent
 from onceward_schemas.message import Millis
 from onceward_schemas.policy import Policy
 from onceward_schemas.venue import Traits
-from onceward_services.book.decide.context import Writes
+from onceward_services.book.decide.context import Writes, restless_lots
 from onceward_services.book.decide.entry import is_sized_by_equity
 from onceward_services.book.decide.exclusive import is_exclusive
 from onceward_services.book.decide.home import lots_elsewhere
@@ -43,6 +43,10 @@ class AccountContext:
     @property
     def prefix(self) -> str:
         return self.host.prefix
+
+    @property
+    def partition(self) -> int:
+        return self.host.partition
 
     @property
     def policy(self) -> Policy:
@@ -103,6 +107,10 @@ class AccountContext:
     def poll_every_ms(self, *, covered: bool) -> int:
         return self.session.endpoint.polls.every_ms(covered=covered)
 
+    @property
+    def is_entry_queued(self) -> bool:
+        return self.turns.is_entry_queued
+
     def turn(self, lot: str) -> Millis | None:
         return self.turns.since(lot)
 
@@ -117,13 +125,16 @@ class AccountContext:
 
     def _orders_yet_to_leave(self) -> int:
         """They are in the book and wait for Kafka, so the budget has not seen them."""
-        orders = (order for lot in self.host.book(self.account).lots() for order in lot.orders())
+        orders = (order for lot in restless_lots(self, self.host.book(self.account)) for order in lot.orders())
         return sum(order.state is State.SENT and order.id not in self.orders_in_flight for order in orders)
 
     def take_over(self) -> None:
         """Forget what was cached for the last books. They may have run ahead, and used the same versions."""
         self.at_rest.clear()
         self.readings.ahead.forget()
+        for signal_state in self.host.book(self.account).signals.values() if self.policy.exclusive else ():
+            if signal_state.lot:
+                self.expect_more_like(signal_state.lot.entry.intent)
         self._stepped_ms = self.session.endpoint.clock.stepped_ms
 
     def read_the_clock(self, book_time: Millis) -> int | None:
@@ -149,6 +160,11 @@ class AccountContext:
         """A reply from the venue is awaited."""
         return self.readings.is_reading or self._writes_in_flight > 0
 
+    @property
+    def needs_its_place(self) -> bool:
+        """In the queue. Were it to lapse during a slow append, more and more orders would be under way at once."""
+        return self.is_busy or self.turns.awaits_a_plan or self._orders_yet_to_leave() > 0
+
     async def reply_to(self, write: Awaitable[T]) -> T:
         self._writes_in_flight += 1
         try:
@@ -167,7 +183,7 @@ class AccountContext:
             self.readings.ahead.entered(entry.terms.market, by_equity=is_sized_by_equity(signal))
 
     def read_ahead(self) -> None:
-        if not (self.readings.ahead.has_traded and self.takes_entries and self.has_key):
+        if not (self.readings.ahead.may_have_work and self.takes_entries and self.has_key):
             return
         book = self.host.book(self.account)
         if is_exclusive(self, book) and book.synced and not book.restriction:

@@ -12,11 +12,14 @@ from onceward_schemas.traces import trace_id_of
 from onceward_services.book.model.state import Book
 from onceward_services.journal.fold import Fold
 from onceward_services.placement.batch import Batch
+from onceward_services.placement.context import AccountContext
 from onceward_services.placement.outbox import Outbox
 from onceward_services.placement.sender import send, send_cancel
 from onceward_services.venues.adapter import OrderRef
 
 logger = logging.getLogger(__name__)
+
+PRICE_BY_STREAM_S, PRICE_IN_A_CROWD_S = 0.5, 5.0
 
 
 def withhold_entries(batch: Batch, fold: Fold) -> None:
@@ -49,8 +52,12 @@ def _is_stop(order: Intent | Cleared | Cancel) -> bool:
 
 def announce(batch: Batch, fold: Fold, outbox: Outbox) -> None:
     for account, signals in batch.touched.items():
+        book, context = fold.book(account), batch.contexts.get(account)
         for signal_id in signals:
-            outbox.add_result(fold.book(account), signal_id)
+            if context and (wait_s := _wait_for_the_price_s(context, book, signal_id)):
+                outbox.hold_result(book, signal_id, wait_s)
+            else:
+                outbox.add_result(book, signal_id)
     for routed, traceparent in batch.repeats:
         outbox.add_repeat(fold.book(routed.account), routed.signal, traceparent)
     for release in batch.releases:
@@ -59,6 +66,14 @@ def announce(batch: Batch, fold: Fold, outbox: Outbox) -> None:
         outbox.add_dead_letter(letter, traceparent)
     for account, alert in batch.alerts:
         _log_alert(fold.book(account), alert)
+
+
+def _wait_for_the_price_s(context: AccountContext, book: Book, signal_id: str) -> float:
+    """A fill's price that is about to come goes in the same result."""
+    lot = book.signals[signal_id].lot
+    if lot is None or not book.can_wait_for_the_price(lot):
+        return 0
+    return PRICE_IN_A_CROWD_S if context.turns.is_crowded else PRICE_BY_STREAM_S if context.stream == "trusted" else 0
 
 
 def halts(batch: Batch, fold: Fold, at: Millis) -> list[Command]:

@@ -59,7 +59,8 @@ class Express:
                 # A group may have had other members when an old close was sent.
                 if signal.is_full_close and not (are_old and signal.group):
                     arrival = Arrival(raw.value, partition, raw.offset, raw.timestamp, raw.source)
-                    for routed in routed_for(self._settings(), arrival, signal):
+                    first, accounts = routed_for(self._settings(), arrival, signal)
+                    for routed in map(first.to, accounts):
                         if not self._offer(routed, raw.traceparent):
                             self._keep(routed, raw.traceparent)
 

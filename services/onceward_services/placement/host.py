@@ -14,6 +14,7 @@ from onceward_services.venues.transport.endpoint import Endpoint
 
 class PartitionHost(Protocol):
     prefix: str
+    partition: int
     tasks: Tasks
     admission_at: Callable[[Endpoint], AdmissionQueue]
     read_ahead_at: Callable[[Endpoint], VenueReadAhead]

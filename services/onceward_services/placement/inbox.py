@@ -13,7 +13,7 @@ from onceward_services.journal.unreadable import set_aside
 from onceward_services.placement.batch import Batch
 from onceward_services.placement.corrections import take_correction
 from onceward_services.placement.instructions import take_instruction
-from onceward_services.placement.signals import take_overdue_close, take_signal
+from onceward_services.placement.signals import take_overdue_close, take_signals
 from onceward_services.runtime.instance import World
 
 RECONCILER_S = 3.0
@@ -96,9 +96,9 @@ class Inbox:
         count = size = 0
         while self._orders and count < BATCH_SIGNALS and size < BATCH_BYTES:
             raw = self._orders.popleft()
-            take_signal(batch, raw)
-            count, size, self.orders_at = count + 1, size + len(raw.value), raw.offset + 1
-        self._bytes -= size
+            taken = take_signals(batch, raw)
+            count, size, self.orders_at = count + taken, size + taken * len(raw.value), raw.offset + 1
+            self._bytes -= len(raw.value)
         if not self._orders and self._resume_at is not None:
             self._world.group.start_at(Topic.ORDERS, self._partition, self._resume_at)
             self._resume_at = None

@@ -2,11 +2,13 @@
 
 import asyncio
 import logging
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
+from typing import NamedTuple
 
 from onceward_infra import metrics
 from onceward_infra.log import Group, Log, LogError, Outgoing
@@ -37,6 +39,13 @@ class _Parcel:
     size: int = 0
 
 
+class _Held(NamedTuple):
+    book: Book
+    until: float
+    journal_offset: int
+    """Of a record no later than the one that changed it."""
+
+
 class Outbox:
     def __init__(
         self, log: Log, group: Group, partition: int, has_room_again: Callable[[], None], venue_of: Callable[[str], str]
@@ -47,6 +56,9 @@ class Outbox:
         self._log, self._group, self._partition = log, group, partition
         self._parcel = _Parcel()
         self._said: dict[tuple[str, str], tuple[object, ...]] = {}
+        self._held: dict[tuple[str, str], _Held] = {}  # By account and signal, oldest first.
+        self._clock = asyncio.get_running_loop().time
+        self._journal_offset = 0
         self._sealed: tuple[int, int | None] = (0, None)
         self._answered: int | None = None  # The next offset of `orders` whose record has no answer in Kafka.
         self._committed: int | None = None
@@ -68,9 +80,18 @@ class Outbox:
         self._parcel.results.append(Outgoing(value, result.account, traceparent))
         self._parcel.size += len(value)
 
+    def hold_result(self, book: Book, signal_id: str, at_most_s: float) -> None:
+        """Until it is added. A new owner would publish it, since the seal stays behind it."""
+        self._held.setdefault((book.account, signal_id), _Held(book, self._clock() + at_most_s, self._journal_offset))
+
+    def _release_held(self, due_by: float) -> None:
+        for (_, signal_id), held in [item for item in self._held.items() if item[1].until <= due_by]:
+            self.add_result(held.book, signal_id)
+
     def add_result(self, book: Book, signal_id: str, *, asked_by: str | None = None) -> None:
         """Only if it has changed, or a repost has asked for it. That one's trace then goes in the header."""
         signal_state, key = book.signals[signal_id], (book.account, signal_id)
+        self._held.pop(key, None)
         if (result := _result_despite_a_fault(book, signal_state)) is None:
             return
         gist, said = _gist(result), self._said.pop(key, None)
@@ -103,8 +124,10 @@ class Outbox:
         self._parcel.size += len(value)
 
     def seal(self, journal_offset: int, orders_offset: int | None) -> None:
-        """Everything up to these offsets has now been added."""
-        self._sealed = journal_offset, orders_offset
+        """Everything up to these offsets has now been added, or is held. The books are not ahead of the journal."""
+        self._release_held(self._clock())
+        self._journal_offset, oldest = journal_offset, next(iter(self._held.values()), None)
+        self._sealed = oldest.journal_offset if oldest else journal_offset, orders_offset
         self._idle.clear()
         self._woken.set()
 
@@ -129,6 +152,8 @@ class Outbox:
             await self._commit()
 
     async def drain(self) -> None:
+        self._release_held(math.inf)
+        self.seal(self._journal_offset, self._sealed[1])
         await self._idle.wait()
         await self._commit()
 

@@ -44,6 +44,7 @@ BEAT_EVERY_SIGNALS = 200
 """Heartbeats come sooner in a flood, since finished signals are compacted only at one."""
 CHECKPOINT_EVERY = 300
 """Records and signals. Until a new owner has folded those since the last, nobody looks after the accounts."""
+PUT_OFF_IN_A_CROWD = 8
 
 
 class PartitionOwner:
@@ -60,7 +61,7 @@ class PartitionOwner:
         self.read_ahead_at = read_ahead_at
         self._evidence: list[tuple[str, Evidence]] = []
         self.journal: Journal | None = None
-        self._instance, self._world, self._partition, self._route = instance, instance.world, partition, route
+        self._instance, self._world, self.partition, self._route = instance, instance.world, partition, route
         self._contexts = {
             name: AccountContext(instance.venues.sessions[name], self) for name in instance.accounts[partition]
         }
@@ -119,7 +120,7 @@ class PartitionOwner:
 
     def accounts_changed(self, rekeyed: set[str]) -> None:
         sessions = self._instance.venues.sessions
-        for account in self._instance.accounts[self._partition]:
+        for account in self._instance.accounts[self.partition]:
             if account not in self._contexts or self._contexts[account].session is not sessions[account]:
                 self._contexts[account] = AccountContext(sessions[account], self)
                 self._to_resync.add(account)
@@ -150,7 +151,7 @@ class PartitionOwner:
 
     def topic_replaced(self, topic: str) -> None:
         detail = f"The topic `{topic}` was deleted and made again. What it held is lost."
-        self._faults.append(TopicFault(topic=topic, partition=self._partition, detail=detail))
+        self._faults.append(TopicFault(topic=topic, partition=self.partition, detail=detail))
         self._must_read_again |= topic in (Topic.ORDERS, Topic.CORRECTIONS)
         self._timers.wake()
 
@@ -165,15 +166,15 @@ class PartitionOwner:
         group = self._world.group
         while self._retire_at is None:
             # The newer `owner` mark may have been a stale process's. Only the coordinator knows.
-            if await group.confirm(self._partition):
+            if await group.confirm(self.partition):
                 try:
                     await self._own()
                 except (Fenced, LogError) as error:
                     cause = str(error) or "another process has claimed it"
-                    logger.warning("Sending nothing new on partition %d: %s", self._partition, cause)
+                    logger.warning("Sending nothing new on partition %d: %s", self.partition, cause)
                 if self._retire_at is None:
-                    group.pause(Topic.ORDERS, self._partition)
-                    group.pause(Topic.CORRECTIONS, self._partition)
+                    group.pause(Topic.ORDERS, self.partition)
+                    group.pause(Topic.CORRECTIONS, self.partition)
             if self._retire_at is None:
                 await asyncio.sleep(RETRY_S / 2)
         self._timers.close()
@@ -183,7 +184,7 @@ class PartitionOwner:
             self.post(account, evidence)
 
     async def _own(self) -> None:
-        world, partition = self._world, self._partition
+        world, partition = self._world, self.partition
         self._must_read_again = False
         # Older corrections are not needed: the reconciler reads everything again when it sees the claim.
         corrections_from = (await world.log.bounds(Topic.CORRECTIONS, partition))[1]
@@ -204,7 +205,7 @@ class PartitionOwner:
         return self._contexts[account].session.account.venue if account in self._contexts else ""
 
     async def _first_unanswered(self) -> int:
-        log, partition = self._world.log, self._partition
+        log, partition = self._world.log, self.partition
         committed = await self._world.group.committed(Topic.ORDERS, partition)
         first, end = await log.bounds(Topic.ORDERS, partition)
         if committed and (await log.bounds(Topic.EVENTS, partition))[1] == 0:
@@ -227,7 +228,7 @@ class PartitionOwner:
                 await self._work_with_helpers(batch, *self._left)
 
     async def _await_a_successor(self, offset: int) -> None:
-        if await insist(partial(has_successor, self._world.log, self._partition, offset)):
+        if await insist(partial(has_successor, self._world.log, self.partition, offset)):
             self._retire_at = self._clock()
         else:
             self.closing_down = True
@@ -256,7 +257,7 @@ class PartitionOwner:
         beat_at, beat_after = 0.0, inbox.orders_at
         saved_at = inbox.orders_at + max(0, journal.epoch - CHECKPOINT_EVERY)
         # Each partition at its own moment. Their checkpoints, all at once, would hold up every stop.
-        phase = self._partition / self._world.settings.kafka.partitions
+        phase = self.partition / self._world.settings.kafka.partitions
         while True:
             await self._run_batch(batch, journal, inbox, outbox)
             if self._is_done():
@@ -276,9 +277,8 @@ class PartitionOwner:
                 beat_at, beat_after = next_beat(self._clock(), beat_every_s, phase), inbox.orders_at
                 self._age()
                 self.ready.set()
-                # Each costs as much as the books are large, so larger books are saved less often.
                 progress = journal.fold.offset + inbox.orders_at  # One record can hold many signals.
-                if progress - saved_at >= max(CHECKPOINT_EVERY, self._remembered()) and self._may_save(journal.fold):
+                if progress - saved_at >= self._checkpoint_every() and self._may_save(journal.fold):
                     saved_at = progress
                     self.tasks.spawn(self._save(checkpoints.dump(journal.fold)))
             await self._timers.wait()
@@ -298,8 +298,11 @@ class PartitionOwner:
     def _lots(self) -> list[Lot]:
         return [lot for account in self._contexts for lot in self.book(account).lots()]
 
-    def _remembered(self) -> int:
-        return sum(len(book.signals) + len(book.finished) for book in map(self.book, self._contexts))
+    def _checkpoint_every(self) -> int:
+        """Each costs as much as the books are large, so larger books are saved less often."""
+        remembered = sum(len(book.signals) + len(book.finished) for book in map(self.book, self._contexts))
+        is_crowded = any(context.turns.is_crowded for context in self._contexts.values())
+        return max(CHECKPOINT_EVERY, remembered) * (PUT_OFF_IN_A_CROWD if is_crowded else 1)
 
     def _may_save(self, fold: Fold) -> bool:
         """No checkpoint passes a record that could not be read, so that a newer release still comes to it."""
@@ -317,12 +320,12 @@ class PartitionOwner:
 
     async def _save(self, chunks: list[Any]) -> None:
         with suppress(LogError):
-            await self._world.log.append(Topic.CHECKPOINTS, self._partition, chunks)
+            await self._world.log.append(Topic.CHECKPOINTS, self.partition, chunks)
 
     # Batches.
 
     def _new_batch(self, journal: Journal) -> Batch:
-        return Batch(journal, self._contexts, self._partition, self.prefix, self._world.wall_ms())
+        return Batch(journal, self._contexts, self.partition, self.prefix, self._world.wall_ms())
 
     def _take_over(self, journal: Journal) -> Batch:
         """The first batch: an outage for every account, and the results that the last owner may not have published."""

@@ -19,6 +19,7 @@ from onceward_schemas.venue import Market
 from onceward_services.book.model.markets import DOLLARS
 from onceward_services.book.model.priority import Priority
 from onceward_services.book.model.state import Book
+from onceward_services.runtime.admission import AdmissionQueue
 from onceward_services.venues.adapter import ReadFailed, Unlisted
 from onceward_services.venues.transport.endpoint import Endpoint
 from onceward_services.venues.transport.session import VenueSession
@@ -46,6 +47,8 @@ PRICES_SHARE, ACCOUNTS_SHARE = 0.1, 0.05
 ACCOUNTS_APART_MS = 50
 """However large the budget, since each read costs as much processor time as an order."""
 BURST_MS = 1_000
+REST_MS = 10_000
+"""Between looks at an account that needs only its leverage read, which is due well before it goes stale."""
 
 
 class _Price(NamedTuple):
@@ -64,8 +67,8 @@ class _Equity(NamedTuple):
 class VenueReadAhead:
     """What the accounts of one endpoint share: the prices, and the pace of their own reads."""
 
-    def __init__(self, endpoint: Endpoint, tasks: Tasks) -> None:
-        self._endpoint, self._tasks = endpoint, tasks
+    def __init__(self, endpoint: Endpoint, tasks: Tasks, orders: AdmissionQueue) -> None:
+        self._endpoint, self._tasks, self._orders = endpoint, tasks, orders
         self._tried_at: dict[str, float] = {}  # By symbol, the one that was traded last at the end.
         self._prices: dict[str, _Price] = {}
         self._next_account_at = 0.0
@@ -84,9 +87,11 @@ class VenueReadAhead:
             del self._tried_at[oldest]
             self._prices.pop(oldest, None)
 
+    def is_price_due(self, symbol: str, now: int) -> bool:
+        return now >= self._tried_at.get(symbol, math.inf) + PRICE_EVERY_MS
+
     def refresh_price(self, session: VenueSession, market: Market) -> None:
-        now = self._endpoint.clock.ticks()
-        if now >= self._tried_at.get(market.key, math.inf) + PRICE_EVERY_MS:
+        if self.is_price_due(market.key, now := self._endpoint.clock.ticks()):
             self._tried_at[market.key] = now
             self.start(session, "price", partial(self._read_price, session, market))
 
@@ -98,10 +103,12 @@ class VenueReadAhead:
         if market.key in self._tried_at and (last is None or last.asked_at < asked_at):
             self._prices[market.key] = _Price(price, asked_at, last is None or abs(price - last.value) <= price * CALM)
 
+    def has_a_turn(self, now: int) -> bool:
+        return now >= self._next_account_at and not self._orders.is_crowded
+
     def take_turn(self) -> bool:
         """Whether an account may make one read of its own now."""
-        now = self._endpoint.clock.ticks()
-        if now < self._next_account_at:
+        if not self.has_a_turn(now := self._endpoint.clock.ticks()):
             return False
         apart_ms = max(
             ACCOUNTS_APART_MS, self._endpoint.polls.ms_to_afford(self._endpoint.kind.positions_weight, ACCOUNTS_SHARE)
@@ -133,6 +140,7 @@ class AccountReadAhead:
         self._sized_by_equity: dict[str, tuple[Market, int]] = {}
         self._equity: dict[str, _Equity] = {}
         self._tried_at: dict[tuple[str, str], int] = {}
+        self._rests_until = 0
 
     def price(self, symbol: str) -> Decimal | None:
         return self._venue.price(symbol)
@@ -161,6 +169,7 @@ class AccountReadAhead:
             self._note(self._priced, each.key, each)
             self._venue.want_price(each.key)
         self._note(self._traded, market.key, market)
+        self._rests_until = 0
         if by_equity:
             self._note(self._sized_by_equity, _currencies(market), market)
 
@@ -171,8 +180,14 @@ class AccountReadAhead:
             del needs[next(iter(needs))]
 
     @property
-    def has_traded(self) -> bool:
-        return bool(self._traded)
+    def may_have_work(self) -> bool:
+        """A quick test, since every account is asked twice a second."""
+        if not self._traded:
+            return False
+        now = self._ticks()
+        if now >= self._rests_until and self._venue.has_a_turn(now):
+            return True
+        return any(self._venue.is_price_due(symbol, now) for symbol in self._priced)
 
     def refresh(
         self, is_leverage_due: Callable[[str], bool], read_leverage: Callable[[Market], Awaitable[None]]
@@ -186,9 +201,10 @@ class AccountReadAhead:
         for market in self._recent(self._sized_by_equity):
             if self._is_equity_due(book, market):
                 self._try("equity", _currencies(market), partial(self._read_equity, market))
-        for market in self._recent(self._traded):
-            if is_leverage_due(market.key):
-                self._try("leverage", market.key, partial(read_leverage, market))
+        due = [market for market in self._recent(self._traded) if is_leverage_due(market.key)]
+        for market in due:
+            self._try("leverage", market.key, partial(read_leverage, market))
+        self._rests_until = 0 if due or self._sized_by_equity else self._ticks() + REST_MS
 
     def _try(self, name: str, subject: str, read: Callable[[], Awaitable[None]]) -> None:
         now = self._ticks()

@@ -25,6 +25,7 @@ from onceward_services.book.decide.margin import wish_of
 from onceward_services.book.model.order import ZERO
 from onceward_services.book.model.priority import Priority, priority_of_look
 from onceward_services.book.model.state import FLAT, Book, SignalState
+from onceward_services.placement.admission import PRICES_LANE
 from onceward_services.placement.host import PartitionHost
 from onceward_services.placement.margin import read_margin, set_margin
 from onceward_services.placement.read_ahead import AccountReadAhead
@@ -135,9 +136,27 @@ class ReadCache:
 
     def start(self, request: ReadRequest, subject: str) -> None:
         """`subject` is a symbol, a client id or a signal id, where the request needs one."""
-        if (request, subject) not in self._under_way:
+        if (request, subject) in self._under_way:
+            return
+        if request is ReadRequest.FILL_PRICE:
+            self._queue_for_a_price(subject)
+        else:
             self._under_way.add((request, subject))
             self._host.tasks.spawn(self._read(request, subject))
+
+    def _queue_for_a_price(self, client_id: str) -> None:
+        queue = self._host.admission_at(self._session.endpoint)
+
+        async def read() -> None:
+            await self._read(ReadRequest.FILL_PRICE, client_id)
+            queue.leave(client_id)
+
+        def begin() -> None:
+            self._under_way.add((ReadRequest.FILL_PRICE, client_id))
+            self._host.tasks.spawn(read())
+
+        if queue.ask(client_id, begin, PRICES_LANE):
+            begin()
 
     def read_ahead(self) -> None:
         self.ahead.refresh(self._is_leverage_due, self._read_leverage_ahead)
@@ -164,6 +183,8 @@ class ReadCache:
         try:
             if request is ReadRequest.ORDER:
                 await self._read_order(subject)
+            elif request is ReadRequest.FILL_PRICE:
+                await self._read_fill_price(subject)
             else:
                 waiting = self._first_waiting()
                 with step(f"read {request}", parent=waiting.traceparent if waiting else None):
@@ -285,6 +306,11 @@ class ReadCache:
         with step(f"read back {order.leg}", parent=self._trace_of(lot.id), attributes={CLIENT_ORDER_ID: order.id}):
             evidence = await self._session.look_up(OrderRef.of(self._book, lot, order), priority)
         self._host.post(self._account, evidence)
+
+    async def _read_fill_price(self, client_id: str) -> None:
+        """Unless the stream, or a read that could not wait, has given it meanwhile."""
+        if (found := self._book.find(client_id)) and found[1].unpriced:
+            await self._read_order(client_id)
 
     def _search_due(self) -> HomeSearch:
         return self._session.home, [lot.id for lot in lots_elsewhere(self._book, self._session.home)]

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache
 
 from onceward_infra.log import LogError, Outgoing
 from onceward_infra.reloads import Reloads
@@ -26,7 +26,7 @@ class Placement(Instance[PartitionOwner]):
     def __init__(self, world: World) -> None:
         super().__init__(world)
         self._admission_at = cache(new_admission_queue)
-        self._read_ahead_at = cache(partial(VenueReadAhead, tasks=self.tasks))
+        self._read_ahead_at = cache(lambda endpoint: VenueReadAhead(endpoint, self.tasks, self._admission_at(endpoint)))
         self._partition_of = cache(world.settings.partition_of)
         self.express = Express(lambda: self.settings, self._offer_close)
 

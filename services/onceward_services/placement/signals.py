@@ -23,12 +23,19 @@ from onceward_services.journal.unreadable import set_aside
 from onceward_services.placement.batch import Batch
 
 
-def take_signal(batch: Batch, raw: Record) -> None:
+def take_signals(batch: Batch, raw: Record) -> int:
+    """Returns for how many accounts the record was."""
     try:
-        judged = JudgedSignal.decode(raw.value)
+        signals = JudgedSignal.decode(raw.value).for_each_account()
     except ValueError as error:
         batch.take_fault(set_aside(Topic.ORDERS, batch.partition, raw, error))
-        return
+        return 1
+    for judged in signals:
+        _take_signal(batch, judged, raw)
+    return len(signals)
+
+
+def _take_signal(batch: Batch, judged: JudgedSignal, raw: Record) -> None:
     routed, book = judged.routed, batch.book(judged.routed.account)
     if is_forgotten(book, routed):
         return

@@ -25,8 +25,9 @@ from onceward_services.book.model.priority import RESTING_MS, Priority, priority
 from onceward_services.book.model.state import STEP_MS, Book
 from onceward_services.book.reconcile.questions import doubts, next_look, next_snapshot, resting_entries, trailing_lots
 from onceward_services.book.reconcile.review import is_news, shows_a_change
-from onceward_services.reconciler.hints import StreamHints
+from onceward_services.reconciler.hints import JOURNAL_MS, StreamHints, order_of
 from onceward_services.reconciler.punctuality import Punctuality
+from onceward_services.reconciler.rush import Rush
 from onceward_services.reconciler.snapshot import SnapshotReader
 from onceward_services.reconciler.stretch import LONGEST_MS, Stretch
 from onceward_services.reconciler.trust import SUBSCRIBE_MS, StreamTrust
@@ -60,12 +61,17 @@ def flat_every_ms(endpoint: Endpoint) -> int:
 
 class ReconcilerHost(Protocol):
     tasks: Tasks
+    rush: Rush
 
     def book(self, account: str) -> Book: ...
 
     def publish(self, account: str, fact: Fact, home: Home) -> Awaitable[None]: ...
 
+    def publish_soon(self, account: str, fact: Fact, home: Home) -> None: ...
+
     def revisit(self, account: str) -> None: ...
+
+    def revisit_within(self, account: str, delay_ms: int) -> None: ...
 
     def is_streamed(self, account: str) -> bool: ...
 
@@ -141,7 +147,10 @@ class AccountReconciler:
             self._trust.distrust()
         self._hints.add(update, now)
         self._trust.hear(update, now)
-        self._host.revisit(self._account)
+        if order_of(self._host.book(self._account), update):
+            self._host.revisit(self._account)
+        else:  # Nearly always it has overtaken the journal, whose record brings a visit.
+            self._host.revisit_within(self._account, JOURNAL_MS)
 
     def reconcile(self) -> int | None:
         """Starts whatever is due. Returns how soon something else will be."""
@@ -162,8 +171,9 @@ class AccountReconciler:
         exclusive = self._session.account.policy.exclusive
         times = self._hints.sort(book, now, exclusive=exclusive), self._trust.compare(book, now)
         for report in self._hints.take_prices(book):
-            if self._trust.is_trusted:
-                self._run(partial(self._publish, OrderEvidence(evidence=(Found(report=report, asked_at=now),))))
+            if self._trust.is_trusted and self._session.home == self._home:
+                price = OrderEvidence(evidence=(Found(report=report, asked_at=now),))
+                self._host.publish_soon(self._account, price, self._home)
         self._stretch.count(self._account, is_relying=self._trust.is_trusted and bool(book.lots()))
         return times
 
@@ -171,8 +181,11 @@ class AccountReconciler:
         later, looked_at = [], {}
         for lot in book.lots():
             for order in lot.orders() if book.symbols[lot.market.key].listed else ():
+                if order.is_confirmed and not self._hints.calls_for_a_look(order):
+                    continue
                 looked_at[order.id] = self._looked_at.get(order.id, 0)
-                times = filter(None, (self._next_look(book, lot, order, now), self._hints.look_at(order)))
+                hinted = self._hints.look_at(order, in_a_rush=self._host.rush.is_on)
+                times = filter(None, (self._next_look(book, lot, order, now), hinted))
                 if order.id in self._looking or (due := min(times, default=None)) is None:
                     continue
                 if due > now:
@@ -191,6 +204,9 @@ class AccountReconciler:
             self._session.endpoint.polls.every_ms(covered=not lot.rests_without_a_stop) if is_polled else RESTING_MS
         )
         due = next_look(order, looked_at, every_ms)
+        if due and order is lot.entry and book.can_wait_for_the_price(lot):
+            # Placement reads it once the orders that wait have gone, and gives up only after this long.
+            due = max(due, order.state_at + ms(self._session.account.policy.protect_within_s))
         # Until placement has noticed that the venue's clock has stepped back, the book's times are in the future.
         return min(due, looked_at + every_ms) if due and book.time > now + STEP_MS else due
 

@@ -33,6 +33,7 @@ logger = logging.getLogger(__name__)
 
 AT_ONCE = 2
 """Accounts of one venue."""
+AFTER_A_RUSH_S = 1.0
 AFTER_A_FILL_S = 2.0
 """By then the lot has its stop and targets, and the venue's list has the fill."""
 LONGEST_WAIT_S = 3_600.0
@@ -55,7 +56,7 @@ class _Try(NamedTuple):
 class Bookkeeper:
     def __init__(self, session: VenueSession, host: ReconcilerHost, turns: asyncio.Semaphore, stretch: Stretch) -> None:
         self._session, self._host, self._turns, self._account = session, host, turns, session.account.name
-        self._clock, self._stretch = asyncio.get_running_loop().time, stretch
+        self._clock, self._stretch, self._rush = asyncio.get_running_loop().time, stretch, host.rush
         self._running: dict[str, asyncio.Task[None]] = {}
         self._tries: dict[str, _Try] = {}
         self._streamed: dict[tuple[str, str], Fill] = {}  # By market id and fill id.
@@ -68,6 +69,7 @@ class Bookkeeper:
     def tend(self) -> None:
         """Starts whatever the book calls for."""
         book = self._book
+        self._rush.count(book)
         if book.unbooked and not book.abandoned:
             self._start("fills", self._keep_booking)
         if book.unfunded and not book.abandoned:
@@ -76,8 +78,10 @@ class Bookkeeper:
     def finish(self) -> None:
         """The account has left the config, and its key is about to be revoked. What is due is tried once more, now."""
         self._leaving.set()
+        self._rush.forget(self._account)
 
     def retire(self) -> None:
+        self._rush.forget(self._account)
         for task in self._running.values():
             task.cancel()
 
@@ -117,6 +121,8 @@ class Bookkeeper:
     async def _keep_booking(self) -> None:
         is_last = False
         while self._book.unbooked and not (is_last or self._book.abandoned):
+            while self._rush.is_on and not self._leaving.is_set():
+                await self._pause(AFTER_A_RUSH_S)
             self._schedule()
             await self._pause(AFTER_A_FILL_S)
             is_last, by_market = self._leaving.is_set(), defaultdict(list)
@@ -155,7 +161,7 @@ class Bookkeeper:
         }
         if found:
             bookings = await self._bookings(venue, market, found)
-            await self._host.publish(self._account, Bookings(bookings=bookings), self._session.home)
+            self._host.publish_soon(self._account, Bookings(bookings=bookings), self._session.home)
 
     def _since(self, opener: SignalState) -> Millis:
         """A stop can be months old, so at first only the time of its fill is read."""
@@ -214,7 +220,7 @@ class Bookkeeper:
             read = FundingRead(asked_at=self._session.now(), complete=complete)
             payments = await venue.funding(min(funding_from(self._book), read.asked_at))
             statement = FundingStatement(payments=tuple(payments), read=read, elsewhere=elsewhere)
-            await self._host.publish(self._account, statement, self._session.home)
+            self._host.publish_soon(self._account, statement, self._session.home)
 
     async def _elsewhere(self, venue: Adapter, lot_ids: list[str]) -> tuple[str, ...]:
         """After a change of key this may be another account, with a history of its own. One order of ours tells."""

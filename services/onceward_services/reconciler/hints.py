@@ -13,6 +13,8 @@ from onceward_services.venues.transport.stream_clients import Accepted, Streamed
 MOST_UPDATES = 200
 JOURNAL_MS = 500
 """An update can overtake the journal. This long is left for the order's intent, or its reply, to show there."""
+JOURNAL_IN_A_RUSH_MS = 1_500
+"""Replies then take longer to show, and a look-up for each would make that worse."""
 LOOKS_MS = (0, 100, 300, 700)
 """Reads can lag behind the stream, so a look-up that finds nothing new is repeated."""
 BETWEEN_SNAPSHOTS_MS = 2_000
@@ -42,7 +44,7 @@ class StreamHints:
         """Turn updates into look-ups and snapshots. Returns when to try again with those that name no known order."""
         for _ in range(len(self._updates)):
             at, update = self._updates.popleft()
-            if order := _order_of(book, update):
+            if order := order_of(book, update):
                 self._take(order, update, at)
             elif now < at + JOURNAL_MS:
                 self._updates.append((at, update))
@@ -88,12 +90,15 @@ class StreamHints:
             del self._fills[client_id]
         return reports
 
-    def look_at(self, order: Order) -> Millis | None:
+    def calls_for_a_look(self, order: Order) -> bool:
+        return bool(self._looks) and order.id in self._looks
+
+    def look_at(self, order: Order, *, in_a_rush: bool) -> Millis | None:
         if not (times := self._looks.get(order.id)):
             return None
         # Placement is about to journal the reply to what it has just sent.
         sent_at = max(order.sent_at if order.state is State.SENT else 0, order.cancelled_at)
-        return max(times[0], sent_at + JOURNAL_MS)
+        return max(times[0], sent_at + (JOURNAL_IN_A_RUSH_MS if in_a_rush else JOURNAL_MS))
 
     def looking(self, order: Order, now: Millis) -> None:
         self._looks[order.id] = [time for time in self._looks.get(order.id, ()) if time > now]
@@ -116,8 +121,11 @@ def _is_edited(order: Order, accepted: Accepted) -> bool:
     return is_moved or accepted.quantity != order.intent.quantity
 
 
-def _order_of(book: Book, update: Update) -> Order | None:
+def order_of(book: Book, update: Update) -> Order | None:
     if found := book.find(update.client_id):
         return found[1]
-    orders = (order for lot in book.lots() if lot.market.id == update.market_id for order in lot.orders())
-    return next((order for order in orders if order.venue_id == update.venue_id), None)
+    for lot in book.lots():
+        for order in lot.orders():
+            if order.venue_id == update.venue_id and lot.market.id == update.market_id:
+                return order
+    return None

@@ -24,10 +24,11 @@ from onceward_services.journal.fold import Fold
 from onceward_services.reconciler.account import AccountReconciler
 from onceward_services.reconciler.bookkeeper import AT_ONCE, Bookkeeper
 from onceward_services.reconciler.marks import LOOK_EVERY_S, MarkReader
+from onceward_services.reconciler.rush import Rush
 from onceward_services.reconciler.stretch import Stretch
 from onceward_services.runtime.admission import AdmissionQueue
 from onceward_services.runtime.instance import Instance, World, serve
-from onceward_services.runtime.timers import Timers
+from onceward_services.runtime.timers import Timers, next_beat
 from onceward_services.venues.streams import Streams
 from onceward_services.venues.transport.endpoint import Endpoint
 from onceward_services.venues.transport.session import VenueSession
@@ -36,6 +37,7 @@ from onceward_services.venues.transport.stream_clients import Update
 RECONCILER_TOPICS = [Topic.EVENTS]
 
 ALIVE_EVERY_S = 1.0
+GATHER_S = 0.1
 REPORT_SWEEPS_EVERY = 5
 SWEEPS_AT_ONCE = 4
 SWEEP_HOLD_S = 0.25
@@ -46,13 +48,13 @@ class PartitionReconciler:
     """One partition."""
 
     def __init__(self, reconciler: "Reconciler", partition: int) -> None:
-        self.ready, self.tasks = asyncio.Event(), reconciler.tasks
+        self.ready, self.tasks, self.rush = asyncio.Event(), reconciler.tasks, reconciler.rush
         self.fold = Fold()
         self._world, self._partition = reconciler.world, partition
         self._timers, self._claimed = Timers(), asyncio.Event()
         self._streams, self._retired = reconciler.streams, False
         self._waiting: list[Outgoing] = []
-        self._appending = asyncio.Lock()
+        self._appending, self._is_gathering = asyncio.Lock(), False
         self._reconciler = reconciler
         self._accounts: dict[str, AccountReconciler] = {}
         self._bookkeepers: dict[str, Bookkeeper] = {}
@@ -67,12 +69,13 @@ class PartitionReconciler:
                     self._reconciler.sweeps_of(session.endpoint),
                     self._reconciler.stretch_at(session.endpoint),
                 )
+                if replaced := self._accounts.get(account):
+                    replaced.retire()
                 self._accounts[account] = AccountReconciler(session, self, sweeps, stretch)
                 if former := self._bookkeepers.get(account):
                     former.retire()
-                self._bookkeepers[account] = Bookkeeper(
-                    session, self, self._reconciler.bookkeeping_at(session.endpoint), stretch
-                )
+                turns = self._reconciler.bookkeeping_at(session.endpoint)
+                self._bookkeepers[account] = Bookkeeper(session, self, turns, stretch)
         for account in self._accounts:
             self.revisit(account)
 
@@ -87,6 +90,9 @@ class PartitionReconciler:
     def revisit(self, account: str) -> None:
         self._timers.add(account)
 
+    def revisit_within(self, account: str, delay_ms: int) -> None:
+        self._timers.add_within(account, delay_ms)
+
     def is_streamed(self, account: str) -> bool:
         return self._streams.is_up(account)
 
@@ -98,10 +104,29 @@ class PartitionReconciler:
 
         A correction that is lost is found again: the book still has the question.
         """
+        self._add(account, fact, home)
+        await self._append_waiting()
+
+    def publish_soon(self, account: str, fact: Fact, home: Home) -> None:
+        """For what no order waits for. All partitions go at the same instant, which takes one request."""
+        self._add(account, fact, home)
+        if not self._is_gathering:
+            self._is_gathering, loop = True, asyncio.get_running_loop()
+            self.tasks.spawn(self._append_at(next_beat(loop.time(), GATHER_S, 0)))
+
+    def _add(self, account: str | None, fact: Fact, home: Home | None) -> None:
+        correction = Correction(account=account, home=home, fact=fact)
+        self._waiting.append(Outgoing(correction.encode(), account, traceparent()))
+
+    async def _append_at(self, time: float) -> None:
+        await asyncio.sleep(time - asyncio.get_running_loop().time())
+        self._is_gathering = False
+        await self._append_waiting()
+
+    async def _append_waiting(self) -> None:
         batch = self._waiting
-        batch.append(Outgoing(Correction(account=account, home=home, fact=fact).encode(), account, traceparent()))
         async with self._appending:
-            if batch is self._waiting:
+            if batch and batch is self._waiting:
                 self._waiting = []
                 with suppress(LogError):
                     await self._world.log.append(Topic.CORRECTIONS, self._partition, batch)
@@ -147,7 +172,8 @@ class PartitionReconciler:
             # Until the partition has had an owner, nobody would read the answers.
             for account in self._timers.take() if self.fold.epoch is not None else ():
                 if account not in self._reconciler.settings.accounts and not self.book(account).active:
-                    self._accounts.pop(account, None)
+                    if left := self._accounts.pop(account, None):
+                        left.retire()
                     if bookkeeper := self._bookkeepers.pop(account, None):
                         bookkeeper.tend()
                         bookkeeper.finish()
@@ -188,7 +214,7 @@ class Reconciler(Instance[PartitionReconciler]):
     def __init__(self, world: World) -> None:
         super().__init__(world)
         self.streams = Streams(self.settings, self.venues, self.tasks, enabled=world.has_sockets)
-        self.stretch_at = cache(Stretch)
+        self.stretch_at, self.rush = cache(Stretch), Rush()
         self._sweeps: dict[Endpoint, AdmissionQueue] = {}
         self._bookkeeping: dict[Endpoint, asyncio.Semaphore] = {}
 

@@ -2,6 +2,7 @@
 earn that by telling of a stop of ours, and it is held against all that the book learns by other means.
 """
 
+from decimal import Decimal
 from typing import NamedTuple
 
 from onceward_schemas.correction import StreamState
@@ -29,6 +30,12 @@ class _News(NamedTuple):
     """Otherwise it has traded, triggered or ended."""
 
 
+class _Standing(NamedTuple):
+    state: State
+    filled: Decimal
+    venue_id: str | None
+
+
 class StreamTrust:
     def __init__(self) -> None:
         self.is_trusted = False
@@ -41,6 +48,7 @@ class StreamTrust:
         self._followed: dict[str, Order] = {}
         self._awaited: dict[_News, Millis] = {}  # Since when the book has shown it.
         self._judged: set[_News] = set()
+        self._agreed: dict[str, _Standing] = {}  # The orders that need no comparing until either side has news.
 
     def state(self, now: Millis) -> StreamState | None:
         if self.is_trusted:
@@ -54,6 +62,7 @@ class StreamTrust:
 
     def _start_again(self, up_since: Millis | None) -> None:
         self.is_trusted, self.up_since, self._followed, self._awaited, self._told = False, up_since, {}, {}, {}
+        self._agreed, self._judged = {}, set()
 
     def follow_the_clock(self, step_ms: int, now: Millis) -> None:
         """It counts as connected from a time that is after every order so far, by the old clock and the new."""
@@ -68,6 +77,9 @@ class StreamTrust:
             self._lost_at = None
 
     def hear(self, update: Update, now: Millis) -> None:
+        self._agreed.pop(update.client_id, None)
+        for key in [key for key, standing in self._agreed.items() if standing.venue_id == update.venue_id]:
+            del self._agreed[key]
         for name in filter(None, (update.client_id, update.venue_id)):
             self._told.setdefault(_News(name, update.accepted is not None), now)
         while len(self._told) > MOST_TOLD or next(iter(self._told.values()), now) < now - TOLD_MS:
@@ -78,17 +90,29 @@ class StreamTrust:
         if self.up_since is None:
             return None
         active = {order.id: order for lot in book.lots() for order in lot.orders()}
-        for order in active.values():
+        for key, order in active.items():
+            if self._agreed.get(key) == (order.state, order.filled, order.venue_id):
+                continue
             if order.sent_at >= self.up_since + SUBSCRIBE_MS:
-                self._followed[order.id] = order
+                self._followed[key] = order
             elif self.is_trusted and order.standing:
-                self._followed[order.id] = order
-                self._judged.add(_News(order.id, is_accepted=True))  # That was before it connected.
-        times = [self._compare(order, now) for order in self._followed.values()]
-        awaited = {news.order for news in self._awaited}
-        self._followed = {key: order for key, order in self._followed.items() if key in active or key in awaited}
-        self._judged = {news for news in self._judged if news.order in active or news.order in awaited}
-        return min(filter(None, times), default=None)
+                self._followed[key] = order
+                self._judged.add(_News(key, is_accepted=True))  # That was before it connected.
+        times = []
+        for key, order in list(self._followed.items()):
+            if self._agreed.get(key) != (order.state, order.filled, order.venue_id):
+                if due := self._compare(order, now):
+                    times.append(due)
+                elif order.settled or self._told_at(order, is_accepted=False) is None:
+                    self._agreed[key] = _Standing(order.state, order.filled, order.venue_id)
+        self._forget(self._followed.keys() - active.keys() - {news.order for news in self._awaited})
+        return min(times, default=None)
+
+    def _forget(self, orders: set[str]) -> None:
+        for key in orders:
+            del self._followed[key]
+            self._agreed.pop(key, None)
+            self._judged -= {_News(key, is_accepted=True), _News(key, is_accepted=False)}
 
     def _compare(self, order: Order, now: Millis) -> Millis | None:
         is_conditional = order.leg in (Leg.STOP, Leg.TARGET)

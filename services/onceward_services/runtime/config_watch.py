@@ -38,7 +38,8 @@ class ConfigWatch:
     ) -> None:
         self.reloads = Reloads()
         self._service, self._path, self._settings, self._vet, self._after_s = service, path, settings, vet, after_s
-        self._named = settings  # The last that could be read: a refused config may be waiting for its key file.
+        # Of the last config that could be read: a refused one may be waiting for its key file.
+        self._named_files = _files_named_by(settings)
         self._complaint = ""
         self._reported: str | None = None  # What `control` says of this service. An earlier run may have left one.
 
@@ -67,13 +68,12 @@ class ConfigWatch:
             self._reported = self._complaint
 
     def _stamps(self) -> list[tuple[Path, object]]:
-        tables = (*self._named.accounts.values(), *self._named.sources.values(), *self._named.egress.values())
-        files = [self._path, *(value for table in tables for _, value in table if isinstance(value, Path))]
-        return [(file, _stamp(file)) for file in files]
+        return [(file, _stamp(file)) for file in (self._path, *self._named_files)]
 
     def _take(self) -> bool:
         try:
-            new = self._named = load_settings(self._path)
+            new = load_settings(self._path)
+            self._named_files = _files_named_by(new)
             if changed := [name for name in FIXED if getattr(new, name) != getattr(self._settings, name)]:
                 raise Refusal(f"A change to `{changed[0]}` needs a restart.")
             self._vet(new)
@@ -89,6 +89,11 @@ class ConfigWatch:
         self._settings = self.reloads.latest = new
         self._complaint = ""
         return True
+
+
+def _files_named_by(settings: Settings) -> list[Path]:
+    tables = (*settings.accounts.values(), *settings.sources.values(), *settings.egress.values())
+    return [value for table in tables for _, value in table if isinstance(value, Path)]
 
 
 def _stamp(file: Path) -> object:

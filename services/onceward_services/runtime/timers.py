@@ -6,7 +6,7 @@ import asyncio
 class Timers:
     def __init__(self) -> None:
         self._due: dict[str, None] = {}
-        self._timers: dict[str, asyncio.TimerHandle] = {}
+        self._timers: dict[str, tuple[float, asyncio.TimerHandle]] = {}  # Each with its time.
         self._loop = asyncio.get_running_loop()
         self._woken = asyncio.Event()
 
@@ -19,10 +19,20 @@ class Timers:
 
     def add_in(self, account: str, delay_ms: int | None) -> None:
         """Replaces the account's timer, if it has one."""
-        if timer := self._timers.pop(account, None):
-            timer.cancel()
+        if known := self._timers.pop(account, None):
+            known[1].cancel()
         if delay_ms is not None:
-            self._timers[account] = self._loop.call_later(max(1, delay_ms) / 1000, self.add, account)
+            delay_s = max(1, delay_ms) / 1000
+            self._timers[account] = self._loop.time() + delay_s, self._loop.call_later(delay_s, self._ring, account)
+
+    def add_within(self, account: str, delay_ms: int) -> None:
+        """Unless its timer is due sooner."""
+        if account not in self._timers or self._timers[account][0] > self._loop.time() + delay_ms / 1000:
+            self.add_in(account, delay_ms)
+
+    def _ring(self, account: str) -> None:
+        del self._timers[account]
+        self.add(account)
 
     async def wait(self) -> None:
         await self._woken.wait()
@@ -33,7 +43,7 @@ class Timers:
         return due
 
     def close(self) -> None:
-        for timer in self._timers.values():
+        for _, timer in self._timers.values():
             timer.cancel()
 
 

@@ -3,7 +3,7 @@
 import asyncio
 import copy
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -22,13 +22,16 @@ from onceward_services.venues.transport.budget import CEILING, Budget
 from onceward_services.venues.transport.endpoint import Endpoint
 from onceward_services.venues.transport.hosts import new_client
 from onceward_services.venues.transport.session import VenueSession
+from onceward_services.venues.transport.shared_streams import MOST_ACCOUNTS, SHARED, SharedConnection
 from onceward_services.venues.transport.stream_clients import CLIENTS, Update
 from onceward_services.venues.transport.wire import Reply, Request
 
 logger = logging.getLogger(__name__)
 
-MOST_STREAMS = 600
+MOST_CONNECTIONS = 600
 """With a priority's ceiling, this leaves nearly half of the usual 1,024 file descriptors to requests."""
+OWN_CONNECTIONS = 50
+"""Beyond so many, flat accounts share theirs where the venue allows. Others do when they cannot have their own."""
 CONNECT_WEIGHT = 4
 PING_MS = 18_000
 KEEP_OPEN_S = 60
@@ -53,6 +56,9 @@ class Streams:
         self._venues, self._tasks = venues, tasks
         self._streams: dict[str, _Stream] = {}
         self._connected: set[_Stream] = set()
+        self._cannot_share: set[str] = set()
+        self._open: set[_Stream | SharedConnection] = set()  # Those that have a socket, or are about to.
+        self._gathering: dict[tuple[Endpoint, str | None], SharedConnection] = {}  # By `stream_url` too.
         self._settings, self._enabled = settings, enabled
         self._templates: dict[tuple[str, str | None], Any] = {}
         self._connections: dict[Endpoint, Budget] = {}
@@ -67,14 +73,15 @@ class Streams:
         if (place := (account.endpoint, account.stream_url)) not in self._templates:
             self._templates[place] = _template(kind, account, self._settings)
         if session.endpoint not in self._connections:
-            self._connections[session.endpoint] = Budget([kind.connections], session.endpoint.share)
+            self._connections[session.endpoint] = Budget([kind.connections], session.endpoint.share_of_one_service)
         return self._templates[place]
 
     def want(self, account: str, priority: Priority | None, on_update: Callable[[Update], None]) -> None:
         """With no priority, the account has no more need of a stream. At the lowest it makes way for others."""
         stream, session = self._streams.get(account), self._venues.sessions[account]
-        others = len(self._streams) - bool(stream)
-        if priority is None or (priority >= Priority.SWEEP and others >= MOST_STREAMS * CEILING[priority]):
+        can_share = session.endpoint.kind.exchange_id in SHARED
+        others = 0 if can_share else len(self._cannot_share) - bool(stream)
+        if priority is None or (priority >= Priority.SWEEP and others >= MOST_CONNECTIONS * CEILING[priority]):
             if stream and not stream.closing:
                 stream.closing = asyncio.get_running_loop().call_later(KEEP_OPEN_S, self.close, account)
         elif stream:
@@ -84,6 +91,8 @@ class Streams:
         elif self._template_for(session):
             stream = self._streams[account] = _Stream(session, priority, on_update)
             stream.task = self._tasks.spawn(self._keep_open(stream))
+            if not can_share:
+                self._cannot_share.add(account)
 
     def is_up(self, account: str) -> bool:
         return self._streams.get(account) in self._connected
@@ -95,6 +104,7 @@ class Streams:
         return stream.connected_at if CLIENTS[stream.session.endpoint.kind.exchange_id].tells_of_stops else None
 
     def close(self, account: str) -> None:
+        self._cannot_share.discard(account)
         if stream := self._streams.pop(account, None):
             for pending in (stream.task, stream.closing):
                 if pending:
@@ -103,10 +113,10 @@ class Streams:
     async def _keep_open(self, stream: _Stream) -> None:
         session, retry_s = stream.session, FIRST_RETRY_S
         while True:
-            while not self._may_connect(stream):
+            while not (listen := self._way_to_listen(stream)):
                 await asyncio.sleep(STREAM_WAIT_S * session.endpoint.random.uniform(0.5, 1.5))
             began = session.now()
-            cause = await self._listen(stream)
+            cause = await listen(stream)
             if session.now() > began + 1000 * LAST_RETRY_S:
                 retry_s = FIRST_RETRY_S
             # Only the type: ccxt's text can hold the listen key.
@@ -114,29 +124,75 @@ class Streams:
             await asyncio.sleep(retry_s * session.endpoint.random.uniform(0.5, 1.5))
             retry_s = min(2 * retry_s, LAST_RETRY_S)
 
-    def _may_connect(self, stream: _Stream) -> bool:
-        session, now = stream.session, stream.session.now()
-        return (
-            session.has_key
-            and not stream.closing
-            and self._template_for(session) is not None
-            and now >= session.banned_until
-            and len(self._connected) < MOST_STREAMS * CEILING[stream.priority]
-            and self._connections[session.endpoint].affords(1, stream.priority, now)
-            and session.affords(stream.priority, CONNECT_WEIGHT)
+    def _way_to_listen(self, stream: _Stream) -> Callable[[_Stream], Awaitable[str]] | None:
+        """None: not yet."""
+        session = stream.session
+        is_ready = session.has_key and not stream.closing and self._template_for(session) is not None
+        if not (
+            is_ready and session.now() >= session.banned_until and session.affords(stream.priority, CONNECT_WEIGHT)
+        ):
+            return None
+        may_open = self._may_open(stream)
+        is_one_of_many = stream.priority >= Priority.SWEEP and len(self._open) >= OWN_CONNECTIONS
+        if session.endpoint.kind.exchange_id not in SHARED or (may_open and not is_one_of_many):
+            return self._listen_alone if may_open else None
+        return self._listen_with_others if may_open or self._gathering_for(session) else None
+
+    def _may_open(self, stream: _Stream) -> bool:
+        has_room = len(self._open) < MOST_CONNECTIONS * CEILING[stream.priority]
+        return has_room and self._connections[stream.session.endpoint].affords(1, stream.priority, stream.session.now())
+
+    def _gathering_for(self, session: VenueSession) -> SharedConnection | None:
+        shared = self._gathering.get((session.endpoint, session.account.stream_url))
+        # A reload may have given the egress another address or proxy meanwhile.
+        is_open = shared and not shared.is_complete.is_set() and shared.carrier.session is session.endpoint.http
+        return shared if is_open else None
+
+    def _new_client(self, stream: _Stream) -> Any:
+        session = stream.session
+        return _client(
+            self._template_for(session), stream, session.endpoint.http, self._venues.keys[session.account.name]
         )
 
-    async def _listen(self, stream: _Stream) -> str:
-        """Until the stream ends. Returns the name of the error that ended it."""
-        session, endpoint = stream.session, stream.session.endpoint
-        self._connections[endpoint].spend(1, session.now())
-        client = _client(self._template_for(session), stream, endpoint.http, self._venues.keys[session.account.name])
-        # A task of its own, since ccxt ends some waits by cancelling them. No update is left to end this one.
-        watching = asyncio.ensure_future(client.watch_orders())
-        self._connected.add(stream)
-        stream.connected_at = session.now()
+    def _count_as_open(self, connection: _Stream | SharedConnection, session: VenueSession) -> None:
+        self._connections[session.endpoint].spend(1, session.now())
+        self._open.add(connection)
+
+    async def _listen_alone(self, stream: _Stream) -> str:
+        self._count_as_open(stream, stream.session)
+        client = self._new_client(stream)
         try:
-            await asyncio.wait([watching])
+            # A task of its own, since ccxt ends some waits by cancelling them. No update is left to end this one.
+            return await self._listen(stream, client, asyncio.ensure_future(client.watch_orders()), client.has_socket)
+        finally:
+            self._open.discard(stream)
+
+    async def _listen_with_others(self, stream: _Stream) -> str:
+        session, client = stream.session, self._new_client(stream)
+        if (shared := self._gathering_for(session)) is None:
+            shared = SHARED[session.endpoint.kind.exchange_id](self._new_client(stream))
+            self._gathering[session.endpoint, session.account.stream_url] = shared
+            self._count_as_open(shared, session)
+            self._tasks.spawn(self._carry(shared))
+        return await self._listen(stream, client, shared.join(client), shared.carrier.has_socket)
+
+    async def _carry(self, shared: SharedConnection) -> None:
+        try:
+            await shared.run()
+        finally:
+            self._open.discard(shared)
+            await _retire(shared.carrier)
+
+    async def _listen(
+        self, stream: _Stream, client: Any, watching: asyncio.Future[Any], has_socket: asyncio.Future[None]
+    ) -> str:
+        """Until the stream ends. Returns the name of the error that ended it."""
+        try:
+            await asyncio.wait([watching, has_socket], return_when=asyncio.FIRST_COMPLETED)
+            if not watching.done():
+                self._connected.add(stream)
+                stream.connected_at = stream.session.now()
+                await asyncio.wait([watching])
         finally:
             self._connected.discard(stream)
             watching.cancel()
@@ -144,8 +200,13 @@ class Streams:
         error = None if watching.cancelled() else watching.exception()
         if error and error.args and isinstance(handshake := error.args[0], aiohttp.WSServerHandshakeError):
             headers = {name.lower(): value for name, value in (handshake.headers or {}).items()}
-            _heed(session, Reply(handshake.status, headers, None))
+            _heed(stream.session, Reply(handshake.status, headers, None))
         return type(error).__name__ if error else "closed"
+
+
+def most_streams(exchange_id: str) -> int:
+    """How many flat accounts one reconciler can listen to."""
+    return int(MOST_CONNECTIONS * CEILING[Priority.SWEEP]) * (MOST_ACCOUNTS if exchange_id in SHARED else 1)
 
 
 def _template(kind: Any, account: Account, settings: Settings) -> Any:
@@ -165,7 +226,8 @@ def _client(template: Any, stream: _Stream, http: Any, keys: Credentials) -> Any
     client.apiKey, client.secret, client.password = keys.key, keys.secret, keys.passphrase
     client.milliseconds, client.seconds = session.now, lambda: session.now() // 1000
     client.fetch2, client.on_refusal = partial(_ask, session), partial(_heed, session)
-    client.on_update = stream.on_update
+    client.on_update, client.has_socket = stream.on_update, client.asyncio_loop.create_future()
+    client.is_banned = lambda: session.now() < session.banned_until
     return client
 
 

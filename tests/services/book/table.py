@@ -51,6 +51,7 @@ class Table:
     takes_entries, closing_down, can_poll_another = True, False, True
     has_key, key_fault, sets_margin, is_setting_margin = True, None, False, False
     overdue_sweep = stream = None
+    is_entry_queued = False
 
     def __init__(self, **policy):
         self.policy, self.now, self.book, self.intents = Policy(**policy), NOON, Book("main"), []

@@ -6,7 +6,7 @@ import pytest
 
 from onceward_schemas.control import Command
 from onceward_schemas.correction import AccountSnapshot, SymbolSnapshot
-from onceward_schemas.event import Absent, Found, Heartbeat, Leg, Missing, Reject, Squared
+from onceward_schemas.event import Absent, ClockStepped, Found, Heartbeat, Leg, Missing, Reject, Squared
 from onceward_schemas.result import Reason
 from onceward_schemas.venue import Fill, OrderReport, Position
 from onceward_services.book.decide.commands import obey
@@ -245,6 +245,21 @@ def test_a_purchase_that_a_lagging_read_hid_is_not_presumed_ours_for_ever(table)
         table.confirm()
         wait(table, 25)
     assert (table.outcome(lot), table.book.foreign("SOLUSDT").long) == (("not_placed", "timeout"), 3)
+
+
+def test_a_sale_from_before_the_clock_stepped_back_is_not_taken_for_the_fill_of_a_lost_entry(table):
+    """The foreign position was read after that sale. Counted once more, it would leave growth unexplained."""
+    by_hand = Fill(id="1", venue_id="m", client_id="manual", quantity=-1, price=100, at=table.now - 500)
+    table.record(Squared(symbol="SOLUSDT", foreign=Position(long=4), fills_from=table.now))
+    lot = table.send()
+    wait(table, 2)
+    table.record(ClockStepped(by_ms=-1_800))
+    wait(table, 25)
+    times = {"basis": table.book.version, "wanted_at": table.now, "asked_at": table.now}
+    seen = {"SOLUSDT": SymbolSnapshot(fills=(by_hand,))}
+    latest = AccountSnapshot(**times, symbols=seen, positions={"SOLUSDT": Position(long=4)})
+    take(table, review(table.book, latest, table.policy))
+    assert table.book.lot(lot).presumed == 0
 
 
 @pytest.mark.parametrize("absent", [False, True])

@@ -100,6 +100,6 @@ async def test_an_address_is_sized_for_every_configured_account_though_one_is_ch
     assert (ran.status, account["account"], list((await paper.ledger()).accounts)) == (0, "a7", ["a7"])
     # Half of 2,400 a minute, for four sweeps a minute of two lists of orders (1 each) and the positions (5).
     assert (address["accounts"], address["exposed"]["sweep_weight"], address["carries"]) == (1000, 7, 1200 // 28)
-    assert address["carries_with_streams"] == 300
+    assert address["carries_with_streams"] == 1080 * 2 // 7  # 45% of the limit, for a sweep every two minutes.
     # Balance, mode and positions weigh 5 each, and 15,000 ends in the thirteenth window of 1,200.
     assert (address["flat"]["resync_weight"], address["flat"]["resync_s"] >= 12 * 60) == (15, True)

@@ -2,6 +2,8 @@
 
 import pytest
 
+from onceward_schemas.control import Command
+from onceward_services.operations.commands.resolving import check_resolve
 from onceward_services.paper.faults import Maintenance, Rule
 from tests.simulation.incidents.scene import BYBIT, OKX, PERPETUALS, POLICY, SETTLED_S, SPOT, SWEEP_S, URL, USDM
 from tests.simulation.venues import VENUES
@@ -70,10 +72,10 @@ def test_neither_a_flatten_nor_the_last_shutdown_writes_to_an_account_where_our_
     assert (scene.writes("stranger"), scene.outcome()) == ([], ("resting", None))
 
 
-def rotate_the_key(scene):
-    scene.engine.add_key("a", "rotated")
+def rotate_the_key(scene, key="rotated"):
+    scene.engine.add_key("a", key)
     scene.engine.set_account("a", secret="revoked")
-    return "rotated"
+    return key
 
 
 @pytest.mark.parametrize("how", ["restart", "reload"])
@@ -169,6 +171,36 @@ def test_resolve_frees_an_account_whose_key_was_rotated_during_a_lost_entry(new_
     scene.command("resolve", account="a", signal_id="s1", outcome="gone")
     scene.wait(120)
     assert "wrong_account" not in scene.alerts()
+
+
+def test_resolve_frees_an_account_whose_key_was_rotated_while_an_early_stop_was_lost(new_scene):
+    scene = new_scene().start()
+    scene.faults.add(Rule(operation="stop", times=None, executes=False, reply="never"))
+    scene.open(price="98")
+    scene.wait(1)
+    point_at(scene, rotate_the_key(scene), USDM, "reload")
+    scene.wait(120)
+    assert (scene.outcome()[0], "wrong_account" in scene.alerts()) == ("expired", True)
+    command = Command(verb="resolve", account="a", signal_id="s1", outcome="gone", by="ann", at=scene.now_ms)
+    assert check_resolve([scene.book()], command) == "a"
+    scene.command("resolve", account="a", signal_id="s1", outcome="gone")
+    scene.wait(5)
+    assert "wrong_account" not in scene.alerts()
+
+
+def test_a_lot_that_has_ended_vouches_for_a_lost_entry_through_two_changes_of_key(new_scene):
+    scene = new_scene().start()
+    scene.hold("s0")
+    scene.close()
+    scene.wait(1)
+    scene.faults.add(Rule(operation="entry", executes=False, reply="drop"))
+    scene.faults.add(Rule(operation="stop", executes=False, reply="drop", times=None))
+    scene.open(allow_repeat=True)
+    for key in ("second", "third"):
+        scene.wait(1)
+        point_at(scene, rotate_the_key(scene, key), USDM, "reload")
+    scene.wait(30)
+    assert (scene.outcome()[0], "wrong_account" in scene.alerts()) == ("not_placed", False)
 
 
 def test_a_venue_that_is_down_is_not_taken_for_another_account(new_scene):

@@ -3,6 +3,9 @@
 import pytest
 
 from onceward_services.paper.faults import Ban, Canned, Maintenance, Rule, Skew
+from onceward_services.venues.binance import common as binance
+from onceward_services.venues.bybit import replies as bybit
+from onceward_services.venues.transport.wire import Reply
 from tests.simulation.incidents.scene import BYBIT, OKX, POLICY, SETTLED_S, SPOT, SWEEP_S, USDM
 
 STEPS = [120, -120]
@@ -237,3 +240,15 @@ def test_a_restart_on_a_wrong_clock_before_the_venue_answers_moves_no_expiry(new
     [entry] = scene.ledger().entries()
     assert entry.ended_ms - entry.created_ms == pytest.approx(200_000, abs=5000)
     assert "manage_only" not in scene.alerts_ever()
+
+
+def test_a_limit_that_is_met_just_after_a_step_lasts_only_as_long_as_the_venue_says():
+    """Bybit names the end by its own clock, which is here 200 s ahead of what we believe."""
+    reply = Reply(200, {"x-bapi-limit-reset-timestamp": "1203000"}, {"retCode": 10006, "time": 1_200_000})
+    assert bybit.pushback(reply, 1_000_000).until == 1_003_000
+
+
+@pytest.mark.parametrize(("wait", "until"), [("3", 1_800_000_003_000), ("0", 1_800_000_203_000)])
+def test_a_ban_by_binance_lasts_for_the_wait_that_it_names_if_it_names_one(wait, until):
+    reply = Reply(418, {"retry-after": wait}, {"code": -1003, "msg": "IP banned until 1800000203000."})
+    assert binance.pushback(reply, 1_800_000_000_000).until == until

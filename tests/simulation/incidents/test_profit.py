@@ -7,6 +7,7 @@ from decimal import Decimal
 import pytest
 
 from onceward_schemas.topics import Topic
+from onceward_services.journal.fold import Fold
 from onceward_services.operations.history import trade_rows
 from onceward_services.operations.history.file import connect
 from onceward_services.operations.history.index import History
@@ -138,6 +139,45 @@ def test_a_manual_sale_counts_for_what_it_took_of_the_lot(new_scene, venue):
     assert (scene.outcome(), money(scene)) == (("closed", "external"), figures(107, "2.07", "137.93"))
 
 
+def test_a_manual_sale_that_a_close_overtakes_falls_to_the_next_lot(new_scene):
+    scene = new_scene().start()
+    scene.hold("s0", amount="9")
+    scene.rest(amount="3", price="99", allow_repeat=True)
+    scene.owner_trades("sell", 1)
+    scene.wait(0.01)
+    scene.set_price(99)
+    scene.close(lot="s0")
+    scene.wait(2 * SWEEP_S + BOOKED_S)
+    assert money(scene, "s0") == figures(99, "0.8955", "-9.8955")
+    assert (scene.result().remaining, scene.result().exit_price, scene.result().pnl is None) == (2, 100, False)
+
+
+def test_a_lot_that_an_oversale_took_is_not_priced_by_the_owners_later_sale(new_scene):
+    scene = new_scene().start()
+    scene.hold("s0", amount="2", take_profit=[{"price": "105", "percent": 50}])
+    scene.hold(allow_repeat=True, stop_loss="80")
+    scene.kill()
+    for price in (105, 94, 90):  # The target, and then the stop at its full size.
+        scene.set_price(price)
+        scene.wait(1)
+    scene.owner_trades("sell", 1)
+    scene.start().wait(2 * SWEEP_S + BOOKED_S)
+    assert (scene.outcome(), scene.result().exit_price) == (("closed", "external"), 94)
+
+
+def test_a_lot_that_an_oversale_took_is_booked_though_the_list_of_fills_lagged(new_scene):
+    scene = new_scene().start()
+    scene.hold("s0", amount="2", take_profit=[{"price": "105", "percent": 50}])
+    scene.hold(allow_repeat=True, stop_loss="80")
+    scene.kill()
+    scene.faults.add(Lag(reads=("fills",), seconds=20))
+    for price in (105, 94):
+        scene.set_price(price)
+        scene.wait(1)
+    scene.start().wait(2 * SWEEP_S + 60)
+    assert money(scene) == figures(94, "0.097", "-6.097")
+
+
 @pytest.mark.parametrize("venue", PERPETUALS)
 def test_a_liquidation_is_booked(new_scene, venue):
     scene = new_scene(venue).start()
@@ -255,3 +295,24 @@ def test_the_index_has_each_trade_once_wherever_it_is_killed(new_scene, tmp_path
             ("a", "funding", -2),
         ]
         assert History(database).start_of((Topic.EVENTS, 0)) > 0
+
+
+def test_an_index_that_has_caught_up_feeds_the_books_own_fold(new_scene, tmp_path):
+    scene = new_scene().start()
+    scene.hold()
+    so_far = len(journal := scene.sim.cluster.topics[Topic.EVENTS, 0])
+    scene.close()
+    scene.wait(BOOKED_S)
+    books, alone = Fold(), Fold()
+    for record in journal[:so_far]:
+        books.take(record)
+    with closing(connect(tmp_path / "index", "born")) as database:
+        history = History(database)
+        assert not history.share_fold(0, books)
+        history.take(Topic.EVENTS, 0, journal[:so_far])
+        assert history.share_fold(0, books)
+        history.take(Topic.EVENTS, 0, journal[so_far:])
+        [(_, row)] = latest_trades(database, Selection(), 9, None)
+    for record in journal:
+        alone.take(record)
+    assert (books, row["pnl"]) == (alone, "-0.1")

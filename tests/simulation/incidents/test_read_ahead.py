@@ -151,3 +151,10 @@ def test_reading_ahead_keeps_to_its_share_of_the_limit(new_scene):
     reads = [each for ledger in ledgers for each in ledger.requests_for("balance") if each.arrived_ms > since]
     assert all(ledger.open_stops() for ledger in ledgers)
     assert 0 < 5 * len(reads) <= 2_400 / 20 + 5
+
+
+def test_a_new_owner_reads_ahead_for_the_trades_that_it_remembers(traded):
+    scene = traded()
+    scene.shut_down()
+    scene.start()
+    assert trips_to_a_protected_position(scene, "s1", equity_percent="1") == 1

@@ -425,3 +425,14 @@ def test_the_refusal_of_an_early_stop_is_learnt_from_a_second_try(new_scene, ven
     scene.open(price="98")
     scene.wait(SETTLED_S)
     assert scene.outcome() == ("resting", None)
+
+
+def test_the_rest_of_an_entry_is_cancelled_once_its_stop_has_moved_past_its_price(new_scene):
+    scene = new_scene().start()
+    scene.rest(price="99", amount="2")
+    [entry] = scene.ledger().entries()
+    scene.engine.fill("a", entry.client_id, Decimal(1))
+    scene.wait(SWEEP_S)
+    scene.move_stop("99.5")
+    scene.wait(2)
+    assert (scene.ledger().entries()[0].is_open, scene.stops()) == (False, [(1, Decimal("99.5"))])

@@ -239,7 +239,13 @@ def test_bookkeeping_makes_way_for_stretched_sweeps(new_scene, monkeypatch):
     scene, names = crowd(new_scene, funding_every_s=400)
     scene.wait(150)
     assert longest_between_sweeps_s(scene, names, 500) < STRETCHED_S + 60
-    assert any("income" in each.path for each in scene.sim.venue.ledger().requests)
+    for _ in range(stretch.MAKE_WAY_S // 60):  # But not for ever.
+        scene.wait(0 if has_read_funding(scene) else 60)
+    assert has_read_funding(scene)
+
+
+def has_read_funding(scene):
+    return any("income" in each.path for each in scene.sim.venue.ledger().requests)
 
 
 def test_an_address_carries_a_crowd_and_falls_back_when_every_stream_is_silent(new_scene):

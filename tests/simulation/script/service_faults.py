@@ -91,6 +91,7 @@ class ServiceFaults:
         key = f"{name}-key{len(sim.venue.engine.account(name).profile.other_keys)}"
         sim.note(f"{name} is given the new key {key}")
         sim.venue.engine.add_key(name, key)
+        sim.facts.new_keys.append((name, sim.scheduler.wall_ms()))
         self.give_key(name, key=key)
         sim.reload()
         sim.excuse(RELOAD_S + 1)

@@ -44,12 +44,12 @@ def _sure_enders(history, lot):
 
 
 def _ended_in_time(history, lot):
-    held = [moment.at for moment in history.moments if history.sellable(lot, moment.surely_left(lot))]
+    held = [n for n, moment in enumerate(history.moments) if history.sellable(lot, moment.surely_left(lot))]
     if not held or not (enders := _sure_enders(history, lot)):
         return
     # An entry that stays unknown, or fills unseen, cannot be closed until it is found.
     asked = max(min(map(history.posted, enders)), lot.purchases[-1].time_ms)
-    gone = min((moment.at for moment in history.moments if moment.at > held[-1]), default=history.now)
+    gone = min((moment.at for moment in history.moments[held[-1] + 1 :]), default=history.now)
     if (waited := longest_gap(asked, gone, history.hindrances)) > CLOSE_MS and history.traits.enforces_deadline:
         yield f"not closed: {history.name} {lot.id} was still held {waited} ms after {enders[0]['id']}"
 

@@ -1,6 +1,7 @@
 """A cancel leaves no entry resting, a lot's targets are where its signals put them, and a trail never loosens."""
 
 from itertools import pairwise
+from math import inf
 
 from tests.simulation.verdict.history import ABSENT_MS, TRAVEL_MS
 from tests.simulation.verdict.opens import PRICE_AGE_MS
@@ -44,11 +45,12 @@ def _final_targets(history, lot):
 
 def _never_loosened(history, lot):
     """In the order in which they were intended, since a request can arrive late. One that is refused is taken back."""
-    order_of = {label.client_id: number for number, label in enumerate(lot.labels)}
+    intended = {label.client_id: (label.at, number) for number, label in enumerate(lot.labels)}
     if not lot.filled or any(result.status == "rejected" for result in _moves_results(history, lot)):
         return
     entered_at = [label.at for label in lot.labels if label.leg == "entry"][-1]  # Earlier tries had their own stops.
-    stops = sorted(lot.stops, key=lambda stop: order_of.get(stop.client_id, -1))
+    # A first stop is journalled after it has left, and much later if its owner was replaced meanwhile.
+    stops = sorted(lot.stops, key=lambda stop: min(intended.get(stop.client_id, (0, 0)), (stop.created_ms, inf)))
     stops = [stop for stop in stops if stop.created_ms >= entered_at]
     for earlier, later in pairwise(stops):
         if (later.trigger_price - earlier.trigger_price) * lot.sign < 0:

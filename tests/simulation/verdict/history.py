@@ -84,6 +84,7 @@ class History:
         """Known to be open before the move, still held at its result, and not on its way out."""
         known = must_reach(move, lot.signal) and self.told_remaining(lot, self.posted(move) - TRAVEL_MS)
         leaving = self.was_told_to_end(lot, at) or any(label.leg == "close" for label in lot.labels)
+        leaving = leaving or self.published.given_up_at.get((self.name, lot.id), at + 1) <= at
         return known and not leaving and self.sellable(lot, self.at(at).surely_left(lot))
 
     def does_nothing(self, signal):

@@ -52,6 +52,8 @@ class _Tally:
         self.lots, self.markets = lots, markets
         self.lot_of = {fill.id: lot for lot in lots.values() for fill in lot.fills}
         self.left, self.gone = defaultdict(Decimal), defaultdict(Decimal)
+        self.ahead = defaultdict(Decimal)
+        """What a lot's early stop has sold before its entry bought it. The entry gives that back."""
         self.unassigned = defaultdict(Decimal)
         """What has been taken from our lots, and not yet written off by any."""
         # On spot the ledger's position leaves out the coins that the owner began with.
@@ -78,8 +80,13 @@ class _Tally:
             if position.position_side in ("both", side):
                 self.held[fill.symbol, side] = max(ZERO, size)
         if (lot := self.lot_of.get(fill.id)) and lot.is_purchase(fill):
-            self.left[lot.id] += self._received(fill)
+            given_back = min(self.ahead[lot.id], self._received(fill))
+            self.ahead[lot.id] -= given_back
+            self.gone[lot.id] += given_back
+            self.left[lot.id] += self._received(fill) - given_back
         elif lot:
+            if not any(each.id < fill.id for each in lot.purchases):
+                self.ahead[lot.id] += fill.quantity
             self._take(lot, fill.quantity)
         else:
             for share in fill.reductions:  # OANDA does say whose trade it reduced.

@@ -2,6 +2,7 @@
 
 from decimal import Decimal
 
+from onceward_services.book.model.state import STEP_MS
 from tests.simulation.verdict.history import ABSENT_MS, SWEEP_MS, TRAVEL_MS
 from tests.simulation.verdict.signals import (
     OPPOSITE,
@@ -41,7 +42,14 @@ def _lies(history, lot, at, result):
     # OANDA refuses an order by creating it and cancelling it in one step.
     has_an_order = any(order.filled or order.ended_ms != order.created_ms for order in lot.entries)
     # A stated limit: no venue bounds how far its reads lag. The find must then be told.
-    found_late = result.status == "not_placed" and lot.id in history.facts.hidden and history.alerts("late_find")
+    # Nor does a deadline hold if the venue's clock is set back after it has passed.
+    is_revived = any(
+        by_ms < 0 and at < step <= order.created_ms
+        for step, by_ms in history.facts.clock_steps
+        for order in lot.entries
+    )
+    could_hide = lot.id in history.facts.hidden or is_revived
+    found_late = result.status == "not_placed" and could_hide and history.alerts("late_find")
     if result.status in NOTHING_SENT and has_an_order and not found_late:
         yield f"was {result.status}, and has an order"
     if result.filled > sum(fill.quantity for fill in lot.purchases if fill.time_ms <= at):
@@ -92,7 +100,7 @@ def _stood_against_it(history, lot, at, result):
         case "denied", "margin_not_set":
             return "leverage" in signal and _symbol_was_in_use(history, signal, at)
         case "denied", "stop_wrong_side" | "target_wrong_side":
-            return _price_was_past_a_level(history, signal, posted, at)
+            return _price_was_past_a_level(history, signal, posted, at) or _passed_a_held_stop(history, lot, at)
         case "denied", "stop_too_far" if not is_distance(signal["stop_loss"]):
             prices = history.prices(signal["symbol"], posted - PRICE_AGE_MS, at)
             return any(abs(stop_level(signal, price) - price) > price / 2 for price in prices)
@@ -111,7 +119,7 @@ def _stood_against_it(history, lot, at, result):
             return slots_were_short(history, signal["symbol"], at)
         case (("denied" | "expired"), "rate_limit") if history.facts.is_crowded:
             return True
-        case "expired", _ if at < _earliest_expiry(lot):
+        case "expired", _ if at < _earliest_expiry(history, lot):
             return False
         case "expired", "unknown_order" if not history.traits.enforces_deadline:
             # There an entry that never arrived stays unknown until a person says so.
@@ -124,6 +132,9 @@ def _stood_against_it(history, lot, at, result):
             return history.was_hindered(posted, at)
         case "denied", "clock" | "banned":
             return history.was_hindered(posted, at)
+        case "denied", "resyncing":  # It would be tried again, had it not been told to end.
+            keys = (time for name, time in history.facts.new_keys if name == history.name)
+            return history.was_told_to_end(lot, at) and any(posted - ABSENT_MS <= time <= at for time in keys)
         case "cancelled", _:
             return _had_cause_to_cancel(history, lot, at, result)
     return False
@@ -140,9 +151,12 @@ def _symbol_was_in_use(history, signal, at):
     return had_an_order or owner_held or any(history.was_unsettled(lot, since) for lot in lots)
 
 
-def _earliest_expiry(lot):
+def _earliest_expiry(history, lot):
     """A limit entry that is held for its stop waits only as long as a lot may be bare."""
-    held_until = lot.labels[0].at + POLICY.protect_within_s * 1000 if lot.labels else FOREVER
+    decided = lot.labels[0].at if lot.labels else FOREVER
+    # That counts from before its append, which may have been slow.
+    slow_since = (start for start, end in history.facts.downtime if start < decided <= end + TRAVEL_MS)
+    held_until = max(history.posted(lot.signal), min([decided, *slow_since])) + POLICY.protect_within_s * 1000
     return min(lot.signal["created_at"] + POLICY.max_signal_age_s * 1000, held_until) - TRAVEL_MS
 
 
@@ -171,9 +185,9 @@ def _was_restricted(history, posted, at):
     """By a person, or by onceward for one of its stated causes, and not resumed well before."""
     halts = history.commands("halt", "flatten")
     causes = [command.at for command in halts] + history.alerts("oversold")
-    causes += [
-        end for start, end in history.facts.downtime if end - start > POLICY.manage_only_after_s * 1000 - SWEEP_MS
-    ]
+    long = (end for start, end in history.facts.downtime if end - start > POLICY.manage_only_after_s * 1000 - SWEEP_MS)
+    # It is the resync that finds an outage too long, so a resume before that lifts nothing.
+    causes += [time for end in long for time in (end, history.first_read(("positions", "balance"), None, end))]
     # Only a resume of the account itself lifts these.
     own = [command.at for command in halts if command.account] + history.alerts("closed_unprotected")[1:]
     resumes = [command for command in history.commands("resume") if command.at < posted - TRAVEL_MS]
@@ -198,11 +212,25 @@ def _price_was_past_a_level(history, signal, posted, at):
     return False
 
 
+def _passed_a_held_stop(history, lot, at):
+    """A limit entry waits for its stop, whose price was fixed when it was decided."""
+    if "price" not in lot.signal or not lot.labels or lot.entries:
+        return False
+    symbol, decided, sign = lot.signal["symbol"], lot.labels[0].at, lot.sign
+    fills = (
+        sign * min(sign * price, sign * lot.signal["price"])
+        for price in history.prices(symbol, decided - PRICE_AGE_MS, decided)
+    )
+    stops = [stop_level(lot.signal, fill) for fill in fills]
+    return any((price - stop) * sign <= 0 for stop in stops for price in history.prices(symbol, decided, at))
+
+
 def slots_were_short(history, symbol, at):
     """Each lot needs one for its stop, or more in parts, and on spot one for its target. One is kept for moves."""
     sent = (lot for lot in history.lots.values() if lot.signal["symbol"] == symbol and lot.labels)
     live = [lot for lot in sent if lot.labels[0].at <= at and history.was_unsettled(lot, at - TRAVEL_MS)]
-    needed = sum(1 + (history.traits.spot and "take_profit" in lot.signal) for lot in live)
+    with_targets = [lot for lot in live if "take_profit" in lot.signal or history.target_moves(lot)]
+    needed = len(live) + history.traits.spot * len(with_targets)
     return symbol in history.facts.capped or needed + 2 > history.sim.profile.stop_slots
 
 
@@ -214,7 +242,9 @@ def _had_cause_to_cancel(history, lot, at, result):
             posted, at, history.facts.downtime
         ):
             return True
-        return at >= posted + lot.signal.get("expires_in_s", float("inf")) * 1000 - TRAVEL_MS
+        # A stated limit: timers are not moved for a step of under a second.
+        unnoticed = sum(by_ms for step, by_ms in history.facts.clock_steps if step <= at and 0 < by_ms <= STEP_MS)
+        return at >= posted + lot.signal.get("expires_in_s", float("inf")) * 1000 - TRAVEL_MS - unnoticed
     if result.reason in ("signal", "flatten"):
         return history.was_told_to_end(lot, at) or any(history.posted(each) <= at for each in history.cancels(lot))
     if result.reason == "foreign_position":  # Beside it, or against it, where the fill would close it.

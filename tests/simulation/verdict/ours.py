@@ -45,14 +45,28 @@ def _oversales(history):
             raced = _is_a_moves_overlap(history, lot, fill) or _fired_as_it_was_resent(lot, fill)
             excused = raced or _could_not_be_seen(history, lot, fill, position)
             taken = before.owners(position) - after.owners(position)
-            yield f"sold the owner's: {name} took {taken} at {fill.time_ms}", excused, fill.time_ms
+            if not (excused and (_was_bought_back(lot, fill) or _left_no_trace(history, fill))):
+                yield f"sold the owner's: {name} took {taken} at {fill.time_ms}", excused, fill.time_ms
         elif (excess := _excess(lot, fill)) > 0 and not _all_were_ending(history, before, lot, fill):
             harm = f"oversold: {name} sold {excess} of another lot at {fill.time_ms}"
             excused = _raced_another_exit(history, lot, fill) or _stood_without_its_entry(history, lot, fill)
             if _was_beside_another_strategy(history, before, lot, fill):
                 harm = f"sold another strategy's: {name} sold {excess} too much at {fill.time_ms}"
                 excused = _is_a_moves_overlap(history, lot, fill) or _fired_as_it_was_resent(lot, fill)
-            yield harm, excused, fill.time_ms
+            if not (excused and _was_bought_back(lot, fill)):
+                yield harm, excused, fill.time_ms
+
+
+def _was_bought_back(lot, fill):
+    """A stated limit: an early stop can fire while its entry is on its way. The two then cancel out, with no alert."""
+    return _excess(lot, fill) > 0 and _oversold_after(lot, lot.fills[-1]) <= 0
+
+
+def _left_no_trace(history, fill):
+    """A stated limit: the owner undid the trade before a read could show it, so the position never looked wrong."""
+    manual = [each for each in history.ledger.fills if each.origin == "manual" and each.symbol == fill.symbol]
+    unseen = [each for each in manual if not history.had_time_to_act(fill.time_ms, each.time_ms)]
+    return bool(unseen) and sum(each.quantity if each.side == "buy" else -each.quantity for each in unseen) == 0
 
 
 def _was_beside_another_strategy(history, before, lot, fill):
@@ -63,8 +77,10 @@ def _was_beside_another_strategy(history, before, lot, fill):
 
 
 def _excess(lot, fill):
-    if lot.is_purchase(fill):
-        return 0
+    return 0 if lot.is_purchase(fill) else _oversold_after(lot, fill)
+
+
+def _oversold_after(lot, fill):
     return sum(-each.quantity if lot.is_purchase(each) else each.quantity for each in lot.fills if each.id <= fill.id)
 
 
@@ -110,7 +126,8 @@ def _all_were_ending(history, before, lot, fill):
 def _stood_without_its_entry(history, lot, fill):
     """A stated limit: a limit entry's early stop stands for a moment before the entry rests, and after it has ended."""
     stop = lot.source_of(fill)
-    if stop.kind != "stop" or "price" not in lot.signal or stop.quantity <= lot.filled:
+    bought = sum(each.quantity for each in lot.fills if lot.is_purchase(each) and each.id < fill.id)
+    if stop.kind != "stop" or "price" not in lot.signal or stop.quantity <= bought:
         return False
     if not (entry := next((order for order in lot.entries if order.created_ms <= fill.time_ms), None)):
         return longest_gap(stop.created_ms, fill.time_ms, history.hindrances) <= TRAVEL_MS

@@ -32,6 +32,8 @@ class Published:
         """By client id."""
         self.alerts = defaultdict(list)
         """By account and code: when it fired."""
+        self.given_up_at = {}
+        """By account and lot: when an alert said that it is being closed for want of a stop."""
         self.funding = defaultdict(list)
         """By account: each amount that was booked."""
         self._cluster, self._read, self._epochs = cluster, defaultdict(int), {}
@@ -57,6 +59,8 @@ class Published:
     def _take(self, account, event, at):
         if event.kind == "alert" and event.firing:
             self.alerts[account, event.code].append(at)
+            if event.code == "closed_unprotected":
+                self.given_up_at.setdefault((account, event.subject), at)
         elif event.kind == "ack" and event.first_stop:
             self._label(account, event.first_stop, at)
         elif event.kind == "funded":

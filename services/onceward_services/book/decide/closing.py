@@ -41,7 +41,12 @@ def plan_closing(plan: Plan, book: Book, lot: Lot) -> None:
         if order.state is State.TRIGGERED and lot.open and plan.due(order.state_at + TRIGGER_MS):
             cancel(plan, order)
     sale = next_sale(lot)
-    if sale and _nothing_else_is_selling(plan, book, lot) and _ready(plan, book, lot, sale):
+    if (
+        sale
+        and _nothing_else_is_selling(plan, book, lot)
+        and _has_no_order(lot, sale)
+        and _ready(plan, book, lot, sale)
+    ):
         plan_send(plan, close_for(plan, book, lot, sale))
 
 
@@ -77,6 +82,13 @@ def _nothing_else_is_selling(plan: Plan, book: Book, lot: Lot) -> bool:
     latest = selling[-1]
     harmless = lot.ending is not None and _nothing_else_to_sell(book, lot)
     return latest.state is not State.SENT and harmless and _had_time(plan, latest)
+
+
+def _has_no_order(lot: Lot, sale: Sale) -> bool:
+    """A target that the price has passed may have fired at its former size. Its cancel will tell."""
+    return sale.target is None or all(
+        order.settled for order in lot.legs(Leg.TARGET) if order.intent.target == sale.target
+    )
 
 
 def _nothing_else_to_sell(book: Book, lot: Lot) -> bool:

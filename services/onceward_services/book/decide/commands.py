@@ -37,7 +37,7 @@ def obey(book: Book, command: Command, offset: int, now: Millis, venue_ahead_ms:
         for lot in (
             [signal_state.lot] if signal_state.lot else [lot for lot in book.lots() if lot.id in signal_state.acts_on]
         ):
-            yield from _resolve(lot, command, command.at + venue_ahead_ms, now)
+            yield from _resolve(book, lot, command, command.at + venue_ahead_ms, now)
 
 
 def _received(book: Book, adoption: Signal, offset: int) -> Received:
@@ -55,9 +55,12 @@ def _received(book: Book, adoption: Signal, offset: int) -> Received:
     return Received(routed=routed, window_ms=0, expires_at=adoption.created_at + ADOPT_WITHIN_MS)
 
 
-def _resolve(lot: Lot, command: Command, given_at: Millis, now: Millis) -> Iterator[Event]:
+def _resolve(book: Book, lot: Lot, command: Command, given_at: Millis, now: Millis) -> Iterator[Event]:
     """A person's word is on the orders that they could see: none that can still execute, or was sent since."""
     seen = [order for order in lot.orders() if order.intent.deadline < min(now, given_at + FUTURE_MS)]
+    if command.outcome == "gone" and not lot.committed and book.is_elsewhere:
+        yield from (Absent(client_id=order.id, reason=Reason.RESOLVED) for order in seen if not order.settled)
+        return
     if command.outcome == "gone":
         if lot.open:
             yield Shrunk(lot=lot.id, quantity=lot.open, price=command.price, detail=f"Resolved by {command.by}.")

@@ -13,9 +13,11 @@ from onceward_schemas.policy import Policy
 from onceward_schemas.result import Reason
 from onceward_schemas.signal import Side
 from onceward_schemas.venue import Margin, Market, Position, Traits
+from onceward_services.book.model.lot import Lot
 from onceward_services.book.model.markets import Markets
 from onceward_services.book.model.order import Order
 from onceward_services.book.model.priority import Priority
+from onceward_services.book.model.state import Book
 
 
 class ReadRequest(StrEnum):
@@ -30,6 +32,8 @@ class ReadRequest(StrEnum):
     NEW_MARGIN = "new margin"
     """The margin that a waiting open asks for is set, and read back."""
     ORDER = "order"
+    FILL_PRICE = "fill price"
+    """A look-up for an entry's price alone, which no order needs yet. It goes after the orders that wait."""
     PRICE_RANGE = "price range"
     HOME = "home"
     CLOCK = "clock"
@@ -210,6 +214,10 @@ class PlanContext(Protocol):
     def poll_every_ms(self, *, covered: bool) -> int:
         """For a resting entry that has its stop, or one that has none."""
 
+    @property
+    def is_entry_queued(self) -> bool:
+        """The turn for `NEXT_ENTRY` has been asked for, and the account is planned again when it comes."""
+
     def turn(self, lot: str) -> Millis | None:
         """Since when it has been this lot's turn to be closed or have its stop moved, or that of `NEXT_ENTRY`.
 
@@ -325,12 +333,18 @@ class Plan:
         self.reads.append((ReadRequest.ORDER, order.id))
         return False
 
-    def keep_reading(self, order: Order) -> None:
+    def keep_reading(self, order: Order, request: ReadRequest = ReadRequest.ORDER) -> None:
         """Look an order up at once, and then after waits that double, up to five seconds."""
         since = max(order.state_at, order.cancelled_at)
         wait = min(5_000, max(100, order.asked_at - since))
         if order.asked_at < since or self.due(order.asked_at + wait):
-            self.reads.append((ReadRequest.ORDER, order.id))
+            self.reads.append((request, order.id))
+
+
+def restless_lots(context: PlanContext, book: Book) -> list[Lot]:
+    """Those that no plan has found at rest since they last changed. The others are open, with nothing under way."""
+    at_rest, signals = context.at_rest, book.signals
+    return [lot for lot in book.lots() if at_rest.get(lot_id := lot.id) != signals[lot_id].version]
 
 
 def try_timeout_ms(policy: Policy) -> int:

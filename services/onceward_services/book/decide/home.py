@@ -29,22 +29,25 @@ def _has_something_there(lot: Lot) -> bool:
 def proofs(book: Book, lots: list[Lot]) -> list[tuple[Lot, Order]]:
     """The orders that the venue is likeliest to know: those that it has shown, and of them first the open ones."""
     orders = [(lot, order) for lot in lots for order in lot.orders() if order.venue_id or not order.settled]
-    # If all that is open is an entry that never arrived, only a lot that has ended can tell.
-    homes, remembered = (
-        {lot.terms.home for lot in lots},
-        (each.lot for each in reversed(book.signals.values())),
-    )
-    orders += [(lot, lot.entry) for lot in remembered if lot and lot.terms.home in homes and lot.entry.filled][:1]
+    orders += [(lot, lot.entry) for lot in _witness(book, lots)]
     return sorted(orders, key=lambda pair: (not pair[1].venue_id, pair[1].settled))[:MOST_PROOFS]
 
 
-def plan_search(plan: Plan, lots: list[Lot]) -> list[Cause]:
+def _witness(book: Book, lots: list[Lot]) -> list[Lot]:
+    """The latest lot that filled where these were opened, if any. An entry that never arrived can tell nothing."""
+    homes, remembered = {lot.terms.home for lot in lots}, (each.lot for each in reversed(book.signals.values()))
+    return [lot for lot in remembered if lot and lot.terms.home in homes and lot.entry.filled][:1]
+
+
+def plan_search(plan: Plan, book: Book, lots: list[Lot]) -> list[Cause]:
     """Returns what to alert on."""
     context = plan.context
     # Format 1 did not record the home. A lot of that time of which the venue never spoke leaves nothing to look for.
     unprovable = not any(lot.terms.home or order.venue_id for lot in lots for order in lot.orders())
     if context.readings.finds_lots_here or unprovable:
-        plan.events += [Located(lot=lot.id, home=context.home) for lot in lots]
+        # The witness moves with them, for the next change of key.
+        found = dict.fromkeys(lot.id for lot in [*lots, *_witness(book, lots)])
+        plan.events += [Located(lot=lot_id, home=context.home) for lot_id in found]
         return []
     plan.reads.append((ReadRequest.HOME, ""))
     return (

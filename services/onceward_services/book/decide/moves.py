@@ -38,6 +38,8 @@ def _lots_to_move(plan: Plan, book: Book, signal_state: SignalState) -> list[Lot
     held = [lot for lot in lots if lot.open and not lot.is_dust]
     resting = [lot for lot in lots if lot.is_resting and not (lot.entered or lot.withdrawn or lot.entry.cancels)]
     if not (lots := held + resting):
+        if ending := next((lot for lot in lots_before(book, routed, signal.side) if lot.ending and lot.open), None):
+            raise Deny(Reason.NOTHING_TO_MOVE, f"The lot of signal {ending.id} is being closed.")
         raise Deny(Reason.NOTHING_TO_MOVE, f"We hold no such lot on {signal.symbol}.{whose_else(book, routed)}")
     if len({lot.side for lot in lots}) > 1:
         raise Deny(Reason.AMBIGUOUS_SIDE, f"We hold both sides of {signal.symbol}. Give `side` or `lot`.")

@@ -25,7 +25,7 @@ from onceward_services.book.model.state import Book
 
 UNANSWERED_MS = 1_000
 """An entry or a close with no reply for this long is unknown, although its request is still open."""
-STREAM_MS = 250
+STREAM_MS = 400
 
 
 def make_plan(book: Book, context: PlanContext) -> Plan:
@@ -35,7 +35,7 @@ def make_plan(book: Book, context: PlanContext) -> Plan:
     elif not context.has_key:
         _plan_account(plan, book, [], at_home=False)
     elif elsewhere := lots_elsewhere(book, context.home):
-        _plan_account(plan, book, plan_search(plan, elsewhere), at_home=False)
+        _plan_account(plan, book, plan_search(plan, book, elsewhere), at_home=False)
     else:
         _plan_account(plan, book, _plan_lots(plan, book), at_home=True)
     return plan
@@ -68,8 +68,9 @@ def _plan_lots(plan: Plan, book: Book) -> list[Cause]:
 
 def _refiltered_market(context: PlanContext, lot: Lot) -> Market | None:
     """The lot's market, if the venue has changed its filters since the lot last took them."""
-    market = context.markets.latest(lot.market) if context.markets else None
-    is_changed = market is not lot.market and market != lot.market
+    markets, known = context.markets, lot.market
+    market = markets.latest(known) if markets else None
+    is_changed = market is not known and market != known
     return market if is_changed and lot.committed else None
 
 
@@ -85,7 +86,7 @@ def _plan_account(plan: Plan, book: Book, causes: list[Cause], *, at_home: bool)
 
 
 def _plan_lot(plan: Plan, book: Book, lot: Lot) -> Plan:
-    _plan_readings(plan, lot)
+    _plan_readings(plan, book, lot)
     if (quantity := lot.sold_too_much) > lot.oversold_told:
         size = Unit.of(lot.market).size_on_symbol(quantity)
         detail = f"The exits of signal {lot.id} closed {size} more than it held, from another lot or your own position."
@@ -108,7 +109,7 @@ def _depends_on_nothing_else(book: Book, lot: Lot) -> bool:
     return book.symbols[lot.market.key].listed and all(order.settled or order.standing for order in lot.orders())
 
 
-def _plan_readings(plan: Plan, lot: Lot) -> None:
+def _plan_readings(plan: Plan, book: Book, lot: Lot) -> None:
     """Call an unanswered order unknown, and read back those that have only been acknowledged."""
     for order in lot.orders():
         if _is_unanswered(order) and plan.due(order.sent_at + UNANSWERED_MS):
@@ -121,7 +122,9 @@ def _plan_readings(plan: Plan, lot: Lot) -> None:
         # After a while the reconciler's slower look-ups are enough.
         is_recent = plan.context.now < order.state_at + ms(plan.context.policy.protect_within_s)
         needs_its_price = order.unpriced and not (order is lot.entry and _awaits_the_stream(plan, lot))
-        if is_recent and (needs_its_price or (is_pending and not order.cancels)):
+        if is_recent and needs_its_price and order is lot.entry and book.can_wait_for_the_price(lot):
+            plan.keep_reading(order, ReadRequest.FILL_PRICE)
+        elif is_recent and (needs_its_price or (is_pending and not order.cancels)):
             plan.keep_reading(order)
 
 

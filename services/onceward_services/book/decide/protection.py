@@ -122,6 +122,8 @@ def _is_still_of_use(book: Book, lot: Lot, stop: Order) -> bool:
     """Whether a stop should stay although the lot has nothing that a new one could cover."""
     if lot.is_dust:  # The venue has raised its minimum. The old stop cannot be replaced, so it is kept.
         return stop is lot.stop and stop.intent.quantity <= lot.open
+    if lot.terms.traits.own_trade and lot.entry.in_doubt:
+        return True  # It covers whatever the trade turns out to hold, and can sell nothing else.
     if stop.intent.early and book.is_beside_foreign(lot):
         return False
     return lot.entry.in_doubt and not lot.entered  # The entry may have filled unseen.

@@ -51,7 +51,7 @@ def plan_targets(plan: Plan, book: Book, lot: Lot) -> None:
 
 def watch_targets(plan: Plan, book: Book, lot: Lot) -> None:
     watched = (lot.first_target,) if lot.pair_passed and lot.stop else lot.watched
-    if not watched:
+    if not watched or (lot.unproven and book.may_be_beside_foreign(lot)):  # What is only presumed may be the owner's.
         return
     for index, quantity in lot.wanted_targets().items():
         if index in watched and (price := lot.target_price(index)) and _has_reached(plan, book, lot, index, price):

@@ -20,6 +20,7 @@ from onceward_services.book.decide.context import (
     PlanContext,
     PositionCheck,
     Wait,
+    restless_lots,
 )
 from onceward_services.book.decide.early import stands_early
 from onceward_services.book.decide.entry import current_position_check, entry_for
@@ -35,6 +36,7 @@ from onceward_services.book.model.state import FUTURE_MS, Book, SignalState
 MARKET_WAIT_MS = 1_000
 APPEND_MS = 150
 """Longer than a batch lingers, so a plan that is made this much later comes after its append."""
+IN_THE_QUEUE = "It expired in the queue of entries."
 _LIVE = (State.SENT, State.ACKED, State.OPEN)
 
 
@@ -42,12 +44,20 @@ def plan_waiting(plan: Plan, book: Book, *, at_home: bool) -> None:
     """Decides at most one signal, since each decision changes what the limits allow the next."""
     blocked: dict[str, Wait] = {}  # By symbol, why its first signal waits. No other on that symbol overtakes it.
     blocked_alike: set[object] = set()  # One that is like a move that waits, or a close in a crowd, would wait too.
+    if not book.queues:
+        return
+    is_after_a_signal = next(reversed(book.signals.values())).received_at >= plan.context.now
     for signal_state in book.active_signals():
-        signal, symbol = signal_state.signal, signal_state.symbol
         if signal_state.awaits_another_attempt:
-            blocked.setdefault(symbol, Wait(Reason.UNKNOWN_ORDER, f"Signal {signal.id} was being tried again."))
+            wait = Wait(Reason.UNKNOWN_ORDER, f"Signal {signal_state.id} was being tried again.")
+            blocked.setdefault(signal_state.symbol, wait)
+        if not signal_state.waiting:
+            continue
+        signal, symbol = signal_state.signal, signal_state.symbol
+        if symbol in blocked and not is_after_a_signal and _stays_behind(plan, signal_state):
+            continue
         likeness = symbol, signal.action, signal.side, signal.lot, signal_state.routed.scope
-        if not signal_state.waiting or likeness in blocked_alike:
+        if likeness in blocked_alike:
             continue
         try:
             if plan.context.key_fault and signal.action is Action.OPEN:
@@ -68,6 +78,12 @@ def plan_waiting(plan: Plan, book: Book, *, at_home: bool) -> None:
             blocked.setdefault(symbol, wait)
             if signal.action in MOVES or wait.detail == CROWD_OF_CLOSES:
                 blocked_alike.add(likeness)
+
+
+def _stays_behind(plan: Plan, signal_state: SignalState) -> bool:
+    """An open behind a signal that waits was checked when it came. Until another comes, it can only expire."""
+    expires_at = signal_state.expires_at + plan.context.broker_behind_ms
+    return signal_state.signal.action is Action.OPEN and not plan.due(expires_at)
 
 
 def _expiry(context: PlanContext, signal_state: SignalState) -> Millis:
@@ -133,6 +149,8 @@ def _open(plan: Plan, book: Book, signal_state: SignalState, ahead: Wait | None)
     checks.check_signal(book, signal_state, context.policy)
     if ahead:
         raise ahead
+    if context.is_entry_queued and context.now < expires_at:
+        raise Wait(Reason.RATE_LIMIT, IN_THE_QUEUE)
     _wait_for_the_account(plan, book)
     checks.check_other_strategies(book, signal_state)
     _wait_for_the_symbol(plan, book, signal_state)
@@ -141,7 +159,7 @@ def _open(plan: Plan, book: Book, signal_state: SignalState, ahead: Wait | None)
     if context.now >= expires_at:
         raise Wait(Reason.VENUE_UNREACHABLE, "It expired before the venue had answered what the entry depends on.")
     if plan.turn(NEXT_ENTRY) is None:
-        raise Wait(Reason.RATE_LIMIT, "It expired in the queue of entries.")
+        raise Wait(Reason.RATE_LIMIT, IN_THE_QUEUE)
     # Asked for before the price, so that the two requests travel together.
     position_check = _position_check(plan, book, signal_state)
     entry = entry_for(plan, book, signal_state, position_check.at if position_check else 0)
@@ -213,9 +231,12 @@ def _wait_for_the_symbol(plan: Plan, book: Book, signal_state: SignalState) -> N
     opposed = book.lots(signal_state.symbol, other_side)
     kept = opposed if signal_state.routed.adopts else book.lots_apart_from(scope, signal_state.symbol, other_side)
     may_stay = {lot.id for lot in kept if book.hedged}
+    restless = {lot.id for lot in restless_lots(plan.context, book)}
     for lot in book.lots(signal_state.symbol):
-        if lot.committed and not book.symbols[signal_state.symbol].listed:
+        if not book.symbols[signal_state.symbol].listed and lot.committed:
             raise Deny(Reason.MARKET_CLOSED, f"{lot.market.symbol} is no longer listed.")
+        if lot.id not in restless and lot.side is not other_side:
+            continue
         for order in lot.orders():
             if lot.awaits_word_on(order):
                 raise Wait(

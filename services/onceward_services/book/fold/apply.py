@@ -14,6 +14,7 @@ from onceward_schemas.chain import Chain
 from onceward_schemas.message import Millis
 from onceward_schemas.result import Reason, Status
 from onceward_schemas.routing import Release
+from onceward_schemas.sharing import slim
 from onceward_schemas.signal import Action
 from onceward_schemas.venue import Position
 from onceward_services.book.fold import clock_steps, evidence, follow_ups, money, outages, restrictions, watermarks
@@ -42,6 +43,8 @@ def apply(book: Book, event: e.Event, at: Millis) -> list[str]:
     book.version, book.time = book.version + 1, at
     outages.note(book, event, at)
     match event:
+        case e.Ack() | e.Found() | e.Reject() | e.Unknown() | e.Missing() | e.Absent() | e.Cleared() | e.Cancel():
+            return _change_order(book, event, at)
         case e.Received():
             return _touch(book, _receive(book, event, at), at)
         case e.CaughtUp():
@@ -83,8 +86,6 @@ def apply(book: Book, event: e.Event, at: Millis) -> list[str]:
             money.take_funding(book, event)
         case e.ClockStepped():
             clock_steps.shift(book, event.by_ms, at)
-        case e.Ack() | e.Found() | e.Reject() | e.Unknown() | e.Missing() | e.Absent() | e.Cleared() | e.Cancel():
-            return _change_order(book, event, at)
         case e.Interrupted():
             return _interrupt(book, event, at)
         case e.Dusted(quantity=quantity):
@@ -109,6 +110,7 @@ def apply(book: Book, event: e.Event, at: Millis) -> list[str]:
 
 def _receive(book: Book, event: e.Received, at: Millis) -> list[str]:
     routed, signal = shared(event.routed), event.routed.signal
+    slim(routed, routed.signal)
     signal_state = SignalState(routed, at, book.version, event.expires_at, event.traceparent, overtaking=event.overtook)
     book.signals[signal.id] = signal_state
     heapq.heappush(book.forget_at, (max(at, event.expires_at) + MEMORY_MS, signal.id))
@@ -234,7 +236,7 @@ def _earliest_change(order: Order, event: e.Ack | e.Found, at: Millis) -> Millis
 
 def _mark_bare(lot: Lot, since: Millis) -> None:
     # What a close under way is selling needs no stop, and beside a foreign position must have none.
-    if not lot.open or lot.is_dust or lot.stop_for(lot.open - lot.selling):
+    if not (held := lot.open) or lot.is_dust or lot.stop_for(held - lot.selling):
         lot.bare = None
     elif lot.bare is None:
         lot.bare = Bare(since)
@@ -243,7 +245,7 @@ def _mark_bare(lot: Lot, since: Millis) -> None:
 def _lot_changed(book: Book, lot: Lot, at: Millis, bare_since: Millis) -> list[str]:
     _mark_bare(lot, bare_since)
     money.follow(book, lot, at)
-    acting = [each.id for each in book.active_signals() if lot.id in each.acts_on]
+    acting = [each.id for each in book.active_signals() if each.acts_on and lot.id in each.acts_on]
     asked = [event.signal_id for event in (*lot.cuts[-1:], *lot.moves[-1:], lot.ending) if event and event.signal_id]
     return _touch(book, dict.fromkeys([lot.id, *acting, *(i for i in asked if i in book.signals)]), at)
 

@@ -27,7 +27,9 @@ def shift(book: Book, by_ms: int, now: Millis) -> None:
         symbol_state.changed_at, symbol_state.doubted_at = past(symbol_state.changed_at), past(symbol_state.doubted_at)
         symbol_state.mismatch_since = past(symbol_state.mismatch_since)
         symbol_state.own_fills = {key: (name, past(at)) for key, (name, at) in symbol_state.own_fills.items()}
-        symbol_state.fills_from += min(0, by_ms)  # Fills keep the times that the venue gave them.
+        if by_ms < 0:  # Fills keep the times that the venue gave them.
+            symbol_state.sure_from = max(symbol_state.sure_from, symbol_state.fills_from)
+            symbol_state.fills_from += by_ms
     if outage := book.outage:
         outage.since, outage.until = past(outage.since), outage.until and past(outage.until)
     book.entered_at = [past(at) for at in book.entered_at]

@@ -17,6 +17,7 @@ from onceward_schemas.event import (
 )
 from onceward_schemas.message import Millis, plain
 from onceward_schemas.result import Reason, Status
+from onceward_schemas.sharing import slim
 from onceward_schemas.venue import OrderReport
 from onceward_services.book.model.lot import LOOK_FOR_ABSENT_MS, Lot
 from onceward_services.book.model.order import ZERO, Order, State
@@ -47,8 +48,9 @@ def intend(book: Book, intent: Intent, at: Millis) -> None:
         return  # Otherwise the first intent per order wins.
     book.lot_of_order[intent.client_id] = intent.lot
     order = Order(intent, sent_at=at, state=State.SENT, state_at=at)
+    slim(intent)
     if intent.terms:
-        terms = intent.terms
+        slim(terms := intent.terms)
         if intent.is_held:
             order.state = State.HELD
         # On spot an unknown stop holds up the next one, so there none is sent that the journal does not show.
@@ -224,7 +226,8 @@ def _take_terms(order: Order, report: OrderReport) -> None:
 
 def _is_contested(book: Book, lot: Lot, order: Order, report: OrderReport) -> bool:
     """What looks like this order is, or may yet be acknowledged as, another of ours, such as its own retry."""
-    others = (other for each in book.lots(lot.market.key) for other in each.orders() if other is not order)
+    lots = (lot, *book.lots(lot.market.key))  # Its own may have ended while the look-up was under way.
+    others = (other for each in lots for other in each.orders() if other is not order)
     return any(
         other.venue_id == report.venue_id
         or (other.state is State.SENT and (other.leg is Leg.ENTRY) == (order.leg is Leg.ENTRY))
@@ -342,6 +345,9 @@ def reject(book: Book, lot: Lot, order: Order, event: Reject, at: Millis) -> Non
     order.reason, order.detail, order.code = event.reason, event.detail, event.code
     if is_too_early:
         return  # No failure: here the stop goes after the fill.
+    if order.intent.early and event.reason is Reason.WOULD_TRIGGER and lot.tries_at(Leg.STOP).made == 1:
+        # The lot has never had a stop, so a trail does not start from this one's price.
+        lot.terms = lot.terms.model_copy(update={"stop_first": False})
     if event.reason is Reason.POSITION_MODE:
         book.hedged = not lot.terms.hedged
     if event.reason is Reason.NOTHING_TO_REDUCE:
@@ -399,12 +405,16 @@ def offer_another_attempt(book: Book, lot: Lot) -> None:
 def _reject_stop(book: Book, lot: Lot, order: Order, event: Reject) -> None:
     if event.reason is Reason.WOULD_TRIGGER:
         # Of a pair it may be the target. The next try is the stop alone, and the price is watched for the target.
-        lot.stop_passed = order.intent.price == lot.stop_price() and not order.intent.partner
+        # An early stop was only a guess, if it is a distance from a fill whose price is yet to come.
+        is_a_guess = order.intent.early and lot.terms.stop.relative and lot.entry.unpriced
+        lot.stop_passed = order.intent.price == lot.stop_price() and not (order.intent.partner or is_a_guess)
         lot.pair_passed = order.intent.partner is not None
     elif event.reason is Reason.UNSUPPORTED and not book.restriction:
         book.restriction = Restricted(reason=Reason.HALTED, detail=f"The venue takes no stops. {event.detail}")
     elif event.reason is Reason.VENUE_UNREACHABLE:
         return  # The venue has not seen it, so a move goes on until it can.
+    elif event.reason is Reason.NOTHING_TO_REDUCE:
+        return  # The lot has most likely gone. A move is answered once a snapshot has said how.
     elif lot.moves and lot.tries_at(Leg.STOP).failures >= MOVE_REFUSALS:
         signal_state = book.signals[lot.moves[-1].signal_id]
         if not signal_state.done:

@@ -2,6 +2,7 @@
 
 from onceward_schemas.booking import Booked, Funded, FundingRead
 from onceward_schemas.message import DAY_MS, Millis
+from onceward_schemas.sharing import slim
 from onceward_services.book.model.lot import Lot
 from onceward_services.book.model.order import ZERO
 from onceward_services.book.model.profit import awaits_booking, awaits_funding, fees_since
@@ -15,6 +16,7 @@ def take_booking(book: Book, event: Booked, at: Millis) -> list[str]:
     """Returns the signals whose result changes. While all of the lot is held, none does."""
     lot = book.lot(event.lot)
     lot.bookings[event.of] = event
+    slim(event, *event.fees)
     follow(book, lot, at)
     closers = (order.intent.signal_id for order in lot.exits.values() if order.filled)
     known = [signal_id for signal_id in dict.fromkeys(closers) if signal_id and signal_id in book.signals]

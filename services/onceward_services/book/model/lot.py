@@ -101,7 +101,8 @@ class Lot:
     @property
     def entered(self) -> Decimal:
         """What its entry has added to the position."""
-        return max(self.entry.filled - self.entry.base_fee, self.presumed)
+        filled = self.entry.filled - self.entry.base_fee
+        return self.presumed if self.presumed > filled else filled
 
     @property
     def unproven(self) -> Decimal:
@@ -121,7 +122,8 @@ class Lot:
     @property
     def open(self) -> Decimal:
         """What it holds now."""
-        return max(ZERO, self.balance)
+        balance = self.balance
+        return balance if balance > ZERO else ZERO
 
     @property
     def committed(self) -> Decimal:
@@ -147,8 +149,12 @@ class Lot:
 
     def stop_for(self, quantity: Decimal) -> Order | None:
         """The newest confirmed stop that covers this much, alone or with its other parts."""
-        size = self.market.round_down(quantity)
         standing = [order for order in self.legs(Leg.STOP) if order.standing and not self._is_too_loose(order)]
+        if not standing:
+            return None
+        size = self.market.round_down(quantity)
+        if standing[-1].intent.quantity >= size:
+            return standing[-1]
         for stop in reversed(standing):
             parts = (order.intent for order in (*standing, stop) if order.intent.price == stop.intent.price)
             if sum({intent.part: intent.quantity for intent in parts}.values()) >= size:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from onceward_schemas.message import Millis
+from onceward_schemas.sharing import one_copy
 from onceward_schemas.symbols import names_derivative
 from onceward_schemas.venue import Market
 
@@ -20,7 +21,7 @@ class Markets:
         self.read_at, self._unreadable = read_at, unreadable
         self._by_key: dict[str, list[Market]] = {}
         for market in markets:
-            self._by_key.setdefault(market.key, []).append(market)
+            self._by_key.setdefault(market.key, []).append(one_copy(market))
 
     def __iter__(self) -> Iterator[Market]:
         return (market for markets in self._by_key.values() for market in markets)
@@ -39,8 +40,10 @@ class Markets:
 
     def latest(self, market: Market) -> Market | None:
         """The same market, with the filters that it has now, or as it is if those cannot be read. None: delisted."""
-        same = (other for other in self._by_key.get(market.key, []) if other.id == market.id)
-        return next(same, market if market.id in self._unreadable else None)
+        for other in self._by_key.get(market.key, ()):
+            if other is market or other.id == market.id:
+                return other
+        return market if market.id in self._unreadable else None
 
     def dollar_rate(self, asset: str) -> tuple[Market, bool] | None:
         """A market that prices an asset in dollars, and whether its price is the other way up."""

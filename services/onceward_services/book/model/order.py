@@ -42,6 +42,7 @@ TRANSITIONS: dict[State, frozenset[State]] = {
     State.ABSENT: _EXISTS,
 }
 
+_CONDITIONAL = frozenset({Leg.STOP, Leg.TARGET})
 _SETTLED = frozenset({State.FILLED, State.ENDED, State.REJECTED, State.ABSENT})
 
 
@@ -84,6 +85,13 @@ class Order:
     def standing(self) -> bool:
         """Read back from the venue, still there as far as we know, and not being cancelled."""
         return self.state is State.OPEN and self.missing_since is None and not self.cancels
+
+    @property
+    def is_confirmed(self) -> bool:
+        """A fill with its price, or a stop or a target that stands. It leaves nothing to look up."""
+        if self.average_price is not None and self.state is State.FILLED:
+            return True
+        return self.standing and not self.filled and self.leg in _CONDITIONAL
 
     @property
     def in_doubt(self) -> bool:

@@ -6,11 +6,12 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from onceward_schemas.booking import Booked
+from onceward_schemas.event import Leg
 from onceward_schemas.message import Millis
 from onceward_schemas.result import OtherFee
 from onceward_services.book.model.lot import Lot
 from onceward_services.book.model.order import ZERO, Order
-from onceward_services.book.model.state import SignalState
+from onceward_services.book.model.state import STEP_MS, SignalState
 
 MONEY_PLACES = 8
 """As the venues keep it."""
@@ -52,7 +53,14 @@ def unbooked_orders(opener: SignalState) -> list[Order]:
     if (lot := opener.lot) is None:
         return []
     orders = lot.exits.values() if opener.routed.adopts else lot.orders()  # An adoption's entry was never traded.
-    return [order for order in orders if order.filled > (b.quantity if (b := lot.bookings.get(order.id)) else 0)]
+    return [order for order in orders if to_book(lot, order) > (b.quantity if (b := lot.bookings.get(order.id)) else 0)]
+
+
+def to_book(lot: Lot, order: Order) -> Decimal:
+    """An order that was sent twice can fill twice. What its second copy sold beyond the lot is not the lot's."""
+    if not order.resent:
+        return order.filled
+    return min(order.filled, max(order.intent.quantity, order.filled - lot.sold_too_much))
 
 
 def unbooked_reductions(lot: Lot) -> dict[str, dict[str, Decimal]]:
@@ -84,7 +92,7 @@ def exits_of(lot: Lot) -> list[Exit]:
             Exit(event.quantity, booked.average_price if booked else None, booked.at if booked else at, booked)
         )
     left = lot.entered - sum(each.quantity for each in exits)
-    for order in sorted((order for order in lot.exits.values() if order.filled), key=_when_filled):
+    for order in _filled_in_order(lot):
         if (quantity := min(order.filled, left)) > 0:
             booked, left = _booking_of(lot, order), left - quantity
             price, at = (booked.average_price, booked.at) if booked else (order.average_price, order.filled_at)
@@ -92,15 +100,28 @@ def exits_of(lot: Lot) -> list[Exit]:
     return sorted(exits, key=lambda each: each.at)
 
 
-def _when_filled(order: Order) -> tuple[Millis, int, str]:
-    """Within one millisecond, by the venue's own numbering."""
-    number = order.venue_id or ""
-    return order.filled_at, len(number), number
+def _filled_in_order(lot: Lot) -> list[Order]:
+    """By the venue's own numbering where it has one, since its clock can step. A report can be later than its fill.
+
+    A stop that fires gets the number of the order that it sends. On spot and on a generic venue it may keep its own.
+    """
+
+    def place(order: Order) -> tuple[Millis, int, str]:
+        booked, number = _booking_of(lot, order), order.venue_id or ""
+        at = booked.at if booked else order.filled_at
+        if at > order.state_at + STEP_MS:  # The clock has stepped back since, and our own stamps with it.
+            at = order.sent_at if order.leg is Leg.CLOSE else order.state_at
+        return 0 if are_numbered else at, len(number), number
+
+    orders = [order for order in lot.exits.values() if order.filled]
+    keeps_numbers = lot.terms.traits.spot or lot.terms.traits.infers
+    are_numbered = not keeps_numbers and all((order.venue_id or "").isdecimal() for order in orders)
+    return sorted(orders, key=place)
 
 
 def _booking_of(lot: Lot, order: Order) -> Booked | None:
     booked = lot.bookings.get(order.id)
-    return booked if booked and booked.quantity == order.filled else None
+    return booked if booked and to_book(lot, order) <= booked.quantity <= order.filled else None
 
 
 def profit_of_lot(opener: SignalState) -> Profit:

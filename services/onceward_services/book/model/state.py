@@ -6,7 +6,7 @@ from decimal import Decimal
 import orjson
 
 from onceward_schemas.chain import Chain
-from onceward_schemas.event import Alert, Intent, Refused, Reject, Repair, Restricted, TopicFault
+from onceward_schemas.event import Alert, AlertCode, Intent, Refused, Reject, Repair, Restricted, TopicFault
 from onceward_schemas.message import Millis
 from onceward_schemas.precedence import Watermark
 from onceward_schemas.result import Reason, TargetStatus
@@ -127,6 +127,7 @@ class SymbolState:
     listed: bool = True
     foreign_stops: int = 0  # How many of the foreign orders take a slot.
     liquidation_prices: dict[Side, Decimal] = field(default_factory=dict)
+    sure_from: Millis = 0  # `fills_from` before the clock stepped back. `foreign` may include an earlier fill already.
 
     @property
     def doubted(self) -> bool:
@@ -216,6 +217,11 @@ class Book:
         return not (self.synced or self.is_out_for(Reason.OWNER_CHANGED))
 
     @property
+    def is_elsewhere(self) -> bool:
+        """Its orders have not been found under the present key."""
+        return any(alert.code is AlertCode.WRONG_ACCOUNT for alert in self.alerts.values())
+
+    @property
     def may_lack_an_intent(self) -> bool:
         """Its journal has a record that could not be read."""
         return any(fault.holds and fault.topic == Topic.EVENTS for _, fault in self.topic_faults)
@@ -234,6 +240,8 @@ class Book:
         """The lots that are open, or have an order that is unsettled or watched, oldest first."""
         if self.active_lots is None:
             self.active_lots = [lot for signal_id in self.active if (lot := self.signals[signal_id].lot)]
+        if symbol is None and side is None:
+            return self.active_lots.copy()
         return [
             lot
             for lot in self.active_lots
@@ -241,17 +249,17 @@ class Book:
         ]
 
     def set_active(self, signal_state: SignalState, is_active: bool) -> None:
-        if is_active:
-            self.active[signal_state.id] = None
-        else:
-            self.active.pop(signal_state.id, None)
-        if signal_state.lot:
+        signal_id = signal_state.id
+        if signal_state.lot and is_active != (signal_id in self.active):
             self.active_lots = None
-        name = queue_of(signal_state.routed)
+        if is_active:
+            self.active[signal_id] = None
+        else:
+            self.active.pop(signal_id, None)
         if is_active and signal_state.waiting:
-            self.queues.setdefault(name, {})[signal_state.id] = None
-        elif signal_state.id in (queue := self.queues.get(name, {})):
-            del queue[signal_state.id]
+            self.queues.setdefault(queue_of(signal_state.routed), {})[signal_id] = None
+        elif self.queues and signal_id in (queue := self.queues.get(name := queue_of(signal_state.routed), {})):
+            del queue[signal_id]
             if not queue:
                 del self.queues[name]
 
@@ -304,6 +312,14 @@ class Book:
         if shown is None or lot.terms.traits.own_trade:
             return self.is_beside_foreign(lot)
         return self.is_beside_foreign(lot) or shown.of(lot.side) > self.ours(lot.market.key).of(lot.side)
+
+    def can_wait_for_the_price(self, lot: Lot) -> bool:
+        """Its entry has filled at a price that is not known yet, and that no order or waiting signal depends on."""
+        if not lot.may_be_priced_by_a_stream or lot.ending or lot.open != lot.entered:
+            return False
+        levels = [lot.terms.stop, *(target.level for target in lot.terms.targets)]
+        counts_from_it = lot.terms.trail or lot.moves or any(level.relative for level in levels)
+        return not counts_from_it and self.queues.keys() <= {Action.OPEN}
 
     def expected(self, symbol: str) -> Position:
         """What a read of the venue's position should show."""

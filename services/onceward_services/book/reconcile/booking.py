@@ -8,8 +8,9 @@ from onceward_schemas.booking import Booked, Fee
 from onceward_schemas.venue import Fill, Market
 from onceward_services.book.model.lot import Lot
 from onceward_services.book.model.order import ZERO, Order
-from onceward_services.book.model.profit import rounded, unbooked_orders, unbooked_reductions
+from onceward_services.book.model.profit import rounded, to_book, unbooked_orders, unbooked_reductions
 from onceward_services.book.model.state import Book, SignalState
+from onceward_services.book.reconcile.takings import fills_of_order
 
 Portions = list[tuple[Fill, Decimal]]
 """Each fill, with how much of it counts."""
@@ -21,10 +22,29 @@ def match(opener: SignalState, fills: Sequence[Fill]) -> Iterator[tuple[str, Por
     priced = {fill.id: fill for fill in fills if fill.fee is not None}
     for order in unbooked_orders(opener):
         if own := _fills_of(order, [*priced.values()]):
-            yield order.id, [(fill, fill.traded) for fill in own]
+            second_copy = order.filled - to_book(opener.lot, order)
+            yield order.id, _first(own, sum(fill.traded for fill in own) - second_copy)
     for number, taken in unbooked_reductions(opener.lot).items():
-        if taken.keys() <= priced.keys():
-            yield number, [(priced[fill_id], quantity) for fill_id, quantity in taken.items()]
+        portions = [each for name, quantity in taken.items() for each in _taken(name, quantity, priced)]
+        if sum(size for _, size in portions) == sum(taken.values()):
+            yield number, portions
+
+
+def _taken(name: str, quantity: Decimal, fills: Mapping[str, Fill]) -> Portions:
+    if name in fills:
+        return [(fills[name], quantity)]
+    of_the_order = [fill for fill in fills.values() if fills_of_order(fill.venue_id) == name]
+    return _first(of_the_order, quantity, latest=True)
+
+
+def _first(fills: list[Fill], quantity: Decimal, *, latest: bool = False) -> Portions:
+    """So much of them, from the earliest or from the latest."""
+    portions = []
+    for fill in sorted(fills, key=lambda fill: fill.at, reverse=latest):
+        if (size := min(fill.traded, quantity)) > 0:
+            portions.append((fill, size))
+            quantity -= size
+    return portions
 
 
 def _fills_of(order: Order, fills: list[Fill]) -> list[Fill] | None:

@@ -60,8 +60,9 @@ def _square_with_fills(
         beyond_ours = max(ZERO, held.of(side) - book.ours(symbol).of(side))
         surplus = min(_surplus(book, symbol, held, fills, side), beyond_ours)
         if surplus > 0:
-            unshown = _foreign_sales(book, fills, side, settled_by)
-            yield from _presume(book, symbol, side, surplus - unshown, settled_by, lasting)
+            # A sale looks like growth if the position does not show it yet, or if it is counted a second time.
+            doubtful = [fill for fill in fills if fill.at > settled_by or fill.at < known.sure_from]
+            yield from _presume(book, symbol, side, surplus - _sold(book, doubtful, side), settled_by, lasting)
         else:
             yield from _take_back(book, symbol, side, -surplus, fills, lasting)
 
@@ -79,7 +80,7 @@ def _square_with_fills(
         if known.mismatch != held:
             yield Doubted(symbol=symbol, held=held)
     elif _is_news(book, symbol, known, held, fills, seen):
-        yield from _netted(book, symbol, held, all_fills)
+        yield from _netted(book, symbol, held, fills, all_fills)
         yield from _shrink(book, symbol, held, fills, all_fills, explained=explained)
         yield _squared(book, symbol, held, seen, max(known.fills_from, settled_by), fills)
 
@@ -130,10 +131,8 @@ def _presume(book: Book, symbol: str, side: Side, surplus: Decimal, settled_by: 
             yield Presumed(lot=lot.id, quantity=quantity)
 
 
-def _foreign_sales(book: Book, fills: list[Fill], side: Side, since: int) -> Decimal:
-    """A position that does not show them yet looks as if it had grown."""
-    recent = [fill for fill in fills if fill.at > since]
-    return -sum((added for added in _flow(book, recent, side) if added < 0), ZERO)
+def _sold(book: Book, fills: list[Fill], side: Side) -> Decimal:
+    return -sum((added for added in _flow(book, fills, side) if added < 0), ZERO)
 
 
 def _sold_since(book: Book, symbol: str, side: Side, since: int) -> Decimal:
@@ -172,8 +171,7 @@ def _may_take_as_read(book: Book, symbol: str, held: Position, fills: list[Fill]
     for side in Side:
         shortfall = book.ours(symbol).of(side) - held.of(side)
         oversold_by_us = -min(ZERO, book.foreign(symbol).of(side))
-        sold_by_others = -sum(min(ZERO, added) for added in _flow(book, fills, side))
-        if shortfall > oversold_by_us + sold_by_others:
+        if shortfall > oversold_by_us + _sold(book, fills, side):
             return False
     return True
 
@@ -184,8 +182,11 @@ def _is_news(
     return bool(fills) or symbol_state.doubted or held != book.expected(symbol) or _orders_differ(book, symbol, seen)
 
 
-def _netted(book: Book, symbol: str, held: Position, fills: tuple[Fill, ...]) -> Iterator[Event]:
-    """In one-way mode an entry closes an opposite position that we had not seen. Reported as its lot is shrunk."""
+def _netted(book: Book, symbol: str, held: Position, foreign: list[Fill], fills: tuple[Fill, ...]) -> Iterator[Event]:
+    """In one-way mode an entry closes an opposite position that we had not seen.
+
+    It is reported once: as its lot is shrunk, or as the foreign fills that hide the shortfall are counted.
+    """
     before, closed = held.long - held.short, dict.fromkeys((lot.entry.id for lot in book.lots(symbol)), ZERO)
     in_order = sorted(fills, key=lambda fill: fill.at)
     for fill in reversed(in_order):
@@ -194,7 +195,9 @@ def _netted(book: Book, symbol: str, held: Position, fills: tuple[Fill, ...]) ->
             closed[fill.client_id] += min(abs(before), abs(fill.quantity))
     for lot in book.lots(symbol):
         can_net = not (lot.terms.hedged or lot.terms.traits.spot)
-        if can_net and lot.open and closed[lot.entry.id] and book.ours(symbol).of(lot.side) > held.of(lot.side):
+        added = sum(max(ZERO, each) for each in _flow(book, foreign, lot.side))
+        is_short = book.ours(symbol).of(lot.side) > held.of(lot.side) - added
+        if can_net and lot.open and closed[lot.entry.id] and is_short:
             size = Unit.of(lot.market).size_on_symbol(closed[lot.entry.id])
             detail = f"The entry of signal {lot.id} closed {size} of a {lot.side.opposite} that is not ours."
             yield Oversold(lot=lot.id, quantity=closed[lot.entry.id], detail=detail)

@@ -5,6 +5,7 @@ from decimal import Decimal
 from onceward_schemas.message import Millis
 from onceward_schemas.signal import Side
 from onceward_schemas.venue import Fill
+from onceward_services.book.model.lot import Lot
 from onceward_services.book.model.order import ZERO, Order
 from onceward_services.book.model.state import Book
 
@@ -17,25 +18,20 @@ class Takings:
     ) -> None:
         """`foreign` are the fills on this side that are not ours, and `net_now` the position that they have left."""
         self._left: dict[str, Decimal] = {}
-        in_order = sorted(foreign, key=lambda fill: fill.at)
+        oversales = _oversales(book, side, fills)
+        flow = sorted(
+            [*oversales, *((fill, fill.quantity * side.sign) for fill in foreign)], key=lambda each: each[0].at
+        )
         lowest = book.ours(symbol).of(side)
-        held = net_now - sum(fill.quantity * side.sign for fill in in_order)
-        opened_at = min((_first_filled_at(lot.entry, fills) for lot in book.lots(symbol, side) if lot.open), default=0)
-        for fill in in_order:
-            held += (added := fill.quantity * side.sign)
+        held = net_now - sum(added for _, added in flow)
+        opened_at = _opened_at(book, symbol, side, fills)
+        for fill, added in flow:
+            held += added
             if added < 0 and fill.at >= opened_at and (taken := min(-added, lowest - max(held, ZERO))) > 0:
                 self._left[fill.id], lowest = taken, lowest - taken
-        self._add_oversales(book, side, fills)
-
-    def _add_oversales(self, book: Book, side: Side, fills: tuple[Fill, ...]) -> None:
-        """What one lot's last exits sold beyond it. That lot may have ended since."""
-        owners = (found[0] for fill in fills if (found := book.find(fill.client_id or "")))
-        for lot in {lot.id: lot for lot in owners if lot.side is side}.values():
-            beyond = lot.sold_too_much
-            for fill in sorted(fills, key=lambda fill: fill.at)[::-1]:
-                if fill.client_id in lot.exits and beyond > 0:
-                    self._left[fill.id] = min(beyond, fill.traded)
-                    beyond -= self._left[fill.id]
+        for fill, added in oversales:  # Where the sum above does not hold, as on a figure that was taken as read.
+            self._left.setdefault(fill.id, -added)
+        self._left |= _unlisted_oversales(book, symbol, side, fills)
 
     def take(self, quantity: Decimal) -> dict[str, Decimal] | None:
         """For the next lot: how much of each fill, by its id. None if they do not add up to so much."""
@@ -44,6 +40,50 @@ class Takings:
             if (size := min(left, quantity)) > 0:
                 taken[fill_id], self._left[fill_id], quantity = size, left - size, quantity - size
         return None if quantity else taken
+
+
+def fills_of_order(venue_id: str | None) -> str:
+    """What stands for an order's fills while their own ids are not known."""
+    return f"order {venue_id}"
+
+
+def _unlisted_oversales(book: Book, symbol: str, side: Side, fills: tuple[Fill, ...]) -> dict[str, Decimal]:
+    """Those that an order's report has shown, and that the list of fills still lags behind."""
+    found, listed = {}, {fill.venue_id for fill in fills}
+    for signal in book.signals.values():
+        if (lot := signal.lot) and lot.sold_too_much and (lot.market.key, lot.side) == (symbol, side):
+            sales = [order for order in lot.exits.values() if order.filled]
+            last = max(sales, key=lambda order: order.filled_at, default=None)
+            if last and last.venue_id not in listed and last.filled_at >= book.symbols[symbol].fills_from:
+                found[fills_of_order(last.venue_id)] = min(lot.sold_too_much, last.filled)
+    return found
+
+
+def _lots_among(book: Book, side: Side, fills: tuple[Fill, ...]) -> list[Lot]:
+    """Those that have ended since too."""
+    owners = (found[0] for fill in fills if (found := book.find(fill.client_id or "")))
+    return [*{lot.id: lot for lot in owners if lot.side is side}.values()]
+
+
+def _oversales(book: Book, side: Side, fills: tuple[Fill, ...]) -> list[tuple[Fill, Decimal]]:
+    """The last exits of each lot that has sold more than it held, with what each added beyond that: less than zero."""
+    found = []
+    for lot in _lots_among(book, side, fills):
+        beyond = lot.sold_too_much
+        for fill in sorted(fills, key=lambda fill: fill.at)[::-1]:
+            if fill.client_id in lot.exits and (size := min(beyond, fill.traded)) > 0:
+                found.append((fill, -size))
+                beyond -= size
+    return found
+
+
+def _opened_at(book: Book, symbol: str, side: Side, fills: tuple[Fill, ...]) -> Millis:
+    """Since when we have held some without a break. A lot that its own close sold whole passes its loss to the next."""
+    opened_at = min((_first_filled_at(lot.entry, fills) for lot in book.lots(symbol, side) if lot.open), default=0)
+    for lot in reversed(_lots_among(book, side, fills)):
+        if any(fill.client_id in lot.exits and fill.at >= opened_at for fill in fills):
+            opened_at = min(opened_at, _first_filled_at(lot.entry, fills))
+    return opened_at
 
 
 def _first_filled_at(entry: Order, fills: tuple[Fill, ...]) -> Millis:

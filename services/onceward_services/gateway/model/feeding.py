@@ -1,10 +1,11 @@
 """Follows the topics, and knows how far behind them it is.
 
 The books start from checkpoints and have a feed of their own, so what needs a person shows while history is rebuilt.
+Once the history has caught up on a partition, that feed serves both, and the journal is folded once.
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Container, Mapping
 from contextlib import aclosing, suppress
 from dataclasses import replace
 from functools import partial
@@ -58,6 +59,7 @@ class Follower:
         self._partitions = range(settings.kafka.partitions)
         self._kept: list[Place] = [(topic, n) for topic in (Topic.EVENTS, Topic.RESULTS) for n in self._partitions]
         self._kept.append((Topic.DEAD_LETTERS, 0))
+        self._shared: set[Place] = set()
 
     async def load(self) -> None:
         began = now_ms()
@@ -95,8 +97,8 @@ class Follower:
 
     async def follow_history(self) -> None:
         starts = {place: self._history.start_of(place) for place in self._kept}
-        async for step in self._steps(starts):
-            self._history.take_together(step)
+        async for step in self._steps(starts, given_up=self._shared):
+            self._history.take_together([batch for batch in step if batch[0] not in self._shared])
 
     async def keep_measuring(self) -> None:
         while True:
@@ -106,14 +108,25 @@ class Follower:
 
     async def _fold(self, starts: Mapping[Place, int]) -> None:
         async for step in self._steps(starts):
-            for (topic, partition), records in step:
-                for raw in records:
-                    self._take(topic, partition, raw)
+            for place, records in step:
+                if not self._is_shared(place, records):
+                    for raw in records:
+                        self._take(*place, raw)
+            if shared := [batch for batch in step if batch[0] in self._shared]:
+                self._history.take_together(shared)
+
+    def _is_shared(self, place: Place, records: list[Record]) -> bool:
+        topic, partition = place
+        if topic is not Topic.EVENTS:
+            return False
+        if records[-1].offset >= self.folds[partition].offset + len(records):
+            raise Refusal("Part of the journal is gone, so the dashboard's books are read again.")
+        if place not in self._shared and self._history.share_fold(partition, self.folds[partition]):
+            self._shared.add(place)
+        return place in self._shared
 
     def _take(self, topic: Topic, partition: int, raw: Record) -> None:
         if topic is Topic.EVENTS:
-            if raw.offset > self.folds[partition].offset:
-                raise Refusal("Part of the journal is gone, so the dashboard's books are read again.")
             self.folds[partition].take(raw)
         elif alive := alive_in(raw):
             self.has_reconciler[partition] = alive.offset
@@ -147,7 +160,8 @@ class Follower:
             self._history.disown()
             raise Refusal("The topics are not those that the dashboard's history was read from. It is built again.")
 
-    async def _steps(self, starts: Mapping[Place, int]) -> AsyncIterator[Step]:
+    async def _steps(self, starts: Mapping[Place, int], given_up: Container[Place] = ()) -> AsyncIterator[Step]:
+        """`given_up` may grow meanwhile."""
         places = {TopicPartition(topic_name(self._settings, place[0]), place[1]): place for place in starts}
         feed = Feed(self._settings, list(places), fetch_min_bytes=PARTITION_BYTES, fetch_max_wait_ms=FETCH_EVERY_MS)
         for name, place in places.items():
@@ -157,7 +171,9 @@ class Follower:
                 step: Step = []
                 for arrival in reply:
                     place = places[arrival.place]
-                    if isinstance(arrival, Fetched):
+                    if place in given_up:
+                        feed.pause(arrival.place)
+                    elif isinstance(arrival, Fetched):
                         step.append((place, arrival.records))
                     else:
                         feed.start_at(arrival.place, await self._after_a_gap(place, arrival.offset))

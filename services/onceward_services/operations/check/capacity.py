@@ -11,7 +11,7 @@ from onceward_services.reconciler.account import flat_every_ms
 from onceward_services.reconciler.service import SWEEPS_AT_ONCE
 from onceward_services.reconciler.snapshot import SnapshotReader
 from onceward_services.reconciler.stretch import LONGEST_MS, TRUSTED_SHARE
-from onceward_services.venues.streams import MOST_STREAMS
+from onceward_services.venues.streams import most_streams
 from onceward_services.venues.transport.budget import CEILING, Limit
 from onceward_services.venues.transport.endpoint import SERVICES_PER_ADDRESS
 from onceward_services.venues.transport.session import VenueSession
@@ -64,7 +64,7 @@ async def capacity(session: VenueSession, accounts: list[Account]) -> Capacity:
         carries = int(room / exposed.sweep_weight)
         if (client := CLIENTS.get(endpoint.kind.exchange_id)) and client.tells_of_stops:
             stretched = room * LONGEST_MS / every_ms * TRUSTED_SHARE / CEILING[Priority.SWEEP]
-            with_streams = int(min(stretched / exposed.sweep_weight, MOST_STREAMS * CEILING[Priority.SWEEP]))
+            with_streams = int(min(stretched / exposed.sweep_weight, most_streams(endpoint.kind.exchange_id)))
     return Capacity(
         endpoint=endpoint.name,
         egress=session.account.egress,

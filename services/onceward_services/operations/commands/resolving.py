@@ -4,7 +4,6 @@ from collections.abc import Iterable
 
 from onceward_infra.errors import Refusal
 from onceward_schemas.control import Command
-from onceward_schemas.event import AlertCode
 from onceward_schemas.message import plain
 from onceward_schemas.redaction import MARK, redact
 from onceward_schemas.units import coins
@@ -51,14 +50,15 @@ def _unsettled(book: Book, command: Command) -> list[Lot]:
         return []
     lots = [signal_state.lot] if signal_state.lot else lots_of(book, signal_state)
     if command.outcome == "gone":
-        return [lot for lot in lots if lot.open or (lot.committed and _is_out_of_reach(book, lot))]
+        return [lot for lot in lots if lot.open or _is_out_of_reach(book, lot)]
     return [lot for lot in lots if doubted_orders(lot)]
 
 
 def _is_out_of_reach(book: Book, lot: Lot) -> bool:
-    """So that not even a resting entry can be cancelled."""
-    is_elsewhere = any(alert.code is AlertCode.WRONG_ACCOUNT for alert in book.alerts.values())
-    return is_elsewhere or not book.symbols[lot.market.key].listed
+    """So that not even a resting entry can be cancelled, nor a stop that has nothing left to protect."""
+    if book.is_elsewhere:
+        return bool(lot.committed or lot.conditionals())
+    return lot.committed > 0 and not book.symbols[lot.market.key].listed
 
 
 def _check_deadline(order: Order, command: Command) -> None:

@@ -12,7 +12,7 @@ from onceward_schemas.result import DeadLetter, Result
 from onceward_schemas.symbols import symbol_key
 from onceward_schemas.topics import Topic
 from onceward_schemas.traces import trace_id_of
-from onceward_services.journal.scan import readable
+from onceward_services.journal.fold import Fold
 from onceward_services.operations.history.trade_rows import TradeWriter
 from onceward_services.operations.views.outcomes import outcome_of
 
@@ -55,6 +55,12 @@ class History:
     def start_of(self, place: Place) -> int:
         """Where to read from. The journal is folded, and its last fold may have been saved a little earlier."""
         return self._trades.start_of(place[1]) if place[0] is Topic.EVENTS else self.positions.get(place, 0)
+
+    def share_fold(self, partition: int, fold: Fold) -> bool:
+        """If it has come as far as this fold, it feeds that from now on, and no longer keeps one of its own."""
+        if is_level := self._trades.start_of(partition) == fold.offset:
+            self._trades.share(partition, fold)
+        return is_level
 
     def disown(self) -> None:
         """The next `connect` starts afresh."""
@@ -113,9 +119,10 @@ class History:
     def _take_journal(self, partition: int, records: Sequence[Record]) -> None:
         indexed_to = self.positions.get((Topic.EVENTS, partition), 0)
         for raw in records:
-            is_new, record = raw.offset >= indexed_to, readable(raw)
-            if self._trades.take(partition, raw.offset, record, is_new=is_new) and is_new and record and record.events:
+            is_new = raw.offset >= indexed_to
+            if (record := self._trades.take(partition, raw, is_new=is_new)) and is_new and record.events:
                 self._add_events(raw, record)
+        self._trades.write_trades()
         self._trades.save_if_due(partition)
 
     def _add_events(self, raw: Record, record: JournalRecord) -> None:

@@ -3,8 +3,10 @@
 import logging
 import sqlite3
 from collections.abc import Iterator
+from contextlib import contextmanager
 from decimal import Decimal
 
+from onceward_infra.log import Record
 from onceward_schemas import event as e
 from onceward_schemas.booking import Booked, Funded
 from onceward_schemas.message import to_json
@@ -13,6 +15,7 @@ from onceward_services.book.model.state import Book, SignalState
 from onceward_services.journal import checkpoints
 from onceward_services.journal.epochs import judge_midway
 from onceward_services.journal.fold import Fold
+from onceward_services.journal.scan import readable
 from onceward_services.operations.views.trade import trade_of
 
 logger = logging.getLogger(__name__)
@@ -35,23 +38,36 @@ class TradeWriter:
         self._database = database
         self._saved_at: dict[int, int] = dict(database.execute("SELECT part, next FROM folds"))
         self._folds: dict[int, Fold] = {}
+        self._shared: set[int] = set()
+        self._changed: dict[tuple[str, str], Book] = {}  # By account and lot.
 
     def start_of(self, partition: int) -> int:
         return self._folds[partition].offset if partition in self._folds else self._saved_at.get(partition, 0)
 
-    def take(self, partition: int, offset: int, record: e.JournalRecord | None, *, is_new: bool) -> bool:
-        """Whether the record counts. One that the index has had before is only folded."""
+    def share(self, partition: int, fold: Fold) -> None:
+        """From now on this one is fed. It must stand where ours does."""
+        assert fold.offset == self.start_of(partition)
+        self._folds[partition] = fold
+        self._shared.add(partition)
+
+    def take(self, partition: int, raw: Record, *, is_new: bool) -> e.JournalRecord | None:
+        """The record, if it counts. One that the index has had before is only folded. Call `write_trades` soon."""
         fold = self._fold(partition)
-        fold.offset = offset + 1
-        if record is None:
-            return False
-        counts, fold.epoch = judge_midway(record, offset, fold.epoch or 0)
-        try:
-            if counts and fold.take_decoded(record, offset) and record.account and is_new:
-                self._write(fold.book(record.account), record, offset)
-        except (LookupError, AssertionError, ArithmeticError):  # The journal's beginning may have been deleted.
-            logger.warning("A record is left out of the trades", extra={"partition": partition, "offset": offset})
-        return counts
+        if b'"kind":"heartbeat"' in raw.value:
+            self.write_trades()  # Before their lots can be forgotten.
+        record = fold.take(raw) if partition in self._shared else _take_midway(fold, raw)
+        if record and record.account and is_new:
+            with _left_out_if_unknown():
+                self._note(fold.book(record.account), record, raw.offset)
+        return record
+
+    def write_trades(self) -> None:
+        """Each lot that has changed, once."""
+        changed, self._changed = self._changed, {}
+        for (_, lot_id), book in changed.items():
+            if opener := book.signals.get(lot_id):
+                with _left_out_if_unknown():
+                    self._write_trade(book, opener)
 
     def save_if_due(self, partition: int) -> None:
         fold = self._fold(partition)
@@ -73,10 +89,9 @@ class TradeWriter:
             self._folds[partition] = checkpoints.unpack(saved[0]) if saved else Fold()
         return self._folds[partition]
 
-    def _write(self, book: Book, record: e.JournalRecord, offset: int) -> None:
-        for lot_id in dict.fromkeys(_lots_changed(book, record)):
-            if opener := book.signals.get(lot_id):
-                self._write_trade(book, opener)
+    def _note(self, book: Book, record: e.JournalRecord, offset: int) -> None:
+        for lot_id in _lots_changed(book, record):
+            self._changed[book.account, lot_id] = book
         for event in record.events:
             if isinstance(event, Funded):
                 lot, strategy = book.lot(event.lot), book.signals[event.lot].signal.strategy
@@ -98,6 +113,26 @@ class TradeWriter:
 
     def _note_currency(self, settle: str) -> None:
         self._database.execute("INSERT OR IGNORE INTO currencies VALUES (?)", [settle])
+
+
+def _take_midway(fold: Fold, raw: Record) -> e.JournalRecord | None:
+    fold.offset = raw.offset + 1
+    if (record := readable(raw)) is None:
+        return None
+    counts, fold.epoch = judge_midway(record, raw.offset, fold.epoch or 0)
+    if counts:
+        with _left_out_if_unknown():
+            fold.take_decoded(record, raw.offset)
+    return record if counts else None
+
+
+@contextmanager
+def _left_out_if_unknown() -> Iterator[None]:
+    """The journal's beginning may have been deleted."""
+    try:
+        yield
+    except (LookupError, AssertionError, ArithmeticError):
+        logger.warning("A record is left out of the trades")
 
 
 def _lots_changed(book: Book, record: e.JournalRecord) -> Iterator[str]:

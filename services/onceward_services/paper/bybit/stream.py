@@ -20,7 +20,7 @@ class BybitStream(Stream):
         if operation == "ping":
             self.send(reply | {"op": "pong", "args": [str(self.venue_ms)]})
             return
-        succeeds = self._log_in(arguments) if operation == "auth" else operation == "subscribe" and bool(self.account)
+        succeeds = self._log_in(arguments) if operation == "auth" else operation == "subscribe" and bool(self.accounts)
         if succeeds and operation == "subscribe":
             self._topics |= set(arguments.values.values())
             self.is_subscribed = True
@@ -44,7 +44,7 @@ class BybitStream(Stream):
             return False
         is_genuine = is_signed(f"GET/realtime{expires_ms}", self.engine.secret_of(key), signature, rsa=True)
         name = self.engine.name_of(key)
-        if self.account or not is_genuine or expires_ms <= self.venue_ms or not self.engine.claim(name, "bybit"):
+        if self.accounts or not is_genuine or expires_ms <= self.venue_ms or not self.engine.claim(name, "bybit"):
             return False
-        self.account = self.engine.account(name)
+        self.accounts.append(self.engine.account(name))
         return True

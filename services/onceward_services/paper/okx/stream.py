@@ -57,13 +57,13 @@ class OkxStream(Stream):
         if not is_signed(signed, self.engine.secret_of(key), sent.text("sign"), base64=True):
             raise ApiError(60007, "Invalid sign")
         name = self.engine.name_of(key)
-        if self.account or not self.engine.claim(name, "okx"):
+        if self.accounts or not self.engine.claim(name, "okx"):
             raise ApiError(60009, "Login failed.")
-        self.account = self.engine.account(name)
+        self.accounts.append(self.engine.account(name))
         self.send({"event": "login", "code": "0", "msg": "", "connId": "paper"})
 
     def _subscribe(self, sent: Params) -> None:
-        if self.account is None:
+        if not self.accounts:
             raise ApiError(60011, "Please log in")
         if sent.text("channel") != self._channel:
             raise ApiError(60018, "Wrong URL or channel doesn't exist.")

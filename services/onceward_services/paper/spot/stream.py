@@ -25,7 +25,7 @@ class SpotStream(Stream):
             error = explain(raised) if isinstance(raised, BadParam) else raised
             self.send(reply | {"status": error.status or 400, "error": {"code": error.code, "msg": error.message}})
         else:
-            self.send(reply | {"status": 200, "result": {"subscriptionId": 0}})
+            self.send(reply | {"status": 200, "result": {"subscriptionId": len(self.accounts) - 1}})
 
     def report(self, account: Account, order: Order, fill: Fill | None) -> None:
         if order.status == "triggered":
@@ -35,14 +35,18 @@ class SpotStream(Stream):
         event = execution(shape, fill) | {letter: shape[name] for letter, name in _LETTERS.items()} | {"C": ""}
         if shown.status == "cancelled":
             event |= {"c": shapes.cancellation(shown, 0)["clientOrderId"], "C": shown.client_id}
-        self.send({"subscriptionId": 0, "event": {"e": "executionReport", "E": self.venue_ms, "r": "NONE", **event}})
+        subscription = [each.name for each in self.accounts].index(account.name)
+        self.send(
+            {
+                "subscriptionId": subscription,
+                "event": {"e": "executionReport", "E": self.venue_ms, "r": "NONE", **event},
+            }
+        )
 
     def _subscribe(self, message: Params) -> None:
         """The signature covers the other parameters, in alphabetical order."""
         if message.text("method") != "userDataStream.subscribe.signature":
             raise ApiError(-1020, "This operation is not supported.")
-        if self.account:
-            raise ApiError(-2035, "User Data Stream subscription already active.")
         params = message.within("params")
         key = params.text("apiKey")
         signed = "&".join(f"{name}={value}" for name, value in sorted(params.values.items()) if name != "signature")
@@ -52,4 +56,7 @@ class SpotStream(Stream):
         name = self.engine.name_of(key)
         if not self.engine.claim(name, "spot"):
             raise ApiError(-2015, "Invalid API-key, IP, or permissions for action.", status=401)
-        self.account, self.is_subscribed = self.engine.account(name), True
+        if any(each.name == name for each in self.accounts):
+            raise ApiError(-2035, "User Data Stream subscription already active.")
+        self.accounts.append(self.engine.account(name))
+        self.is_subscribed = True

@@ -1,7 +1,9 @@
 """The user data stream, which a listen key in the address opens. It carries only the events that are named there."""
 
 import hmac
-from urllib.parse import parse_qsl
+from collections.abc import Mapping
+from itertools import zip_longest
+from urllib.parse import parse_qs
 
 from onceward_services.paper.account import Account
 from onceward_services.paper.binance.events import execution
@@ -39,17 +41,24 @@ def _key_of(account: Account) -> str:
 
 
 class UsdmStream(Stream):
-    _events: frozenset[str] = frozenset()
+    """At `/private/stream` it takes several listen keys, each followed by its events, and wraps each frame."""
+
+    _events: Mapping[str, list[str]] = {}  # By account.
 
     def greet(self) -> None:
-        query = dict(parse_qsl(self.request.query))
-        self._events = frozenset(query.get("events", "").split("/"))
-        key = query.get("listenKey") or self.request.path.rpartition("/")[2]
+        query = parse_qs(self.request.query)
+        keys = query.get("listenKey", [self.request.path.rpartition("/")[2]])
+        events = dict(zip_longest(keys if self._is_combined else keys[:1], query.get("events", []), fillvalue=""))
         futures = (account for account in self.engine.accounts.values() if account.profile.kind == "usdm")
-        self.account = next((account for account in futures if _key_of(account) == key), None)
-        self.is_subscribed = self.account is not None
-        if self.account is None:
+        self.accounts = [account for account in futures if _key_of(account) in events]
+        self._events = {account.name: events[_key_of(account)].split("/") for account in self.accounts}
+        self.is_subscribed = bool(self.accounts)
+        if not self.accounts:
             self.close()
+
+    @property
+    def _is_combined(self) -> bool:
+        return self.request.path.endswith("/stream")
 
     def answer(self, text: str) -> None:
         """There is nothing to ask for."""
@@ -64,5 +73,6 @@ class UsdmStream(Stream):
             name, shape, letters = "ORDER_TRADE_UPDATE", shapes.plain_order(order, skew_ms), _ORDER_LETTERS
             event = execution(shape, fill) | {"rp": number(fill.realised if fill else None)}
         event |= {letter: shape[field] for letter, field in (letters | _SHARED_LETTERS).items()}
-        if name in self._events:
-            self.send({"e": name, "E": self.venue_ms, "T": self.venue_ms, "o": event})
+        if name in self._events[account.name]:
+            frame = {"e": name, "E": self.venue_ms, "T": self.venue_ms, "o": event}
+            self.send({"stream": f"{_key_of(account)}@{name}", "data": frame} if self._is_combined else frame)

@@ -73,18 +73,25 @@ def _added(fill: Fill) -> Decimal:
 def _sales(
     ledger: AccountLedger, lots: Sequence[TradedLot], own_coins: Mapping[str, Decimal]
 ) -> dict[TradedLot, list[Sale]] | None:
-    """A sale takes its own lot first, then the owner's position, then the oldest lot.
+    """A lot's own orders count for it in full. Other sales take the owner's position, and then what is left of the
+    oldest lot. If nothing is, they fall to the next lot that has some to spare.
 
     None once an entry has netted against another position: whose the rest is then depends on when that was seen.
     """
     lot_of, oldest_first = {fill.id: lot for lot in lots for fill in lot.fills}, sorted(lots, key=_opened)
     held, sales = dict.fromkeys(lots, ZERO), {lot: list[Sale]() for lot in lots}
+    spare = {lot: max(ZERO, lot.sign * sum(map(_added, lot.fills), ZERO)) for lot in lots}
     owners = defaultdict[Place, Decimal](Decimal, {(symbol, "both"): coins for symbol, coins in own_coins.items()})
+    unassigned = defaultdict[Place, list[Sale]](list)
 
     def take(lot: TradedLot, fill: Fill, most: Decimal) -> Decimal:
         if size := min(most, held[lot]):
             sales[lot].append((fill, size))
             held[lot] -= size
+        return size
+
+    def take_spare(lot: TradedLot, fill: Fill, most: Decimal) -> Decimal:
+        spare[lot] -= (size := take(lot, fill, min(most, spare[lot])))
         return size
 
     for fill in ledger.fills:
@@ -95,6 +102,7 @@ def _sales(
             if opposed or owners[place] * sign < 0:
                 return None
             held[own] += left
+            unassigned[place] = [(sale, size - take_spare(own, sale, size)) for sale, size in unassigned[place]]
             continue
         if fill.reductions:  # On forex the venue says which trades it took.
             for share in fill.reductions:
@@ -102,9 +110,13 @@ def _sales(
         else:
             left -= take(own, fill, left) if own else 0
             of_ours = left - min(left, max(ZERO, -sign * owners[place]))
+            ours = sum((held[lot] for lot in opposed), ZERO) - sum(size for _, size in unassigned[place])
+            left -= (of_ours := max(ZERO, min(of_ours, ours)))
             for lot in opposed:
-                size = take(lot, fill, of_ours)
-                of_ours, left = of_ours - size, left - size
+                of_ours -= take_spare(lot, fill, of_ours)
+            unassigned[place].append((fill, of_ours))
+            if own and not any(held[lot] for lot in opposed):  # Then that order sold what the owner had bought since.
+                left += sum(size for _, size in unassigned.pop(place))
         owners[place] += sign * left
     return sales
 

@@ -116,10 +116,11 @@ def pushback(reply: Reply, now: Millis) -> Pushback | None:
     code = code_of(reply)
     if is_blocked_country(reply) or (reply.status not in (403, 418, 429) and code not in (-1003, TOO_MANY_ORDERS)):
         return None
-    cause, ends = explain(reply), [end] if (end := reply.retry_at(now)) else []
-    if stated := re.search(r"banned until (\d{13})", cause):
-        ends.append(int(stated[1]))
-    return Pushback(code != TOO_MANY_ORDERS, max(ends, default=None), cause, of_one_route=reply.status == 429)
+    cause, until = explain(reply), reply.retry_at(now)
+    # The wait in the header holds even if the venue's clock has stepped unseen. The time in the text does not.
+    if (until or now) <= now and (stated := re.search(r"banned until (\d{13})", cause)):
+        until = int(stated[1])
+    return Pushback(code != TOO_MANY_ORDERS, until, cause, of_one_route=reply.status == 429)
 
 
 async def permissions(caller: Caller, trading: str, *, is_another_host: bool) -> Permissions | None:

@@ -129,8 +129,12 @@ def blames_clock(reply: Reply) -> bool:
 def pushback(reply: Reply, now: Millis) -> Pushback | None:
     """429 is none: it means that the venue is busy, and asks only to be tried again."""
     if code_of(reply) == 10006:
-        reset = reply.headers.get("x-bapi-limit-reset-timestamp", "")
-        until = int(reset) if reset.isdecimal() and int(reset) > now else None
+        # Counted from the reply's own time, since the venue's clock may have stepped unseen.
+        reset, told_at = reply.headers.get("x-bapi-limit-reset-timestamp", ""), reply.body.get("time")
+        left_ms = (
+            int(reset) - (told_at if isinstance(told_at, int) and told_at > 0 else now) if reset.isdecimal() else 0
+        )
+        until = now + left_ms if left_ms > 0 else None
         return Pushback(whole_address=False, until=until, cause=explain(reply), of_one_route=True)
     if reply.status == 403 and not is_blocked_country(reply):
         return Pushback(whole_address=True, until=reply.retry_at(now) or now + ADDRESS_BAN_MS, cause=explain(reply))

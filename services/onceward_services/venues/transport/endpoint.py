@@ -63,9 +63,9 @@ class Endpoint:
         self.site, self.name, self.kind, self.clock = site, site.name, site.kind, site.clock
         self.egress, self.http, self.share, self.bans, self.random = egress, http, share, bans, random
         self.budget = Budget(site.address_limits, share)
-        self.polls = Polls(self.budget, site.kind.look_up_weight, lambda: share() * SERVICES_PER_ADDRESS)
+        self.polls = Polls(self.budget, site.kind.look_up_weight, self.share_of_one_service)
         # What is read often on these is prices, and only placement reads those.
-        self.routes = RouteBudgets(lambda: share() * SERVICES_PER_ADDRESS, site.clock.now)
+        self.routes = RouteBudgets(self.share_of_one_service, site.clock.now)
         self.accounts = 0
         self.last_wait_ms = 0
         """How long the request took that has ended last, with or without a reply."""
@@ -83,6 +83,10 @@ class Endpoint:
     @property
     def key_limits(self) -> Sequence[Limit]:
         return self.site.key_limits
+
+    def share_of_one_service(self) -> float:
+        """Of a limit that only placement spends, or only the reconciler."""
+        return self.share() * SERVICES_PER_ADDRESS
 
     def push_back(self, pushback: Pushback, account: str, request: Request | None = None) -> None:
         """Stops this process at once, and tells the others. `request` is the one that was refused."""

@@ -17,6 +17,8 @@ from onceward_schemas.message import Millis
 from onceward_services.venues.transport.budget import Limit
 from onceward_services.venues.transport.wire import Reply
 
+USDM_EVENTS = "ORDER_TRADE_UPDATE/ALGO_UPDATE/listenKeyExpired"
+
 
 class StreamedFill(NamedTuple):
     """Enough to book it without a read. One that comes again under its id replaces the earlier."""
@@ -62,6 +64,8 @@ class StreamClient:
 
     on_update: Callable[[Update], None]
     on_refusal: Callable[[Reply], None]
+    is_banned: Callable[[], bool]
+    has_socket: asyncio.Future[None]
     timers: list[asyncio.TimerHandle]
     options: dict[str, Any]
     spawn: Callable[..., Any]
@@ -78,9 +82,13 @@ class StreamClient:
     def on_connected(self, client: Any, message: Any = None) -> None:
         if self.retired:  # ccxt cannot stop a connection that is still being made.
             self.spawn(client.close)
+        elif not self.has_socket.done():
+            self.has_socket.set_result(None)
 
     def delay(self, after_ms: int, method: Callable[..., Any], *arguments: Any) -> None:
         """ccxt would go on renewing a listen key after the stream has closed."""
+        if self.retired:
+            return
         now = (loop := asyncio.get_running_loop()).time()
         timer = loop.call_later(after_ms / 1000, self.spawn, method, *arguments)
         self.timers = [*(other for other in self.timers if other.when() > now), timer]
@@ -95,7 +103,7 @@ class _Binance(StreamClient):
     def get_private_ws_url(self, market_type: str, listen_key: str) -> str:
         """USD-M sends only the events that are named, and is reported to send nothing if none is. ccxt names none."""
         url = super().get_private_ws_url(market_type, listen_key)  # type: ignore[misc]
-        return f"{url}&events=ORDER_TRADE_UPDATE/ALGO_UPDATE/listenKeyExpired"
+        return f"{url}&events={USDM_EVENTS}"
 
     def handle_order_update(self, client: Any, message: dict[str, Any]) -> None:
         row = message if message["e"] == "executionReport" else message["o"]
