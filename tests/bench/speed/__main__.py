@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 import uvloop
 from rich.console import Console
 
+from tests.bench.speed.actions import actions
 from tests.bench.speed.contenders import POLICIES, Contender
 from tests.bench.speed.curves import draw
 from tests.bench.speed.growth import accounts, instances
@@ -19,15 +20,18 @@ from tests.bench.speed.stages import stages
 from tests.bench.speed.ways import ways
 from tests.bench.stack import own_broker, unpack
 
-STUDIES = {study.__name__: study for study in (ways, stages, accounts, instances, history, limits)}
-USUAL = [*RACES, "ways"]
+STUDIES = {study.__name__: study for study in (ways, actions, stages, accounts, instances, history, limits)}
+QUICK = ["away", "loopback", "ways"]
+USUAL = [*RACES, "ways", "actions"]
 
 
 def read_options():
     parts = [*RACES, *STUDIES]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default {', '.join(USUAL)}")
-    parser.add_argument("--quick", action="store_true", help="one round, and every policy only in `away`")
+    parser.add_argument(
+        "--quick", action="store_true", help="one round of the first policy, without `group` and `actions`"
+    )
     parser.add_argument("--rounds", type=int, help="5 by default")
     parser.add_argument("--against", metavar="COMMIT", help="race that commit too, on default settings")
     parser.add_argument("--curves", type=Path, default="docs/latency.svg", help="drawn by `loopback`, unless quick")
@@ -40,11 +44,11 @@ def read_options():
 
 def tables(options, broker, older, curves):
     contenders = [Contender(name, policy) for name, policy in POLICIES.items()]
-    for part in options.parts or USUAL:
+    for part in options.parts or (QUICK if options.quick else USUAL):
         if part in STUDIES:
             yield from uvloop.run(STUDIES[part](broker, options.rounds))
             continue
-        for contender in [*(contenders[:1] if options.quick and part != "away" else contenders), *older]:
+        for contender in [*(contenders[:1] if options.quick else contenders), *older]:
             yield from uvloop.run(RACES[part](broker, options.rounds, contender, curves))
 
 

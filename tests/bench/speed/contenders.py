@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 POLICIES = {"exclusive": {"exclusive": True}, "default": {}}
-"""The `[policy]` of each kind of account that is timed. The first leads: a quick run gives the others one race."""
+"""The `[policy]` of each kind of account that is timed. A quick run takes only the first."""
 
 
 class Contender(NamedTuple):

@@ -7,6 +7,8 @@ from statistics import median, quantiles
 
 from rich.table import Table
 
+from onceward_services.reconciler.trust import SUBSCRIBE_MS
+from onceward_services.venues.transport.shared_streams import GATHER_S
 from tests.bench.speed.rig import UP, Rig, rigged
 
 AWAY_MS = 50
@@ -84,11 +86,15 @@ class Report(Table):
 
 @asynccontextmanager
 async def _warm(broker, contender, accounts, away_ms=0):
-    """Every account has traded once, which also warms the connections and the JVM."""
+    """Every account has traded once, which also warms the connections and the JVM, and earns its stream trust."""
     async with rigged(broker, accounts, policy=contender.policy, away_ms=away_ms) as rig:
         await asyncio.gather(rig.up(contender.source), rig.start_relay())
-        for system in ("relay", "onceward"):
-            await rig.play(system, Rig.open, group="all")
+        streams_are_up = asyncio.create_task(asyncio.sleep(0 if away_ms else GATHER_S + SUBSCRIBE_MS / 1000))
+        await rig.play("relay", Rig.open, group="all")
+        await streams_are_up
+        await rig.play(
+            "onceward", Rig.open, group="all", terms=CASES["equity_percent, price stop"] if away_ms else None
+        )
         yield rig
 
 
@@ -134,10 +140,9 @@ async def loopback(broker, count, contender, curves):
 async def group(broker, count, contender, curves):
     async with _warm(broker, contender, GROUP) as rig:
         sides = await _alternate(rig, count, Rig.open, is_last=True, group="all")
-        memory_mib = rig.memory_mib()
         await rig.judge()
     report = _crowd(f"Loopback, one signal to {GROUP:,} accounts", contender, sides)
-    report.add_row("Memory of all of `up` (MiB)", f"{memory_mib:.0f}")
+    report.add_row("Memory of all of `up` (MiB)", f"{median(round.memory_mib for round in sides[0]):.0f}")
     return [report]
 
 

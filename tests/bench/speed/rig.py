@@ -22,6 +22,7 @@ from onceward_infra.kafka.topics import ensure_topics
 from onceward_infra.ports import LOOPBACK, free_port
 from onceward_schemas.topics import Topic
 from onceward_services.operations.views.reading import load_folds, read_status
+from onceward_services.reconciler.bookkeeper import AFTER_A_FILL_S
 from onceward_services.tools.local.child import Child
 from onceward_services.tools.local.stack import PIPELINE, ready
 from tests.bench.speed.rounds import Round, Trade, now_ms
@@ -164,7 +165,11 @@ class Rig:
         before, round = self.cpu_s(), Round(system)
         await load(self, round, **options)
         await self._until_all_are("protected", round)
+        if system == "onceward":  # Its fees are booked a little later, and that work counts too.
+            await asyncio.sleep(AFTER_A_FILL_S)
+            await self.quiet()
         round.cpu_s, round.ended_at = self.cpu_s() - before, now_ms()
+        round.memory_mib = self.memory_mib()
         self.rounds.append(round)
         if system == "onceward" and closing:
             for name in dict.fromkeys(trade.account for trade in round.trades):
@@ -218,14 +223,16 @@ def _name_of(child_of_up):
 
 
 @asynccontextmanager
-async def rigged(broker, accounts, limits=None, *, policy=None, away_ms=0):
+async def rigged(broker, accounts, limits=None, *, policy=None, away_ms=0, venue="paper"):
     """The venue and the topics, with no service yet. Besides `all`, each 200 accounts are a group: g0, g1, ..."""
     port = free_port()
     where = {"base_url": f"http://{LOOPBACK}:{port}"} if away_ms else {}
-    tables = {f"a{number}": {"groups": ["all", f"g{number // 200}"], **where} for number in range(accounts)}
+    tables = {
+        f"a{number}": {"venue": venue, "groups": ["all", f"g{number // 200}"], **where} for number in range(accounts)
+    }
     async with AsyncExitStack() as exits:
-        venue = running(broker, tables, partitions=PARTITIONS, services=(), limits=limits, policy=policy)
-        stack, paper = await exits.enter_async_context(venue)
+        started = running(broker, tables, partitions=PARTITIONS, services=(), limits=limits, policy=policy)
+        stack, paper = await exits.enter_async_context(started)
         stack.collector.keeps = False
         await ensure_topics(stack.settings)
         producer = await exits.enter_async_context(AIOKafkaProducer(bootstrap_servers=broker.address))

@@ -44,6 +44,7 @@ class Round:
     system: str = "onceward"
     trades: list = field(default_factory=list)
     cpu_s: Counter = field(default_factory=Counter)
+    memory_mib: float = 0
     began_at: float = field(default_factory=now_ms)
     ended_at: float = math.inf
     """When all was quiet. Its lots are closed after this."""
