@@ -30,5 +30,4 @@ def stands_early(book: Book, lot: Lot) -> bool:
     """Whether the lot's stop should now cover what its entry has yet to fill."""
     if not lot.early or lot.entry.settled or book.is_beside_foreign(lot):
         return False
-    limit = lot.entry.intent.price
-    return limit is None or (limit - lot.stop_price()) * lot.side.sign > 0
+    return not lot.stop_is_past_its_limit

@@ -59,8 +59,8 @@ def _reason_to_cancel(plan: Plan, book: Book, lot: Lot) -> Reason | None:
     if lot.taken or lot.shrunk or lot.cuts:
         # Should it end unfilled, what was presumed to be its fill was somebody else's.
         return Reason.SIGNAL if lot.entry.filled or lot.cuts else Reason.FOREIGN_POSITION
-    if lot.entry.filled and (limit := lot.entry.intent.price) and (limit - lot.stop_price()) * lot.side.sign <= 0:
-        return Reason.SIGNAL  # Its stop has moved past the entry's price. The rest could fill only after that fires.
+    if lot.entry.filled and lot.stop_is_past_its_limit:
+        return Reason.SIGNAL
     if lot.entry.filled and lot.terms.traits.own_trade:
         return Reason.UNSUPPORTED  # A second fill would be a second trade.
     if lot.entry.filled and lot.terms.attached_stop is not None and book.is_beside_foreign(lot):

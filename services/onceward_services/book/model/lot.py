@@ -279,6 +279,12 @@ class Lot:
             prices.append(stop_at(Level(value=self.tightened), self.side, self.price, self.market))
         return max(prices) if self.side is Side.LONG else min(prices)
 
+    @property
+    def stop_is_past_its_limit(self) -> bool:
+        """So the price would reach the stop before it could fill any more of a limit entry."""
+        limit = self.entry.intent.price
+        return limit is not None and (limit - self.stop_price()) * self.side.sign <= 0
+
     def _asked_stop_price(self) -> Decimal:
         if self.moves:
             return stop_at(self.moves[-1].level, self.side, self.price, self.market)
